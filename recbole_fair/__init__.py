@@ -1,0 +1,1 @@
+"""Fair recommendation on RecBole."""

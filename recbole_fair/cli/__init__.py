@@ -1,0 +1,1 @@
+"""The `recbole-fair` command."""

@@ -1,0 +1,1 @@
+"""Runs a comparison and stores its results."""

@@ -1,0 +1,1 @@
+"""Per-user values, group gaps and significance, on plain arrays."""

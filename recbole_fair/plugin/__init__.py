@@ -1,0 +1,1 @@
+"""The only part that imports RecBole: loading, trainer hooks, evaluation and metric classes."""

@@ -1,0 +1,96 @@
+"""Position weights, group exposure and miscalibration (PCT, Eqs. 1, 2 and 9)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+Weighting = Literal["log", "uniform"]
+
+KL_FLOOR = 1e-6
+NO_ITEM = -1
+
+
+def rank_weights(k: int, weighting: Weighting = "log") -> np.ndarray:
+    """The attention r_1..r_k that each rank receives."""
+    return 1 / np.log2(np.arange(2, k + 2)) if weighting == "log" else np.ones(k)
+
+
+@dataclass(frozen=True, eq=False)
+class Membership:
+    """Which groups each item belongs to. An item in several groups splits its weight evenly.
+
+    `groups` is items × (the most groups that one item has), int32, padded with -1.
+    """
+
+    groups: np.ndarray
+    n_groups: int
+
+    @classmethod
+    def from_labels(cls, labels: np.ndarray, n_groups: int) -> "Membership":
+        """One group per item; -1 marks a column that is no item."""
+        return cls(np.ascontiguousarray(labels, dtype=np.int32).reshape(-1, 1), n_groups)
+
+    @classmethod
+    def from_pairs(cls, items: np.ndarray, groups: np.ndarray, n_items: int, n_groups: int) -> "Membership":
+        """Item `items[j]` belongs to group `groups[j]`."""
+        items, groups = np.divmod(np.unique(np.asarray(items, np.int64) * n_groups + groups), n_groups)
+        slots = np.arange(len(items)) - np.searchsorted(items, items)
+        table = np.full((n_items, slots.max(initial=0) + 1), -1, dtype=np.int32)
+        table[items, slots] = groups
+        return cls(table, n_groups)
+
+    @property
+    def overlapping(self) -> bool:
+        return self.groups.shape[1] > 1
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each item's first group: its only one unless `overlapping`."""
+        return self.groups[:, 0]
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """The part of an item's weight that each of its groups receives."""
+        return 1 / np.maximum((self.groups >= 0).sum(axis=1), 1)
+
+    def contains(self, group: int) -> np.ndarray:
+        """A mask of the items in `group`."""
+        return np.any(self.groups == group, axis=1)
+
+    def distribute(self, rows: np.ndarray, items: np.ndarray, weights: Any, n_rows: int) -> np.ndarray:
+        """Each row's distribution over groups, where row `rows[j]` gives `weights[j]` to `items[j]`.
+
+        A row that has no items is all zeros.
+        """
+        groups = self.groups[items]
+        cells = rows.astype(np.int64)[:, None] * self.n_groups + groups
+        parts = (weights * self.shares[items])[:, None] * (groups >= 0)
+        totals = np.bincount(np.maximum(cells, 0).ravel(), parts.ravel(), n_rows * self.n_groups)
+        totals = totals.reshape(n_rows, self.n_groups)
+        return totals / np.maximum(totals.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+
+
+def list_exposure(lists: np.ndarray, membership: Membership, weights: np.ndarray) -> np.ndarray:
+    """q_u, users × groups: each list's rank-weighted distribution over groups."""
+    rows, ranks = np.nonzero(lists != NO_ITEM)
+    return membership.distribute(rows, lists[rows, ranks], weights[ranks], len(lists))
+
+
+def mean_exposure(exposure: np.ndarray) -> np.ndarray:
+    """q: the mean of q_u over the users who have a list."""
+    return exposure.sum(axis=0) / max(np.count_nonzero(exposure.any(axis=1)), 1)
+
+
+def kl_divergence(p: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """KL(p ‖ q) by row, in nats, both floored. NaN for a user with no history or no list."""
+    floored_p, floored_q = np.maximum(p, KL_FLOOR), np.maximum(q, KL_FLOOR)
+    divergence = (floored_p * np.log(floored_p / floored_q)).sum(axis=-1)
+    return np.where(p.any(axis=-1) & q.any(axis=-1), divergence, np.nan)
+
+
+def defined_mean(values: np.ndarray) -> float:
+    """The mean over the users for whom a value is defined; NaN if there are none."""
+    defined = values[~np.isnan(values)]
+    return float(defined.mean()) if len(defined) else float("nan")

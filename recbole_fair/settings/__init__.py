@@ -1,0 +1,1 @@
+"""Settings as users write them: YAML files, command-line values and the `fair` block."""
