@@ -1,0 +1,91 @@
+"""A balanced assignment in linear time: a bounded search for similar users, then an auction."""
+
+import numpy as np
+from numba import njit
+from scipy.sparse import csr_array
+
+from recbole_fair.sharing.balance import UNASSIGNED, complete
+from recbole_fair.sharing.neighbours import NeighbourSearch
+
+BID_STEP = 0.002  # an auction ends within this much per row of the best total on its edges
+ROUNDS = 3
+
+
+def assign_approximately(left: csr_array, right: csr_array, n_edges: int, visits: int) -> np.ndarray:
+    """A row of `right` for each row of `left`, with loads that differ by at most one.
+
+    Those who win nothing search again, among the columns that still have room.
+    """
+    n_rows, n_columns = left.shape[0], right.shape[0]
+    low, n_larger = divmod(n_rows, n_columns)
+    assignment = np.full(n_rows, UNASSIGNED)
+    room = np.full(n_columns, max(low, 1))
+    for attempt in range(ROUNDS):
+        rows, columns = np.flatnonzero(assignment == UNASSIGNED), np.flatnonzero(room)
+        if not len(rows):
+            break
+        search = NeighbourSearch(left[rows], right[columns])
+        rows, columns = rows[search.row_order], columns[search.column_order]
+        edges, cosines = search.best(np.zeros(len(columns)), n_edges, visits)
+        if attempt == 0 and low > 0:
+            demand = np.bincount(edges[:, 0], cosines[:, 0], n_columns)
+            room[columns[np.argsort(-demand, kind="stable")[:n_larger]]] += 1
+        won, prices = _auction(edges, cosines, room[columns])
+        if attempt == 0:
+            # Everyone's strongest edges lead to the same short histories. Prices point to the others.
+            more_edges, more_cosines = search.best(prices, n_edges, visits)
+            won, _ = _auction(
+                np.hstack([edges, more_edges]), np.hstack([cosines, more_cosines]), room[columns]
+            )
+        seated = won != UNASSIGNED
+        assignment[rows[seated]] = columns[won[seated]]
+        room -= np.bincount(columns[won[seated]], minlength=n_columns)
+    return complete(assignment, n_columns)
+
+
+@njit(cache=True)
+def _auction(edges: np.ndarray, values: np.ndarray, room: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Bertsekas's auction, in which a row may stay out. Returns each row's column, and the columns' prices.
+
+    A column's seats are a heap by bid, and its price is that of the cheapest.
+    """
+    starts = np.cumsum(room) - room
+    bids, holders = np.zeros(room.sum(), np.float32), np.full(room.sum(), UNASSIGNED, np.int32)
+    prices = np.zeros(len(room), np.float32)
+    for newcomer in range(len(edges)):
+        row = newcomer
+        while row != UNASSIGNED:
+            column, value, best, second = UNASSIGNED, 0.0, 0.0, 0.0
+            for edge in range(edges.shape[1]):
+                gain = values[row, edge] - prices[edges[row, edge]]
+                if gain > second and edges[row, edge] != column:
+                    second = min(gain, best)
+                    if gain > best:
+                        column, value, best = edges[row, edge], values[row, edge], gain
+            if column == UNASSIGNED:
+                break
+            first, last = starts[column], starts[column] + room[column]
+            outbid = holders[first]
+            _replace_cheapest(bids[first:last], holders[first:last], value - second + BID_STEP, row)
+            prices[column], row = bids[first], outbid
+
+    won = np.full(len(edges), UNASSIGNED)
+    for column in range(len(room)):
+        for holder in holders[starts[column] : starts[column] + room[column]]:
+            if holder != UNASSIGNED:
+                won[holder] = column
+    return won, prices.astype(np.float64)
+
+
+@njit(cache=True)
+def _replace_cheapest(bids: np.ndarray, holders: np.ndarray, bid: float, bidder: int) -> None:
+    seat = 0
+    while 2 * seat + 1 < len(bids):
+        child = 2 * seat + 1
+        if child + 1 < len(bids) and bids[child + 1] < bids[child]:
+            child += 1
+        if bids[child] >= bid:
+            break
+        bids[seat], holders[seat] = bids[child], holders[child]
+        seat = child
+    bids[seat], holders[seat] = bid, bidder

@@ -1,0 +1,55 @@
+"""Training histories as binary rows, and the cosine similarity between them."""
+
+import numpy as np
+from scipy.sparse import csr_array, diags_array
+
+from recbole_fair.errors import InputError
+
+
+def as_binary(history: csr_array) -> csr_array:
+    """A copy with sorted rows that holds a one for each distinct user–item pair."""
+    binary = csr_array(history, dtype=np.float32, copy=True)
+    binary.sum_duplicates()
+    binary.eliminate_zeros()
+    binary.data[:] = 1
+    # One index type, so that each kernel is compiled once.
+    binary.indices, binary.indptr = binary.indices.astype(np.int32), binary.indptr.astype(np.int32)
+    return binary
+
+
+def as_mask(advantaged: np.ndarray, history: csr_array) -> np.ndarray:
+    mask = np.asarray(advantaged)
+    if mask.dtype != bool or mask.shape != history.shape[:1]:
+        raise InputError(
+            f"`advantaged` must hold True or False for each of the {history.shape[0]:,} users; "
+            f"got {mask.dtype} values of shape {mask.shape}."
+        )
+    return mask
+
+
+def lengths(history: csr_array) -> np.ndarray:
+    return np.diff(history.indptr)
+
+
+def popularity(history: csr_array) -> np.ndarray:
+    return np.bincount(history.indices, minlength=history.shape[1])
+
+
+def inverse_norms(history: csr_array) -> np.ndarray:
+    return 1 / np.sqrt(np.maximum(lengths(history), 1))
+
+
+def cosine_matrix(left: csr_array, right: csr_array) -> csr_array:
+    """The cosine of every pair of rows that have an item in common."""
+    return (diags_array(inverse_norms(left)) @ left) @ (diags_array(inverse_norms(right)) @ right).T
+
+
+def cosine_by_row(left: csr_array, right: csr_array) -> np.ndarray:
+    """The cosine of each row of `left` with the same row of `right`."""
+    return lengths(left * right) / np.sqrt(np.maximum(lengths(left) * lengths(right).astype(float), 1))
+
+
+def overlap_bound(left: csr_array, right: csr_array) -> int:
+    """An upper bound on the entries of `cosine_matrix`, in linear time."""
+    by_row = left @ popularity(right).astype(float)
+    return int(np.minimum(by_row, right.shape[0]).sum())

@@ -1,0 +1,128 @@
+"""II-GOOT's two matchings of users, and the samples that paired users share."""
+
+import logging
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.sparse import csr_array
+
+from recbole_fair.errors import InputError
+from recbole_fair.registry import Options
+from recbole_fair.sharing.approximate import assign_approximately
+from recbole_fair.sharing.exact import assign_exactly
+from recbole_fair.sharing.history import (
+    as_binary,
+    as_mask,
+    cosine_by_row,
+    cosine_matrix,
+    lengths,
+    overlap_bound,
+)
+from recbole_fair.sharing.sinkhorn import BYTES_PER_PAIR, assign_by_sinkhorn
+
+logger = logging.getLogger("recbole_fair")
+
+
+class TransportOptions(Options):
+    """How users are matched."""
+
+    transport: Literal["exact", "sinkhorn"] = Field(
+        "exact", description="`exact` is the network simplex; `sinkhorn` is the paper's solver, rounded."
+    )
+    epsilon: float = Field(0.01, ge=1e-6, le=1e3, description="`sinkhorn`: the weight of the entropy.")
+    max_iterations: int = Field(
+        1000, ge=1, le=1_000_000, description="`sinkhorn`: the most iterations at each value of ε."
+    )
+    max_memory_gb: float = Field(4.0, gt=0, description="`sinkhorn`: a problem that needs more is refused.")
+    max_exact_pairs: int = Field(
+        10_000_000,
+        ge=0,
+        description="`exact`: with more overlapping pairs of users than this, the approximate route is taken.",
+    )
+    strongest_edges: int = Field(
+        16, ge=1, le=1000, description="Approximate route: the partners that a user keeps from each search."
+    )
+    search_visits: int = Field(
+        1000, ge=1, le=10_000_000, description="Approximate route: the most users that one search looks at."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Matching:
+    """`users[i]` is matched with `partners[i]`, and `similarity[i]` is the cosine of their histories."""
+
+    users: np.ndarray
+    partners: np.ndarray
+    similarity: np.ndarray
+    exact: bool  # whether the total similarity is known to be the greatest possible
+
+
+def pair_users(history: csr_array, advantaged: np.ndarray, options: TransportOptions) -> Matching:
+    """The intra stage: pair the less active half of the disadvantaged users with the more active half.
+
+    With an odd count, one of the more active half stays unpaired.
+    """
+    history = as_binary(history)
+    disadvantaged = np.flatnonzero(~as_mask(advantaged, history))
+    if len(disadvantaged) < 2:
+        raise InputError(
+            f"Pairing needs at least 2 disadvantaged users, and there are {len(disadvantaged)}. "
+            "Choose user_groups that leave more."
+        )
+    by_activity = disadvantaged[np.argsort(lengths(history)[disadvantaged], kind="stable")]
+    half = len(by_activity) // 2
+    return _match(history, np.sort(by_activity[:half]), np.sort(by_activity[half:]), options)
+
+
+def cluster_users(history: csr_array, advantaged: np.ndarray, options: TransportOptions) -> Matching:
+    """The inter stage: an advantaged centre for each disadvantaged user, in clusters of even size."""
+    history = as_binary(history)
+    advantaged = as_mask(advantaged, history)
+    if advantaged.all() or not advantaged.any():
+        raise InputError(
+            f"Clustering needs users in both groups, and {advantaged.sum():,} of {len(advantaged):,} are "
+            "advantaged. Choose user_groups that split them."
+        )
+    return _match(history, np.flatnonzero(~advantaged), np.flatnonzero(advantaged), options)
+
+
+def shared_samples(history: csr_array, pairs: Matching, weight: float) -> csr_array:
+    """Users × items: `weight` on each item that a user lacks and their partner has, both ways.
+
+    Partners with nothing in common share nothing.
+    """
+    history = as_binary(history)
+    alike = pairs.similarity > 0
+    ends = np.stack([pairs.users[alike], pairs.partners[alike]])
+    lenders = csr_array(
+        (np.ones(ends.size), (ends.ravel(), ends[::-1].ravel())), shape=(history.shape[0],) * 2
+    )
+    offered = as_binary(lenders @ history)
+    shared = (offered - offered * history).astype(float) * weight
+    shared.eliminate_zeros()
+    return shared
+
+
+def _match(history: csr_array, users: np.ndarray, others: np.ndarray, options: TransportOptions) -> Matching:
+    left, right = history[users], history[others]
+    n_pairs = overlap_bound(left, right)
+    exact = options.transport == "exact" and n_pairs <= options.max_exact_pairs
+    if exact:
+        chosen = assign_exactly(cosine_matrix(left, right))
+    elif options.transport == "sinkhorn":
+        if (needed := n_pairs * BYTES_PER_PAIR / 1e9) > options.max_memory_gb:
+            raise InputError(
+                f"transport: sinkhorn on {len(users):,} × {len(others):,} users needs up to {needed:.3g} GB, "
+                f"and max_memory_gb is {options.max_memory_gb:g}. Raise it, or use transport: exact."
+            )
+        chosen = assign_by_sinkhorn(cosine_matrix(left, right), options.epsilon, options.max_iterations)
+    else:
+        logger.info(
+            "Matching approximately: up to %s pairs of users overlap, and max_exact_pairs is %s.",
+            f"{n_pairs:,}",
+            f"{options.max_exact_pairs:,}",
+        )
+        chosen = assign_approximately(left, right, options.strongest_edges, options.search_visits)
+    return Matching(users, others[chosen], cosine_by_row(left, right[chosen]), exact)

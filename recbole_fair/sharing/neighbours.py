@@ -1,0 +1,107 @@
+"""Each user's most similar users on the other side, with a bounded amount of work per user."""
+
+import numpy as np
+from numba import njit
+from scipy.sparse import csr_array
+
+from recbole_fair.sharing.history import inverse_norms, popularity
+from recbole_fair.sharing.strongest import keep
+
+SIGNATURE_BITS = 62
+
+
+class NeighbourSearch:
+    """Finds rows of `right` that are like rows of `left`, through the items that they have in common.
+
+    A popular item has too many users to visit. So each user carries a signature, one bit for each of the
+    most popular items, and both sides are sorted by it: of a long list only the stretch nearest the
+    searcher is read, and the signatures tell how many popular items two users have in common.
+    All rows and columns of a result are in that order, `row_order` and `column_order`.
+    """
+
+    def __init__(self, left: csr_array, right: csr_array) -> None:
+        counts = popularity(right)
+        by_rarity = np.argsort(counts, kind="stable")
+        popular = by_rarity[-SIGNATURE_BITS:]
+        self._bits = np.zeros(len(counts), np.int64)
+        self._bits[-len(popular) :] = 1 << np.arange(len(popular))
+        left, right = left[:, by_rarity], right[:, by_rarity]
+        row_signatures = left.astype(np.int64) @ self._bits
+        column_signatures = right.astype(np.int64) @ self._bits
+        self.row_order = np.argsort(row_signatures, kind="stable")
+        self.column_order = np.argsort(column_signatures, kind="stable")
+        self._row_signatures = row_signatures[self.row_order]
+        self._column_signatures = column_signatures[self.column_order]
+        self._left = left[self.row_order].sorted_indices()
+        self._holders = right[self.column_order].T.tocsr()
+        self._column_scale = inverse_norms(right)[self.column_order]
+
+        # Users with equal signatures spread over their equals, so that they do not all find the same few.
+        first = np.searchsorted(self._column_signatures, self._row_signatures, "left")
+        last = np.searchsorted(self._column_signatures, self._row_signatures, "right")
+        self._places = first + np.arange(len(first)) * 7919 % np.maximum(last - first, 1)
+
+    def best(self, prices: np.ndarray, n_edges: int, visits: int) -> tuple[np.ndarray, np.ndarray]:
+        """Per row, the `n_edges` columns found with the highest cosine less price, and their cosines.
+
+        Unused places have cosine 0. A cosine is too low where a common item went unseen.
+        """
+        return _search(
+            (self._left.indptr, self._left.indices, self._row_signatures, self._places),
+            (self._holders.indptr, self._holders.indices, self._bits),
+            (self._column_signatures, self._column_scale, prices),
+            n_edges,
+            visits,
+        )
+
+
+@njit(cache=True, inline="always")
+def _count_bits(word: int) -> int:
+    word -= (word >> 1) & 0x5555555555555555
+    word = (word & 0x3333333333333333) + ((word >> 2) & 0x3333333333333333)
+    return (((word + (word >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101) >> 56
+
+
+@njit(cache=True)
+def _search(
+    rows: tuple, items: tuple, columns: tuple, n_edges: int, visits: int
+) -> tuple[np.ndarray, np.ndarray]:
+    row_starts, row_items, row_signatures, places = rows
+    item_starts, holders, bits = items
+    column_signatures, column_scale, prices = columns
+    edges = np.zeros((len(places), n_edges), np.int32)
+    cosines = np.zeros((len(places), n_edges), np.float32)
+    # 0 for a column not met yet, else 1 + the common items seen outside the signature.
+    marks = np.zeros(len(prices), np.int32)
+    met = np.empty(visits + 1, np.int32)
+    gains = np.empty(n_edges)
+    for row in range(len(places)):
+        end, n_met, budget = row_starts[row + 1], 0, visits
+        for entry in range(row_starts[row], end):
+            # Rare items come first, and leave what they do not use to the rest.
+            item = row_items[entry]
+            users = holders[item_starts[item] : item_starts[item + 1]]
+            share = min(len(users), -(-budget // (end - entry)))
+            budget -= share
+            if share < len(users):
+                start = min(max(np.searchsorted(users, places[row]) - share // 2, 0), len(users) - share)
+                users = users[start : start + share]
+            unsigned = bits[item] == 0
+            for column in users:
+                met[n_met] = column
+                n_met += marks[column] == 0
+                marks[column] = max(marks[column], 1) + unsigned
+
+        scale = 1 / np.sqrt(max(end - row_starts[row], 1))
+        gains[:] = 0
+        best = edges[row]
+        for column in met[:n_met]:
+            common = marks[column] - 1 + _count_bits(row_signatures[row] & column_signatures[column])
+            marks[column] = 0
+            gain = common * scale * column_scale[column] - prices[column]
+            if gain > gains[-1]:
+                keep(best, gains, column, gain)
+        for edge in range(n_edges):
+            if gains[edge] > 0:
+                cosines[row, edge] = gains[edge] + prices[best[edge]]
+    return edges, cosines
