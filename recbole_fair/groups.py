@@ -17,7 +17,7 @@ FOCUS, OTHER, UNLABELLED = "focus", "other", "(unlabelled)"
 
 
 def as_label(value: Any) -> Any:
-    """A label is text, though YAML reads `1995` as a number. The YAML reader's numbers print as typed."""
+    """A label is text, even where Python code gives it as a number."""
     return str(value) if isinstance(value, int | float) else value
 
 

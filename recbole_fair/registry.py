@@ -28,7 +28,7 @@ class Options(BaseModel):
             return cls.model_validate(dict(values))
         except ValidationError as error:
             first = error.errors()[0]
-            key = ".".join([where, *map(str, first["loc"][:1])])
+            key = ".".join([where, *map(str, first["loc"][:1])]).lstrip(".")
             cause = first["msg"].removeprefix("Value error, ")
             given = f" (got {first['input']!r})" if first["loc"] and first["type"] != "missing" else ""
             raise InputError(f"{key}: {cause}{given}.") from None

@@ -1,0 +1,99 @@
+"""Builds RecBole's Config from checked settings."""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from recbole.config import Config
+from recbole.utils import ModelType
+
+from recbole_fair.errors import InputError, suggest
+from recbole_fair.plugin import metrics, ranks
+from recbole_fair.plugin.models import find_model, own_source, recbole_keys, zoo_ancestor
+from recbole_fair.plugin.workarounds import QuietConfig
+from recbole_fair.settings.recbole_block import check_against_defaults, check_recbole_settings, listed
+
+DEFAULT_METRICS = ["NDCG", "Hit", "C_KL", "E_m", "COV_m", "UOF", "XiUOF"]
+_OWN_KEYS = {"fair", "fused_optimizer", "encoding"}
+_LAUNCHER_KEYS = {"nproc", "world_size", "ip", "port", "offset", "group_offset", "local_rank"}
+# Settings that decide the data, the split or the protocol, and so must be the same for every method.
+SHARED_KEYS = frozenset(
+    "model dataset data_path seed eval_args repeatable metrics topk valid_metric benchmark_filename load_col "
+    "unload_col unused_col val_interval rm_dup_inter threshold user_inter_num_interval item_inter_num_interval "
+    "filter_inter_by_user_or_item normalize_all normalize_field numerical_features MAX_ITEM_LIST_LENGTH".split()
+)
+
+
+def build_config(model: str | type, dataset: str, settings: Mapping[str, Any]) -> Config:
+    """RecBole's Config for `settings`, which are plain values and are not modified."""
+    model_class = find_model(model)
+    metrics.install()
+    settings = copy.deepcopy(dict(settings))
+    _refuse_unknown_keys(settings, model_class)
+    check_recbole_settings(settings)
+    metrics.check_names(listed(settings.setdefault("metrics", list(DEFAULT_METRICS))))
+    try:
+        config = _CompletedConfig(model_class, dataset, config_dict=settings)
+    except InputError:
+        raise
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise InputError(f"RecBole refuses the settings for {model_class.__name__}: {error}") from None
+    config.__class__ = Config  # so that checkpoints open in RecBole alone
+    del config.model_class  # a user's class could not be unpickled
+    config["device"] = ranks.local_device(config["use_gpu"] and config["gpu_id"] != "")
+    own_copy = Path(settings.get("data_path", ""), dataset)
+    if "data_path" in settings and own_copy.is_dir():
+        config["data_path"] = str(own_copy)  # RecBole ignores `data_path` for the name ml-100k
+    return config
+
+
+class _CompletedConfig(QuietConfig):
+    """Fills in what RecBole's defaults get wrong for ranking."""
+
+    def _get_model_and_dataset(self, model: type, dataset: str) -> tuple[str, type, str]:
+        return (zoo_ancestor(model) or model).__name__, model, dataset
+
+    def _get_final_config_dict(self) -> dict[str, Any]:
+        given, defaults = self.external_config_dict, self.internal_config_dict
+        check_against_defaults(given, defaults)
+        final = {**defaults, "valid_metric": "MRR@10", **given}
+        kind = final["MODEL_TYPE"]
+        if kind == ModelType.SEQUENTIAL:
+            # RecBole would fall back to a random split wherever `eval_args` is partial.
+            in_order = {"split": {"LS": "valid_and_test"}, "order": "TO"}
+            final["eval_args"] = {**defaults["eval_args"], **in_order, **given.get("eval_args", {})}
+            if final["eval_args"]["order"] != "TO":
+                raise InputError(f"eval_args.order: {self.model} is sequential and needs TO.")
+            scores_all_items = final.get("loss_type") == "CE" and not hasattr(self.model_class, "input_type")
+            if scores_all_items and "train_neg_sample_args" not in given:
+                final["train_neg_sample_args"] = None
+        if final["load_col"] is not None:
+            interactions = given.get("load_col", {}).get("inter") or self._default_columns(final)
+            final["load_col"] = {**final["load_col"], "inter": interactions}
+        if kind in (ModelType.CONTEXT, ModelType.DECISIONTREE):
+            final["eval_args"] = given.get("eval_args", {})
+            columns = (final["load_col"] or {}).get("inter", "*")
+            labelled = final["threshold"] or columns == "*" or final["LABEL_FIELD"] in columns
+            if not labelled and "train_neg_sample_args" not in given:
+                final["train_neg_sample_args"] = {"distribution": "uniform"}
+        return final
+
+    def _default_columns(self, final: dict[str, Any]) -> list[str]:
+        columns = [final["USER_ID_FIELD"], final["ITEM_ID_FIELD"]]
+        columns += self.internal_config_dict["load_col"]["inter"][2:]
+        protocol = final["eval_args"]
+        if protocol.get("order") == "TO" or "TS" in protocol.get("split", ()):
+            columns.append(final["TIME_FIELD"])
+        return list(dict.fromkeys(columns))
+
+
+def _refuse_unknown_keys(settings: Mapping[str, Any], model_class: type) -> None:
+    known = recbole_keys() | _OWN_KEYS
+    source = own_source(model_class)
+    for key in settings:
+        if key in _LAUNCHER_KEYS:
+            raise InputError(f"{key}: start several processes with `torchrun --nproc-per-node=N` instead.")
+        # A user's own model may read any key that its code names.
+        if key not in known and source is not None and f'"{key}"' not in source.replace("'", '"'):
+            raise InputError(f"Unknown key '{key}'. {suggest(key, known)}")

@@ -1,0 +1,103 @@
+"""Everything that RecBole needs in order to run on today's torch, NumPy and SciPy."""
+
+import copy
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import recbole.trainer.trainer
+import torch
+from recbole.config import Config
+from recbole.evaluator import Collector
+from scipy.sparse import dok_matrix
+from torch.utils.tensorboard import SummaryWriter
+
+from recbole_fair.plugin.unpickling import load_allowed
+
+
+@cache
+def install() -> None:
+    """Mend RecBole in this process. Nothing here changes a number that it computes."""
+    _restore_numpy_aliases()
+    Config.compatibility_settings = lambda _: None
+    if not hasattr(dok_matrix, "_update"):
+        dok_matrix._update = _update_dok
+    Collector.get_data_struct = _get_data_struct
+    guard_loading(recbole.trainer.trainer.__name__)
+    for category in (FutureWarning, UserWarning, DeprecationWarning):
+        warnings.filterwarnings("ignore", category=category, module=r"recbole\.")
+
+
+def guard_loading(module_name: str) -> None:
+    """Send one RecBole module's `torch.load` calls through the allow-list.
+
+    torch's own safeguard rejects the pickled Config, and stays on for the rest of the process.
+    """
+    module = sys.modules[module_name]
+    if getattr(module, "torch", None) is torch:
+        vars(module)["torch"] = _GuardedTorch()
+
+
+@contextmanager
+def tensorboard_in(folder: Path | None) -> Iterator[None]:
+    """A trainer made in this block writes TensorBoard events to `folder` (or nowhere), not to the cwd."""
+    writer = SummaryWriter(str(folder)) if folder else _NoWriter()
+    with mock.patch.object(recbole.trainer.trainer, "get_tensorboard", lambda _: writer):
+        yield
+
+
+class QuietConfig(Config):
+    """A Config that reads only what it is given: it ignores `sys.argv`, and passes nothing to `eval`."""
+
+    def _load_cmd_line(self) -> dict[str, Any]:
+        return {}
+
+    def _convert_config_dict(self, config_dict: dict[str, Any]) -> dict[str, Any]:
+        return config_dict
+
+    def _init_device(self) -> None:
+        # RecBole's own would hide all GPUs but the first, and can only start NCCL.
+        self.final_config_dict.update(single_spec=True, local_rank=0)
+        if "gpu_id" in self.external_config_dict:
+            ids = self.external_config_dict["gpu_id"]
+            visible = ",".join(map(str, ids)) if isinstance(ids, list | tuple) else str(ids)
+            os.environ["CUDA_VISIBLE_DEVICES"] = self.final_config_dict["gpu_id"] = visible
+
+
+class _GuardedTorch:
+    load = staticmethod(load_allowed)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch, name)
+
+
+class _NoWriter:
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args, **kwargs: None
+
+
+def _restore_numpy_aliases() -> None:
+    aliases = {"int": np.int_, "float": np.float64, "complex": np.complex128}
+    vars(np).update(aliases, object=np.object_, str=np.str_, unicode=np.str_)
+
+
+def _update_dok(matrix: dok_matrix, entries: dict[tuple[int, int], float]) -> None:
+    rows, columns = np.array(list(entries)).reshape(-1, 2).T
+    matrix[rows, columns] = list(entries.values())
+
+
+def _get_data_struct(collector: Collector) -> Any:
+    """RecBole 1.2.1's own calls `.cpu()` on plain numbers too."""
+    kept = collector.data_struct._data_dict
+    handed = copy.copy(collector.data_struct)
+    handed._data_dict = {key: value.cpu() if torch.is_tensor(value) else value for key, value in kept.items()}
+    for key in [key for key in kept if key.startswith("rec.") or key == "data.label"]:
+        del kept[key]
+    return handed

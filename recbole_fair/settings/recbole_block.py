@@ -1,0 +1,107 @@
+"""Checks on RecBole's own settings, which it would accept and then ignore or crash on."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator
+
+from recbole_fair.errors import InputError
+from recbole_fair.registry import Options
+from recbole_fair.reranking.problem import MAX_K
+
+
+def listed(value: Any) -> Any:
+    """One value where a list is expected stands for a list of one."""
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Seed = Annotated[int, Field(ge=0, lt=2**32, strict=True)]
+Count = Annotated[int, Field(ge=0, strict=True)]
+Size = Annotated[int, Field(ge=1, strict=True)]
+Learner = Literal["adam", "adamw", "sgd", "adagrad", "rmsprop", "sparse_adam"]
+Columns = dict[str, list[str] | Literal["*"]] | None
+
+
+class _Common(Options):
+    model_config = ConfigDict(extra="ignore")
+
+    seed: Seed = 0
+    epochs: Count = 0
+    stopping_step: Count = 0
+    eval_step: Annotated[int, Field(strict=True)] = 1
+    train_batch_size: Size = 1
+    eval_batch_size: Size = 1
+    embedding_size: Size = 1
+    learning_rate: float = Field(1, gt=0, strict=True)
+    weight_decay: float = Field(0, ge=0, strict=True)
+    learner: Annotated[Learner, BeforeValidator(_lower)] = "adam"
+    topk: Annotated[list[Annotated[Size, Field(le=MAX_K)]], BeforeValidator(listed), Field(min_length=1)] = []
+    metrics: Annotated[list[str], BeforeValidator(listed), Field(min_length=1)] = []
+    valid_metric: str = ""
+    data_path: str = ""
+    load_col: Columns = None
+    unload_col: Columns = None
+    val_interval: dict[str, Any] | None = None
+    threshold: dict[str, float] | None = None
+    clip_grad_norm: dict[str, Any] | None = None
+    rm_dup_inter: Literal["first", "last", False] | None = None
+    fused_optimizer: bool = Field(False, strict=True)
+    teacher: Literal["CrossNet", "CIN"] = "CIN"  # KD_DAGFM passes this to `eval`
+
+
+class _EvalArgs(Options):
+    split: dict[Literal["RS", "LS", "TS"], Any] = {}
+    order: Literal["RO", "TO"] = "RO"
+    group_by: Literal["user", "none", "None"] | None = None
+    mode: str | dict[Literal["valid", "test"], str] = "full"
+
+    @field_validator("split")
+    @classmethod
+    def _one_split(cls, split: dict[str, Any]) -> dict[str, Any]:
+        ratios = split.get("RS", split.get("TS"))
+        by_ratio = isinstance(ratios, list) and len(ratios) == 3
+        by_ratio = by_ratio and all(isinstance(r, int | float) and r >= 0 for r in ratios) and ratios[0] > 0
+        if len(split) != 1 or not (
+            by_ratio or split.get("LS") in ("valid_and_test", "valid_only", "test_only")
+        ):
+            raise ValueError("write {RS: [0.8, 0.1, 0.1]} or {LS: valid_and_test}")
+        return split
+
+    @field_validator("mode")
+    @classmethod
+    def _ranking_mode(cls, mode: str | dict[str, str]) -> str | dict[str, str]:
+        modes = mode.values() if isinstance(mode, dict) else [mode]
+        if not all(re.fullmatch(r"full|(uni|pop)[1-9]\d{0,5}", one) for one in modes):
+            raise ValueError("fairness is measured on ranked lists, so use full, uniN or popN (as in uni99)")
+        return mode
+
+
+class _NegativeSampling(Options):
+    distribution: Literal["uniform", "popularity", "none", "None"] | None = None
+    sample_num: Size | Literal["none"] = 1
+    alpha: float | Literal["none"] = 1
+    dynamic: bool = False
+    candidate_num: Count = 0
+
+
+def check_recbole_settings(settings: Mapping[str, Any]) -> None:
+    _Common.parse({key: value for key, value in settings.items() if key in _Common.model_fields}, "")
+    if "eval_args" in settings:
+        _EvalArgs.parse(settings["eval_args"], "eval_args")
+    if settings.get("train_neg_sample_args") is not None:
+        _NegativeSampling.parse(settings["train_neg_sample_args"], "train_neg_sample_args")
+
+
+def check_against_defaults(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    """Refuse text or a list where the default is a number or a switch."""
+    for key, value in settings.items():
+        default = defaults.get(key)
+        if isinstance(default, int | float) and isinstance(value, str | list | dict):
+            wanted = "true or false" if isinstance(default, bool) else "a number"
+            hint = " To try several values, use `tune` in fair.backbone." if isinstance(value, list) else ""
+            raise InputError(f"{key}: expected {wanted}, not {value!r}.{hint}")
