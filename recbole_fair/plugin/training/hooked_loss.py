@@ -1,0 +1,76 @@
+"""The model's loss during one epoch: of this rank's slice, with the recipe's changes."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from recbole.data.interaction import Interaction
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from recbole_fair.plugin.ranks import rank, world_size
+from recbole_fair.plugin.training import parallel
+from recbole_fair.plugin.training.adapters import Adapter
+from recbole_fair.plugin.training.methods import Recipe
+from recbole_fair.plugin.training.patching import overriding
+from recbole_fair.plugin.training.rows import BatchLayout
+from recbole_fair.plugin.training.step import Step, as_parts
+
+
+class HookedLoss:
+    def __init__(
+        self, model: Any, adapter: Adapter, recipe: Recipe, loader: Any, borrowed: csr_array | None
+    ) -> None:
+        self.model, self.adapter, self.recipe = model, adapter, recipe
+        self.borrowed = borrowed if adapter.reconstruct else None  # otherwise they come as rows
+        self.dataset = loader._dataset
+        self.layout = BatchLayout.of(loader, self.dataset.uid_field)
+        self.sums = {term.name: next(model.parameters()).new_zeros(()) for term in recipe.terms}
+        self.steps = 0
+        self.running = False
+
+    def install(self, stack: ExitStack) -> None:
+        for name in {self.adapter.loss_method, "calculate_kg_loss"}:
+            if hasattr(self.model, name):
+                stack.enter_context(overriding(self.model, name, self._wrap(getattr(self.model, name))))
+
+    def term_totals(self) -> dict[str, float]:
+        return {name: float(parallel.total(value)) for name, value in self.sums.items()}
+
+    def _wrap(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        def hooked(batch: Interaction, *args: Any, **kwargs: Any) -> Any:
+            if self.running:  # one of the model's losses calls another
+                return loss(batch, *args, **kwargs)
+            self.steps += 1
+            with overriding(self, "running", True):
+                parts = self._parts(batch, lambda rows: loss(rows, *args, **kwargs))
+            return tuple(parts) if len(parts) > 1 else parts[0]
+
+        return hooked
+
+    def _parts(self, batch: Interaction, loss: Callable[[Interaction], Any]) -> Sequence[Tensor]:
+        size, own, share = self.layout.size(batch), batch, 1.0
+        if (ranks := world_size()) > 1:
+            own = self.layout.slice(batch, rank(), ranks)
+            share = self.layout.size(own) / size if self.layout.size(own) < size else 1 / ranks
+        if self.layout.user_field in batch:
+            step = Step(
+                self.model, self.adapter, self.layout, self.dataset, own, size, share, loss, self.borrowed
+            )
+            parts = self._recipe_parts(step)
+        else:  # knowledge-graph triples, which belong to no user
+            parts = [part * share for part in as_parts(loss(own))]
+        return parallel.combine(parts, self.model) if ranks > 1 else parts
+
+    def _recipe_parts(self, step: Step) -> list[Tensor]:
+        with step.reusing():
+            if self.recipe.objective is not None:
+                parts = self.recipe.objective(step)
+            else:
+                parts = [part * step.share for part in step.backbone_loss(step.batch)]
+            for term in self.recipe.terms:
+                value = term(step)
+                self.sums[term.name] += value.detach()
+                # Not a further part: trainers drop the last one, or expect a single number.
+                parts[0] = parts[0] + value
+        return parts

@@ -1,0 +1,41 @@
+"""II-GOOT, and each of its two stages alone."""
+
+from pydantic import Field
+
+from recbole_fair.plugin.training.inter_loss import InterLoss, InterLossOptions
+from recbole_fair.plugin.training.methods import Need, Recipe, TrainingContext, register_training_method
+from recbole_fair.plugin.training.plans import Planner
+from recbole_fair.sharing import TransportOptions
+
+
+class IntraOptions(TransportOptions):
+    share_weight: float = Field(
+        1.0, gt=0, le=100, description="What a partner's item is worth, in real interactions."
+    )
+
+
+class InterOptions(InterLossOptions, TransportOptions):
+    pass
+
+
+class IIGOOTOptions(InterOptions, IntraOptions):
+    pass
+
+
+@register_training_method("ii_goot", options=IIGOOTOptions, needs=[Need.TARGETS, Need.REPRESENTATION])
+def ii_goot(options: IIGOOTOptions, context: TrainingContext) -> Recipe:
+    pairs, clusters = intra(options, context), inter(options, context)
+    files = pairs.plan_files | clusters.plan_files
+    return Recipe(borrowed=pairs.borrowed, terms=clusters.terms, plan_files=files)
+
+
+@register_training_method("intra", options=IntraOptions, needs=[Need.TARGETS])
+def intra(options: IntraOptions, context: TrainingContext) -> Recipe:
+    planner = Planner(context)
+    return Recipe(borrowed=planner.shared(options, options.share_weight), plan_files=planner.files)
+
+
+@register_training_method("inter", options=InterOptions, needs=[Need.REPRESENTATION])
+def inter(options: InterOptions, context: TrainingContext) -> Recipe:
+    planner = Planner(context)
+    return Recipe(terms=[InterLoss(planner.centres(options), options)], plan_files=planner.files)

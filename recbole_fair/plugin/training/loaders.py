@@ -1,0 +1,78 @@
+"""RecBole's training loaders, with its batches and its random draws but no Python per row."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from recbole.data.dataloader import KnowledgeBasedDataLoader, TrainDataLoader, UserDataLoader
+from recbole.data.dataloader.abstract_dataloader import NegSampleDataLoader
+from recbole.data.interaction import Interaction
+from recbole.data.utils import get_dataloader
+from recbole.sampler import KGSampler
+from recbole.utils import ModelType
+
+from recbole_fair.plugin.training.negatives import NegativeSampler
+
+
+def train_loader(config: Any, dataset: Any, train_dataset: Any) -> Any:
+    """A fresh training loader for the configured model. Of `dataset`, only a knowledge graph is read."""
+    if get_dataloader(config, "train") is UserDataLoader:
+        return UserDataLoader(config, train_dataset, None, shuffle=True)
+    sampling = config["train_neg_sample_args"]
+    sampler = None if sampling["distribution"] == "none" else NegativeSampler(config, train_dataset)
+    if config["MODEL_TYPE"] != ModelType.KNOWLEDGE:
+        return RowLoader(config, train_dataset, sampler, shuffle=config["shuffle"])
+    triples = KGSampler(dataset, sampling["distribution"], sampling["alpha"])
+    loader = KnowledgeBasedDataLoader(config, train_dataset, sampler, triples, shuffle=True)
+    loader.general_dataloader = RowLoader(config, train_dataset, sampler, shuffle=True)
+    return loader
+
+
+class RowLoader(TrainDataLoader):
+    def __init__(self, config: Any, dataset: Any, sampler: Any, shuffle: bool) -> None:
+        self._set_neg_sample_args(
+            config, dataset, config["MODEL_INPUT_TYPE"], config["train_neg_sample_args"]
+        )
+        self.sample_size = 1  # or RecBole lists every row number as a Python object
+        NegSampleDataLoader.__init__(self, config, dataset, sampler, shuffle=shuffle)
+        self.sample_size = len(dataset)
+
+    def __len__(self) -> int:
+        return -(-self.sample_size // self.step)
+
+    def __iter__(self) -> Iterator[Interaction]:
+        return batches(self, self._dataset.inter_feat, self._sampler)
+
+
+def batches(loader: Any, rows: Interaction, sampler: Any) -> Iterator[Interaction]:
+    """One epoch of `rows`, batched as `loader` batches its own. Only its generator is changed."""
+    dataset = loader._dataset.copy(_Table(rows.interaction))
+    for name in ("user_feat", "item_feat"):
+        if (features := getattr(dataset, name)) is not None:
+            setattr(dataset, name, _Table(features.interaction))
+    view = copy.copy(loader)
+    view._dataset, view._sampler = dataset, sampler
+
+    # A torch DataLoader draws a seed for its workers before the order, and a second order after the
+    # epoch. Both go unused, but later epochs depend on them.
+    torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
+    order = torch.arange(len(rows))
+    if loader.shuffle:
+        order = torch.randperm(len(rows), generator=loader.generator)
+        torch.randperm(len(rows), generator=loader.generator)
+    for index in order.split(loader.step):
+        yield type(loader).collate_fn(view, index.numpy())
+
+
+class _Table(Interaction):
+    """RecBole's `Interaction` turns an array of row numbers into a list, and back for each column."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, np.ndarray | torch.Tensor):
+            rows = torch.as_tensor(index)
+            if rows.ndim == 1 and rows.dtype == torch.int64:
+                columns = self.interaction.items()
+                return Interaction({name: column.index_select(0, rows) for name, column in columns})
+        return super().__getitem__(index)

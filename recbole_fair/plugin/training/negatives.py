@@ -1,0 +1,88 @@
+"""Training negatives, by rejection tests on whole arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+
+from recbole_fair.errors import InputError
+
+
+class NegativeSampler:
+    """Stands in for RecBole's training sampler, and under `uniform` makes the same draws as it does.
+
+    A negative is never one of the user's training items or, if `repeatable`, just never the row's target.
+    """
+
+    def __init__(self, config: Any, dataset: Any) -> None:
+        users, items = (dataset.inter_feat[name].numpy() for name in (dataset.uid_field, dataset.iid_field))
+        self.item_num, self.repeatable = dataset.item_num, config["repeatable"]
+        self.drawable = np.arange(self.item_num) > 0
+        self.cumulative = None
+        if config["train_neg_sample_args"]["distribution"] == "popularity":
+            counts = np.bincount(items, minlength=self.item_num).astype(float)
+            self.drawable = counts > 0
+            weights = np.zeros(self.item_num)
+            weights[self.drawable] = counts[self.drawable] ** config["train_neg_sample_args"]["alpha"]
+            self.cumulative = weights.cumsum()
+        if self.repeatable:
+            if self.drawable.sum() < 2:
+                raise InputError("Negative sampling needs at least two items. Use a larger data set.")
+            return
+        shape = (dataset.user_num, self.item_num)
+        self.seen = csr_array((np.ones(len(users), dtype=bool), (users, items)), shape=shape)
+        if (user := exhausted_user(self.seen, self.drawable)) is not None:
+            raise InputError(
+                f"User '{dataset.id2token(dataset.uid_field, user)}' has every item that could be drawn as "
+                "a training negative. Leave such users out with `user_inter_num_interval`."
+            )
+
+    def sample_by_user_ids(self, user_ids: np.ndarray, item_ids: np.ndarray, num: int) -> torch.Tensor:
+        users, targets = np.tile(user_ids, num), np.tile(item_ids, num)
+
+        def rejected(rows: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+            return drawn == targets[rows] if self.repeatable else self.seen[users[rows], drawn]
+
+        return torch.from_numpy(redraw(self._draw(users), self._draw, rejected))
+
+    def _draw(self, rows: np.ndarray) -> np.ndarray:
+        # NumPy's global generator, as in RecBole.
+        if self.cumulative is None:
+            return np.random.randint(1, self.item_num, len(rows), dtype=np.int64)
+        return self.cumulative.searchsorted(np.random.random(len(rows)) * self.cumulative[-1], side="right")
+
+
+class SparingSampler:
+    """Any training sampler, which now also spares what each user borrowed."""
+
+    def __init__(self, sampler: Any, borrowed: csr_array) -> None:
+        self.sampler, self.borrowed = sampler, borrowed
+
+    def sample_by_user_ids(self, user_ids: np.ndarray, item_ids: np.ndarray, num: int) -> torch.Tensor:
+        users, targets = np.tile(user_ids, num), np.tile(item_ids, num)
+        negatives = redraw(
+            self.sampler.sample_by_user_ids(user_ids, item_ids, num).numpy(),
+            lambda rows: self.sampler.sample_by_user_ids(users[rows], targets[rows], 1).numpy(),
+            lambda rows, drawn: self.borrowed[users[rows], drawn] > 0,
+        )
+        return torch.from_numpy(negatives)
+
+
+def redraw(
+    values: np.ndarray,
+    draw: Callable[[np.ndarray], np.ndarray],
+    rejected: Callable[[np.ndarray, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Replace, in place, the values that `rejected(rows, values)` marks by `draw(rows)` until none is."""
+    rows = np.arange(len(values))
+    while len(rows := rows[rejected(rows, values[rows])]):
+        values[rows] = draw(rows)
+    return values
+
+
+def exhausted_user(excluded: csr_array, drawable: np.ndarray, needed: int = 1) -> int | None:
+    """A user with fewer than `needed` items left to draw, for whom rejection would never end."""
+    left = drawable.sum() - excluded.astype(bool) @ drawable.astype(np.int32)
+    return int(left.argmin()) if left.min() < needed else None

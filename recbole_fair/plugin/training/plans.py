@@ -1,0 +1,129 @@
+"""Pairs, clusters and borrowed samples: computed once for an input, and saved for people to read."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from recbole_fair.files.writing import replacing
+from recbole_fair.plugin.ranks import from_first, rank
+from recbole_fair.plugin.training.methods import TrainingContext
+from recbole_fair.registry import Options
+from recbole_fair.sharing import (
+    BorrowingOptions,
+    Matching,
+    TransportOptions,
+    borrow_samples,
+    cluster_users,
+    pair_users,
+    shared_samples,
+)
+
+FORMAT = 1
+logger = logging.getLogger("recbole_fair")
+
+Arrays = dict[str, np.ndarray]
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+@dataclass(eq=False)
+class Planner:
+    """Calls `recbole_fair.sharing`, which knows no padding, and answers in RecBole's numbering."""
+
+    context: TrainingContext
+    files: dict[str, Path] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.history = csr_array(self.context.history[1:, 1:]).sorted_indices()
+        self.advantaged = self.context.advantaged[1:]
+        self.user_ids = np.asarray(self.context.user_ids, dtype=object)[1:]
+        self.item_ids = np.asarray(self.context.item_ids, dtype=object)[1:]
+
+    def shared(self, options: TransportOptions, weight: float) -> csr_array:
+        """Users × items: the items of each user's partner."""
+        pairs = self._matching("pairs", "partner_id", pair_users, options)
+        return self._padded(self._entries(shared_samples(self.history, pairs, weight)))
+
+    def centres(self, options: TransportOptions) -> np.ndarray:
+        """Each user's centre, or 0."""
+        clusters = self._matching("clusters", "centre_id", cluster_users, options)
+        centres = np.zeros(len(self.context.advantaged), dtype=np.int64)
+        centres[clusters.users + 1] = clusters.partners + 1
+        return centres
+
+    def borrowed(self, options: BorrowingOptions) -> csr_array:
+        """Users × items: the weights of the samples that each user borrows."""
+        options = _only(BorrowingOptions, options)
+
+        def table(plan: Arrays) -> Arrays:
+            users, items = self.user_ids[plan["users"]], self.item_ids[plan["items"]]
+            return {"user_id": users, "item_id": items, "weight": plan["weights"]}
+
+        def compute() -> Arrays:
+            return self._entries(borrow_samples(self.history, self.advantaged, options))
+
+        return self._padded(self._plan("borrowed", options, compute, table))
+
+    def _matching(
+        self, kind: str, partner_column: str, match: Callable[..., Matching], options: TransportOptions
+    ) -> Matching:
+        options = _only(TransportOptions, options)
+
+        def table(plan: Arrays) -> Arrays:
+            users, partners = self.user_ids[plan["users"]], self.user_ids[plan["partners"]]
+            return {"user_id": users, partner_column: partners, "similarity": plan["similarity"]}
+
+        plan = self._plan(kind, options, lambda: vars(match(self.history, self.advantaged, options)), table)
+        route = "the best possible" if plan["exact"] else "approximate"
+        logger.info("%s: mean similarity %.4f (%s)", kind, plan["similarity"].mean(), route)
+        return Matching(plan["users"], plan["partners"], plan["similarity"], bool(plan["exact"]))
+
+    def _plan(
+        self, kind: str, options: Options, compute: Callable[[], Arrays], table: Callable[[Arrays], Arrays]
+    ) -> Arrays:
+        """Rank 0 loads or computes the plan, and hands it to the others."""
+        if self.context.plan_folder is None:
+            return from_first(compute() if rank() == 0 else {})
+        readable = self.files[kind] = Path(self.context.plan_folder, f"{kind}-{self._digest(options)}.csv")
+        stored = readable.with_suffix(".npz")
+        if rank() > 0:
+            return from_first({})
+        if stored.exists():
+            with np.load(stored) as archive:
+                plan = dict(archive)
+        else:
+            plan = compute()
+            with replacing(stored) as partial:
+                np.savez(partial, **plan)  # type: ignore[arg-type]
+        if not readable.exists():
+            with replacing(readable) as partial:
+                pd.DataFrame(table(plan)).to_csv(partial, index=False)
+        return from_first(plan)
+
+    def _digest(self, options: Options) -> str:
+        described = (FORMAT, version("recbole-fair"), options.model_dump(), self.history.shape)
+        digest = hashlib.sha256(repr((described, self.user_ids.tolist(), self.item_ids.tolist())).encode())
+        for values in (self.history.indptr, self.history.indices, self.advantaged):
+            digest.update(values.astype(np.int64).data)
+        return digest.hexdigest()[:16]
+
+    @staticmethod
+    def _entries(weights: csr_array) -> Arrays:
+        entries = csr_array(weights).sorted_indices().tocoo()
+        return {"users": entries.row, "items": entries.col, "weights": entries.data}
+
+    def _padded(self, entries: Arrays) -> csr_array:
+        places = (entries["users"] + 1, entries["items"] + 1)
+        return csr_array((entries["weights"], places), shape=self.context.history.shape)
+
+
+def _only(kind: type[OptionsT], options: Options) -> OptionsT:
+    """The options that decide a plan, so that a sweep over the others shares it."""
+    return kind(**{name: getattr(options, name) for name in kind.model_fields})

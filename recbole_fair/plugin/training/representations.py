@@ -1,0 +1,88 @@
+"""User representations of RecBole's model families."""
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+import torch
+from recbole.data.interaction import Interaction
+from torch import Tensor
+from torch.nn import functional
+
+Represent = Callable[[Any, Tensor], Tensor]
+Encode = Callable[[Any, Interaction], Tensor]
+
+
+def table_rows(table: torch.nn.Embedding, rows: Tensor) -> Tensor:
+    """A lookup whose gradient is sparse: it joins the backbone's dense one without a second of that size."""
+    return functional.embedding(rows, table.weight, sparse=True)
+
+
+def table(name: str) -> Represent:
+    return lambda model, users: table_rows(attrgetter(name)(model), users)
+
+
+def neumf_tables(model: Any, users: Tensor) -> Tensor:
+    tables = [(model.mf_train, model.user_mf_embedding), (model.mlp_train, model.user_mlp_embedding)]
+    return torch.cat([table_rows(table, users) for trained, table in tables if trained], dim=1)
+
+
+def token_rows(user_field: str) -> Represent:
+    """Context models keep all their id fields in one table."""
+
+    def represent(model: Any, users: Tensor) -> Tensor:
+        offset = int(model.token_field_offsets[model.token_field_names.index(user_field)])
+        return table_rows(model.token_embedding_table.embedding, users + offset)
+
+    return represent
+
+
+def propagated(*arguments: str, method: str = "forward") -> Represent:
+    """The first output of a graph model's propagation, called with these attributes of the model."""
+
+    def represent(model: Any, users: Tensor) -> Tensor:
+        outputs = attrgetter(method)(model)(*(getattr(model, name) for name in arguments))
+        return outputs[0].index_select(0, users)
+
+    return represent
+
+
+def dmf_tower(model: Any, users: Tensor) -> Tensor:
+    return model.user_fc_layers(model.get_user_embedding(users))
+
+
+# An autoencoder's representation is read from the whole history, with no dropout, as at evaluation.
+
+
+def multidae_code(model: Any, users: Tensor) -> Tensor:
+    return model.encoder(functional.normalize(model.get_rating_matrix(users)))
+
+
+def multivae_mean(model: Any, users: Tensor) -> Tensor:
+    return multidae_code(model, users)[:, : model.lat_dim // 2]
+
+
+def recvae_mean(model: Any, users: Tensor) -> Tensor:
+    return model.encoder(model.get_rating_matrix(users), dropout_prob=0)[0]
+
+
+def macridvae_means(model: Any, users: Tensor) -> Tensor:
+    items, concepts = (functional.normalize(t.weight) for t in (model.item_embedding, model.k_embedding))
+    memberships = (items @ concepts.T / model.tau).softmax(dim=1)
+    history = functional.normalize(model.get_rating_matrix(users))
+    means = [model.encoder(history * member)[:, : model.embedding_size] for member in memberships.T]
+    return torch.cat([functional.normalize(mean) for mean in means], dim=1)
+
+
+def sequence_output(*columns: str) -> Encode:
+    """`forward` on the batch columns that these attributes of the model name."""
+    return lambda model, rows: model.forward(*(rows[getattr(model, name)] for name in columns))
+
+
+def last_position(outputs: Encode) -> Encode:
+    """For encoders that return every position."""
+    return lambda model, rows: model.gather_indexes(outputs(model, rows), rows[model.ITEM_SEQ_LEN] - 1)
+
+
+def bert4rec_positions(model: Any, rows: Interaction) -> Tensor:
+    return model.forward(model.reconstruct_test_data(rows[model.ITEM_SEQ], rows[model.ITEM_SEQ_LEN]))

@@ -1,0 +1,66 @@
+"""Streaming distributionally robust optimisation (Wen et al. 2022) over the two user groups."""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from recbole_fair.plugin.training.methods import Recipe, TrainingContext, register_training_method
+from recbole_fair.plugin.training.parallel import total
+from recbole_fair.plugin.training.step import Step
+from recbole_fair.registry import Options
+
+
+class SDROOptions(Options):
+    step_size: float = Field(0.01, gt=0, description="η: how fast weight moves to the group that does worse.")
+    smoothing: float = Field(0.01, gt=0, le=1, description="α: a batch's part in a group's running loss.")
+
+
+class GroupWeights:
+    """Σ w_g·l_g, where l_g is a group's mean loss and w follows the groups' running losses."""
+
+    def __init__(self, context: TrainingContext, options: SDROOptions) -> None:
+        self.options = options
+        self.members = torch.stack([torch.tensor(context.advantaged), torch.tensor(context.disadvantaged)])
+        self.running = torch.zeros(2, dtype=torch.float64)
+        self.log_weights = self.running.log_softmax(0)
+
+    def __call__(self, step: Step) -> list[Tensor]:
+        self.members = self.members.to(step.users.device)
+        counts = self.members[:, step.users].sum(1)
+        losses = self._group_losses(step)
+        sums = torch.zeros(2, device=counts.device)
+        for group, parts in losses.items():
+            sums[group] = counts[group] * sum(part.detach().sum() for part in parts)
+        all_sums, all_counts = total(torch.stack([sums, counts.float()])).cpu().double()
+        self.update(all_sums / all_counts / (step.size if step.adapter.summed else 1), all_counts > 0)
+
+        if not losses:  # the padding user alone
+            return [part * 0 for part in step.backbone_loss(step.batch)]
+        scales = (self.log_weights.exp() * counts.cpu() / all_counts).tolist()
+        weighted = [[part * scales[group] for part in parts] for group, parts in losses.items()]
+        return [torch.stack(part).sum() for part in zip(*weighted, strict=True)]
+
+    def update(self, means: Tensor, present: Tensor) -> None:
+        self.running = torch.where(present, self.running.lerp(means, self.options.smoothing), self.running)
+        self.log_weights = (self.log_weights + self.options.step_size * self.running).log_softmax(0)
+
+    def readings(self) -> dict[str, float]:
+        return {"advantaged_weight": float(self.log_weights[0].exp())}
+
+    def _group_losses(self, step: Step) -> dict[int, list[Tensor]]:
+        # Variational models anneal by counting calls of their loss, and both groups make one step.
+        counters = {name: value for name, value in vars(step.model).items() if type(value) is int}
+        losses = {}
+        for group, members in enumerate(self.members):
+            samples = members[step.users].nonzero().squeeze(1)
+            if len(samples) > 0:
+                vars(step.model).update(counters)
+                # Some models fail on a single row; two copies have the same mean.
+                samples = samples.repeat(2 if len(samples) == 1 else 1)
+                losses[group] = step.backbone_loss(step.layout.select(step.batch, samples))
+        return losses
+
+
+@register_training_method("s_dro", options=SDROOptions)
+def s_dro(options: SDROOptions, context: TrainingContext) -> Recipe:
+    return Recipe(objective=GroupWeights(context, options))

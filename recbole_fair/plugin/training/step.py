@@ -1,0 +1,95 @@
+"""One training step, as a method's losses see it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, Protocol
+
+import torch
+from recbole.data.interaction import Interaction
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from recbole_fair.plugin.training.adapters import Adapter
+from recbole_fair.plugin.training.patching import overriding
+from recbole_fair.plugin.training.rows import BatchLayout
+
+
+@dataclass(eq=False)
+class Step:
+    model: Any
+    adapter: Adapter
+    layout: BatchLayout
+    dataset: Any  # the training split, without borrowed samples
+    batch: Interaction  # this rank's slice
+    size: int  # samples in the whole batch
+    share: float  # this rank's part of a mean over the batch: 1 in a single process
+    loss: Callable[[Interaction], Any]  # the model's own
+    borrowed: csr_array | None = None
+    # Calls of the adapter's `reuse` method. Holding the arguments keeps their ids from being recycled.
+    _calls: list[tuple[tuple[int, ...], Any, Any]] = field(default_factory=list)
+    _reusable: int = 0
+
+    @property
+    def users(self) -> Tensor:
+        return self.layout.users(self.batch)
+
+    def backbone_loss(self, rows: Interaction) -> list[Tensor]:
+        """The parts of the model's loss, as if the whole batch were like `rows`."""
+        parts = as_parts(self.loss(rows))
+        # Only now: a model may repeat a call within its loss on purpose, for two views under dropout.
+        self._reusable = len(self._calls)
+        if self.borrowed is not None and self.adapter.reconstruct is not None:
+            users = self.layout.users(rows)
+            weights = torch.from_numpy(self.borrowed[users.cpu().numpy()].toarray()).to(users.device)
+            output = self._calls[-1][2] if self._calls else None
+            parts[0] = parts[0] + self.adapter.reconstruct(self.model, output, users, weights)
+        if self.adapter.summed and (scale := self.size / self.layout.size(rows)) != 1:
+            parts = [part * scale for part in parts]
+            if self.adapter.penalty is not None:
+                parts[0] = parts[0] - (scale - 1) * self.adapter.penalty(self.model)
+        return parts
+
+    @contextmanager
+    def reusing(self) -> Iterator[None]:
+        if self.adapter.reuse is None:
+            yield
+            return
+        path, _, name = self.adapter.reuse.rpartition(".")
+        owner = attrgetter(path)(self.model) if path else self.model
+        compute = getattr(owner, name)
+
+        def once(*args: Any, **kwargs: Any) -> Any:
+            key = tuple(map(id, (*args, *kwargs, *kwargs.values())))
+            for earlier, _, output in self._calls[: self._reusable]:
+                if earlier == key:
+                    return output
+            output = compute(*args, **kwargs)
+            self._calls.append((key, (args, kwargs), output))
+            return output
+
+        with overriding(owner, name, once):
+            yield
+
+
+class LossTerm(Protocol):
+    """A loss added to the backbone's. `name` is its curve; the ranks' values are summed."""
+
+    name: str
+
+    def __call__(self, step: Step) -> Tensor: ...
+
+
+class Objective(Protocol):
+    """A loss in place of the backbone's; the ranks' values are summed."""
+
+    def __call__(self, step: Step) -> list[Tensor]: ...
+
+    def readings(self) -> dict[str, float]:
+        """Values for the curves, taken after each epoch."""
+        ...
+
+
+def as_parts(losses: Tensor | tuple[Tensor, ...]) -> list[Tensor]:
+    return list(losses) if isinstance(losses, tuple) else [losses]
