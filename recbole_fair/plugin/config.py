@@ -15,7 +15,7 @@ from recbole_fair.plugin.workarounds import QuietConfig
 from recbole_fair.settings.recbole_block import check_against_defaults, check_recbole_settings, listed
 
 DEFAULT_METRICS = ["NDCG", "Hit", "C_KL", "E_m", "COV_m", "UOF", "XiUOF"]
-_OWN_KEYS = {"fair", "fused_optimizer", "encoding"}
+_OWN_KEYS = {"fair", "fused_optimizer", "csr_graph", "encoding"}
 _LAUNCHER_KEYS = {"nproc", "world_size", "ip", "port", "offset", "group_offset", "local_rank"}
 # Settings that decide the data, the split or the protocol, and so must be the same for every method.
 SHARED_KEYS = frozenset(
