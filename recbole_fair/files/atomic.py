@@ -1,0 +1,57 @@
+"""RecBole's atomic files: tables whose header cells are `name:type`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from recbole_fair.errors import InputError, suggest
+from recbole_fair.files.header import Header, positions_of, shorten
+from recbole_fair.files.reading import Source, Table
+
+TYPES = ("token", "token_seq", "float", "float_seq")
+
+
+@dataclass(frozen=True)
+class AtomicFile:
+    source: Source
+    header: Header
+    types: tuple[str, ...]
+
+    @classmethod
+    def open(cls, path: Path, separator: str = "\t", encoding: str | None = None) -> "AtomicFile":
+        source = Source(path, encoding, separator)
+        written = source.header(lambda cells: sum(_split(cell)[1] in TYPES for cell in cells))
+        for cell in filter(None, written.names):
+            name, kind = _split(cell)
+            if not name or kind not in TYPES:
+                hint = suggest(kind, TYPES) if name else f"Write it like '{shorten(cell)}:token'."
+                raise InputError(
+                    f"{written.place}: the header of an atomic file holds name:type, not '{shorten(cell)}'. "
+                    f"{hint} `recbole-fair convert` makes atomic files from a plain CSV."
+                )
+        return cls(source, written, tuple(_split(cell)[1] for cell in written.names))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(_split(cell)[0] for cell in self.header.names)
+
+    def has(self, field: str) -> bool:
+        return bool(positions_of(field, self.fields))
+
+    def position(self, field: str, remedy: str = "") -> int:
+        return Header(self.header.path, self.fields, self.header.line).position(field, remedy)
+
+    def read(self, columns: Mapping[str, int], as_text: Sequence[str] = ()) -> Table:
+        """Read fields by position: `float` ones as numbers, the others and those in `as_text` as text."""
+        numbers = {name: at for name, at in columns.items() if self.types[at] == "float"}
+        text = {name: at for name, at in columns.items() if name not in numbers or name in as_text}
+        return self.source.read_columns(self.header, text, numbers)
+
+
+def split_sequence(cell: str, separator: str) -> list[str]:
+    return [value for value in cell.split(separator) if value]
+
+
+def _split(cell: str) -> tuple[str, str]:
+    name, _, kind = cell.rpartition(":")
+    return name.strip(), kind.strip().lower()

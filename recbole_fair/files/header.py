@@ -1,0 +1,115 @@
+"""Finding the header of a text table, and the columns in it."""
+
+import csv
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from recbole_fair.errors import InputError, suggest
+
+SEPARATORS = ("\t", ",", ";", "|")
+MAX_TITLE_LINES = 100
+
+# How much a line's cells look like the header. The first line with the highest count is taken.
+Likeness = Callable[[Sequence[str]], int]
+
+
+@dataclass(frozen=True)
+class Header:
+    path: Path
+    names: tuple[str, ...]
+    line: int = 0  # 0 where the names do not come from a line of the file
+    separator: str = ","
+    titles: tuple[str, ...] = ()  # the text above the header
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}, line {self.line}" if self.line else str(self.path)
+
+    def position(self, name: str, remedy: str = "") -> int:
+        found = positions_of(name, self.names)
+        if not found:
+            hint = suggest(name, [shorten(known) for known in self.names if known])
+            raise InputError(f"{self.place}: there is no column '{name}'. {hint} {remedy}".strip())
+        if len(found) > 1:
+            raise InputError(
+                f"{self.place}: columns {found[0] + 1} and {found[1] + 1} are both named '{name}'. "
+                "Rename or remove one."
+            )
+        return found[0]
+
+
+def positions_of(name: str, names: Sequence[str]) -> list[int]:
+    """Where `name` stands in `names`: as it is or, failing that, as `User ID` and `userId` spell `user_id`."""
+    exact = [position for position, known in enumerate(names) if known == name]
+    key = _letters(name)
+    return exact or [position for position, known in enumerate(names) if key and _letters(known) == key]
+
+
+def having(columns: Sequence[str]) -> Likeness:
+    return lambda cells: sum(bool(positions_of(name, cells)) for name in columns)
+
+
+def find_header(path: Path, lines: Sequence[str], likeness: Likeness, separator: str | None = None) -> Header:
+    """The line and separator that make the best header of a file's first `lines`."""
+    separators = [separator, *SEPARATORS] if separator else SEPARATORS
+    options = [
+        Header(path, cells, number, mark)
+        for number, line in enumerate(lines, 1)
+        for mark in separators
+        if (cells := _split(line, mark)) and not _is_blank(line)
+    ]
+    if not options:
+        raise InputError(f"{path} is empty. It needs a header line and rows.")
+    best = max(likeness(option.names) for option in options)
+    options = [option for option in options if likeness(option.names) == best]
+    if best:
+        options = [option for option in options if option.line == options[0].line]
+    header = max(options, key=lambda option: len(option.names))
+
+    above = {number: line for number, line in enumerate(lines[: header.line - 1], 1) if not _is_blank(line)}
+    for number, line in above.items():
+        cells = _split(line, header.separator)
+        if best and len(cells) == len(header.names) > 1 and any(map(_is_number, cells)):
+            raise InputError(
+                f"{path}, line {number}: this looks like a row of data, yet the header follows on line "
+                f"{header.line}. Move the header to the top."
+            )
+    return Header(path, header.names, header.line, header.separator, tuple(map(str.strip, above.values())))
+
+
+def name_columns(path: Path, lines: Sequence[str], names: Sequence[str]) -> Header:
+    """A header for a file that has none."""
+    found = find_header(path, lines, lambda cells: len(cells) == len(names))
+    return Header(path, tuple(names), 0, found.separator)
+
+
+def shorten(text: str, limit: int = 60) -> str:
+    """A user's text, fit for a one-line message."""
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[: limit + 1])
+    return text if len(text) <= limit else f"{text[:limit]}..."
+
+
+def _split(line: str, separator: str) -> tuple[str, ...]:
+    line = line.strip("\ufeff\n")
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except (csv.Error, TypeError, ValueError):  # a very long cell, or a separator of several characters
+        cells = line.split(separator)
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return tuple(cells)
+
+
+def _is_blank(line: str) -> bool:
+    return not re.search(r'[^\s,;|"\ufeff]', line)
+
+
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?\d*\.?\d+", cell))
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())

@@ -1,0 +1,121 @@
+"""RecBole's data filters with the same results, on arrays, and with their settings checked."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from recbole.data.dataset import Dataset
+from recbole.utils import FeatureType
+
+from recbole_fair.errors import InputError, suggest
+
+Interval = tuple[str, float, float, str]  # RecBole's form: left bracket, low, high, right bracket
+_EVERY_COUNT = [("[", 0, np.inf, ")")]
+
+
+def parse_intervals(written: Any, key: str) -> list[Interval] | None:
+    if written is None:
+        return None
+    intervals = []
+    for part in str(written).split(";"):
+        match = re.fullmatch(r"\s*([\[(])([^,]+),([^,]+)([\])])\s*", part)
+        try:
+            low, high = (float(end.strip("' ")) for end in match.group(2, 3)) if match else (np.nan, np.nan)
+        except ValueError:
+            low = high = np.nan
+        if not match or not low <= high:
+            raise InputError(f'{key}: \'{written}\' is not an interval. Write it like "[5,inf)" or "(0,3]".')
+        intervals.append((match[1], low, high, match[4]))
+    return intervals
+
+
+class Filtering(Dataset):
+    notes: list[str]
+
+    def _data_filtering(self) -> None:
+        before = len(self.inter_feat)
+        super()._data_filtering()
+        if self.inter_feat.empty:
+            raise _nothing_left()
+        if len(self.inter_feat) < before:
+            self.notes.append(f"Filtering kept {len(self.inter_feat):,} of {before:,} interactions.")
+
+    def _filter_nan_user_or_item(self) -> None:
+        """Empty ids were refused when the files were read."""
+
+    def _filter_by_field_value(self) -> None:
+        for field, allowed in (self.config["val_interval"] or {}).items():
+            key = f"val_interval.{field}"
+            if field not in self.field2type:
+                raise InputError(f"{key}: load_col loads no such field. {suggest(field, self.field2type)}")
+            kind = self.field2type[field]
+            if kind not in (FeatureType.FLOAT, FeatureType.TOKEN):
+                raise InputError(f"{key}: only token and float fields can be filtered, not a {kind.value}.")
+            if kind == FeatureType.TOKEN and not isinstance(allowed, list | tuple | set):
+                raise InputError(
+                    f"{key}: '{field}' is a token field, so list the values to keep, like [a, b]."
+                )
+            for features in self.field2feats(field):
+                if kind == FeatureType.FLOAT:
+                    kept = self._within_intervals(features[field].to_numpy(), parse_intervals(allowed, key))
+                else:
+                    kept = features[field].isin([str(value) for value in allowed]).to_numpy()
+                features.drop(features.index[~kept], inplace=True)
+
+    def _filter_by_inter_num(self) -> None:
+        sides = []
+        for kind, field in (("user", self.uid_field), ("item", self.iid_field)):
+            key = f"{kind}_inter_num_interval"
+            intervals = parse_intervals(self.config[key], key)
+            if field is not None and intervals not in (None, _EVERY_COUNT):
+                features = getattr(self, f"{kind}_feat")
+                listed = features[field].to_numpy() if features is not None else np.empty(0, object)
+                codes, ids = pd.factorize(np.concatenate([listed, self.inter_feat[field].to_numpy()]))
+                banned = np.zeros(len(ids), dtype=bool)
+                sides.append((intervals, features, codes[: len(listed)], codes[len(listed) :], banned))
+
+        rows = np.arange(len(self.inter_feat))
+        while sides:
+            dropped = np.zeros(len(rows), dtype=bool)
+            for intervals, _, listed, used, banned in sides:
+                assert intervals is not None
+                left = used[rows]
+                counts = np.bincount(left, minlength=len(banned))
+                banned |= (counts > 0) & ~self._within_intervals(counts, intervals)
+                banned[listed] |= counts[listed] < intervals[0][1]
+                dropped |= banned[left]
+            if not dropped.any():
+                break
+            rows = rows[~dropped]
+        if len(rows) < len(self.inter_feat):
+            self.inter_feat = self.inter_feat.take(rows)
+        for _, features, listed, _, banned in sides:
+            if features is not None:
+                features.drop(features.index[banned[listed]], inplace=True)
+
+    def _reset_index(self) -> None:
+        if any(getattr(self, name).empty for name in self.feat_name_list):
+            raise _nothing_left()
+        super()._reset_index()
+
+    def _filter_kg_by_triple_num(self) -> None:
+        for key in ("entity_kg_num_interval", "relation_kg_num_interval"):
+            parse_intervals(self.config[key], key)
+        super()._filter_kg_by_triple_num()
+
+    def _filter_link(self) -> None:
+        before = self.inter_feat[self.iid_field].nunique()
+        super()._filter_link()
+        if lost := before - self.inter_feat[self.iid_field].nunique():
+            self.notes.append(
+                f"{lost:,} of {before:,} items have no entity in the knowledge graph. As in RecBole, "
+                "a knowledge-based model does not see their interactions."
+            )
+
+
+def _nothing_left() -> InputError:
+    return InputError(
+        "No interactions are left after filtering. Loosen val_interval, user_inter_num_interval or "
+        "item_inter_num_interval."
+    )

@@ -1,0 +1,37 @@
+import csv
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from recbole_fair.files import recommendations, tables
+from recbole_fair.files.recommendations import write_recommendations
+from recbole_fair.files.tables import write_table
+
+
+def test_recommendations_keep_ids_ranks_and_every_digit(tmp_path, monkeypatch):
+    monkeypatch.setattr(recommendations, "BATCH_ROWS", 2)
+    lists = np.array([[2, 0], [-1, -1], [1, -1]])
+    scores = np.array([[0.1 + 0.2, -1e-300], [-np.inf, -np.inf], [3, -np.inf]])
+    labels = np.array(["x", 'say "y"', "x|z"], dtype=object)
+    write_recommendations(
+        tmp_path / "r.csv", np.array(["007", "7", "NA"]), lists, scores, ["a", "b,c", "1e3"], labels
+    )
+    assert (tmp_path / "r.csv").read_text().splitlines() == [
+        "user_id,rank,item_id,score,group",
+        "007,1,1e3,0.30000000000000004,x|z",
+        "007,2,a,-1e-300,x",
+        'NA,1,"b,c",3,"say ""y"""',
+    ]
+
+
+def test_a_table_comes_back_as_written_with_nan_as_empty(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "BATCH_ROWS", 2)
+    columns = {"id": np.array(["a", "two\nlines", "é"]), "x,y": np.array([1.5, np.nan, 2]), "n": [1, None, 3]}
+    for name, separator in (("t.csv", ","), ("t.tsv", "\t")):
+        write_table(tmp_path / name, columns)
+        with (tmp_path / name).open(newline="", encoding="utf-8") as stream:
+            rows = list(csv.reader(stream, delimiter=separator))
+        assert rows == [["id", "x,y", "n"], ["a", "1.5", "1"], ["two\nlines", "", ""], ["é", "2", "3"]]
+    write_table(tmp_path / "t.parquet", columns)
+    assert pq.read_table(tmp_path / "t.parquet")["x,y"].to_pylist() == [1.5, None, 2]
+    assert len(list(tmp_path.iterdir())) == 3
