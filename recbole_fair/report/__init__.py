@@ -1,0 +1,84 @@
+"""Tables, statistics and the HTML report, from stored results alone."""
+
+from pathlib import Path
+
+from rich.console import Console
+
+from recbole_fair.errors import InputError, suggest
+from recbole_fair.files.writing import write_text
+from recbole_fair.report.blocks import gather
+from recbole_fair.report.cells import NO_ROWS, UNFINISHED
+from recbole_fair.report.columns import headline, panels
+from recbole_fair.report.comparison import Comparison, compare
+from recbole_fair.report.latex import PREAMBLE, latex
+from recbole_fair.report.markdown import markdown
+from recbole_fair.report.page import page
+from recbole_fair.report.spreadsheet import significance_csv, table_csv
+from recbole_fair.report.terminal import print_comparison
+from recbole_fair.results import Results
+
+__all__ = ["markdown_table", "print_results", "write_report"]
+
+
+def write_report(results_path: str | Path, console: Console | None = None) -> None:
+    """Write report.html, table.csv, table.md, table.tex and significance.csv beside the results.
+
+    Given a `console`, also do what `print_results` does, without reading the per-user files again.
+    """
+    results, comparisons = _load(results_path)
+    warnings = _warnings(results)
+    tables = [markdown(c, [panel.columns for panel in panels(c.block.columns)]) for c in comparisons]
+    files = {
+        "report.html": page(results, comparisons, warnings),
+        "table.csv": table_csv(comparisons),
+        "significance.csv": significance_csv(comparisons),
+        "table.md": _paragraphs([*warnings, *tables]),
+        "table.tex": _paragraphs([PREAMBLE, *(f"% {line}" for line in warnings), *map(latex, comparisons)]),
+    }
+    for name, text in files.items():
+        write_text(Path(results_path).with_name(name), text)
+    if console is not None:
+        _print(results, comparisons, console)
+
+
+def print_results(results_path: str | Path, console: Console) -> None:
+    """Print the headline tables of each comparison."""
+    _print(*_load(results_path), console)
+
+
+def markdown_table(results_path: str | Path, metrics: list[str] | None = None) -> str:
+    """One table for each comparison, of the given keys of `Row.metrics` or else the headline ones.
+
+    The choice of columns does not change the tests or their correction.
+    """
+    results, comparisons = _load(results_path)
+    known = {column.key: column for comparison in comparisons for column in comparison.block.columns}
+    for key in metrics or []:
+        if key not in known:
+            raise InputError(f"metrics: {results_path} holds no metric '{key}'. {suggest(key, known)}")
+    chosen = [known[key] for key in metrics or []]
+    tables = [
+        markdown(c, [chosen or [column for panel in headline(c.block.columns) for column in panel.columns]])
+        for c in comparisons
+    ]
+    return _paragraphs([*_warnings(results), *tables])
+
+
+def _load(results_path: str | Path) -> tuple[Results, list[Comparison]]:
+    results = Results.load(results_path)
+    return results, [compare(block, Path(results_path).parent) for block in gather(results)]
+
+
+def _warnings(results: Results) -> list[str]:
+    return ([] if results.complete else [UNFINISHED]) + ([] if results.rows else [NO_ROWS])
+
+
+def _print(results: Results, comparisons: list[Comparison], console: Console) -> None:
+    for comparison in comparisons:
+        print_comparison(comparison, console)
+    for warning in _warnings(results):
+        console.print(warning, style="bold red")
+
+
+def _paragraphs(parts: list[str]) -> str:
+    return "\n\n".join(parts) + "\n"

@@ -1,0 +1,128 @@
+"""Writes results such as a run would store, with effects that the tests choose."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from recbole_fair.results import CostPoint, GroupExposure, GroupSize, Results, Row, Trial
+
+HOSTILE = [
+    "</script><img src=http://127.0.0.1:1/x onerror=window.hacked=1>",
+    '<a href="http://127.0.0.1:1/">link</a> %{x} $x^2$',
+    "=1+1;@SUM(A1)",
+    "[/red] a|b *c* _d_ \\input{x} 5% & #1 ~\n\x1b[31m",
+]
+
+
+@dataclass
+class Method:
+    train: str = "base"
+    rerank: str = "none"
+    gain: float = 0  # added to every user's NDCG, with noise unless it is 0
+    gain_dis: float = 0  # added for the disadvantaged alone
+    kl: float = 0.5
+    met: bool | None = None
+    fields: dict = field(default_factory=dict)
+
+
+METHODS = [
+    Method(),
+    Method(rerank="pct", gain=-0.03, kl=0.1, met=True),
+    Method(rerank="tfrom", gain=-0.06, kl=0.9, met=True),
+    Method(rerank="boosting", gain=-0.01, kl=0.7, met=False),
+    Method(rerank="ufr_oracle", gain=0.3, fields={"reads_test_labels": True}),
+    Method(rerank="ufr", gain=0.001, fields={"details": {"feasible": False}}),
+    Method("s_dro", gain=0.02),
+    Method("ii_goot", gain_dis=0.06, fields={"curves": {"inter_loss": [0.5, 0.3, None, 0.2]}}),
+    Method("ii_goot", "pct", gain=0.01, kl=0.1, met=True),
+]
+
+
+def make_row(folder, method, seed, n_users=200, groups=("focus", "other"), **names):
+    shared, own = np.random.default_rng(seed), np.random.default_rng([seed, *repr(method).encode()])
+    lengths = 3 + (300 / np.arange(1, n_users + 1) ** 0.6).astype(int)
+    advantaged = np.arange(n_users) < max(n_users // 10, 1)
+    ndcg = shared.uniform(0.1, 0.4, n_users) + 0.2 * advantaged + method.gain
+    ndcg += own.normal(0, 0.02, n_users) * (method.gain != 0)
+    ndcg += own.normal(method.gain_dis, 0.02, n_users) * ~advantaged * (method.gain_dis != 0)
+    kl = shared.exponential(method.kl, n_users)
+    kl[-1] = np.nan
+    even = np.full(len(groups), 1 / len(groups))
+    exposure = even if method.met else np.arange(1, len(groups) + 1) / sum(range(len(groups) + 1))
+    path = f"users/{own.integers(1 << 40)}-{len(list(folder.glob('users/*')))}.csv"
+    (folder / "users").mkdir(exist_ok=True, parents=True)
+    pd.DataFrame(
+        {
+            "user_id": ["007", "7", "NA", *(f"u{user}" for user in range(3, n_users))][:n_users],
+            "user_group": np.where(advantaged, "advantaged", "disadvantaged"),
+            "history_length": lengths,
+            "ndcg@10": ndcg,
+            "c_kl@10": kl,
+            "e_m@10": exposure[0],
+        }
+    ).to_csv(folder / path, index=False)
+    high, low = ndcg[advantaged].mean(), ndcg[~advantaged].mean()
+    metrics = {"ndcg@10": ndcg.mean(), "c_kl@10": np.nanmean(kl), "e_m@10": exposure[0]}
+    metrics |= {"cov_m@10": own.uniform(), "ndcg_adv@10": high, "ndcg_dis@10": low}
+    metrics |= {"uof_ndcg@10": abs(high - low), "xi_uof_ndcg@10": abs(0.5 - low)}
+    stored = {
+        "model": "BPR",
+        "dataset": "toy",
+        "seed": seed,
+        "train": method.train,
+        "rerank": method.rerank,
+        "target": "equal",
+        "user_groups": "top 10%",
+        "protocol": "all items ranked, random 80/10/10 split",
+        "metrics": metrics,
+        "exposure": [
+            GroupExposure(group=group, exposure=share, low=even[0], high=even[0])
+            for group, share in zip(groups, exposure, strict=True)
+        ],
+        "minority": groups[0],
+        "target_met": method.met,
+        "recommendations": "lists.csv",
+        "per_user": path,
+        "checkpoint": f"{method.train}-{seed}.pth",
+    }
+    return Row(**stored | names | method.fields)
+
+
+def save(folder, rows, **fields):
+    defaults = {
+        "k": 10,
+        "settings": {"toy/BPR": {"epochs": 3, "fair": {"target": "equal"}}},
+        "versions": {"recbole": "1.2.1"},
+        "smaller_is_better": ["c_kl@10", "uof_ndcg@10", "xi_uof_ndcg@10"],
+    }
+    Results(rows=rows, **defaults | fields).save(folder / "results.json")
+    return folder / "results.json"
+
+
+def store(folder, methods=METHODS, seeds=(1,), **row_options):
+    return save(folder, [make_row(folder, m, seed, **row_options) for seed in seeds for m in methods])
+
+
+def store_hostile(folder):
+    """Results with every section filled, and a hostile text in every place that takes one."""
+    rows, extras = [], {"groups": [], "trials": [], "cost_curve": []}
+    for label in HOSTILE:
+        names = {"model": label, "dataset": label, "seed": 1}
+        curves = {"curves": {"inter_loss": [0.3, 0.2]}}
+        for method in Method(), Method(label, fields=curves), Method(rerank=label, gain=-0.1, met=True):
+            texts = dict.fromkeys(["target", "user_groups", "protocol", "variant"], label)
+            row = make_row(folder, method, n_users=30, groups=HOSTILE, **names, **texts)
+            row.metrics[label] = -0.25
+            row.details = {label: label}
+            rows.append(row)
+        extras["groups"].append(GroupSize(dataset=label, seed=1, side=label, group=label, size=3, history_share=1))
+        extras["trials"].append(
+            Trial(**names, train=label, rerank=label, options={label: label}, metric=label, value=1, chosen=True)
+        )
+        extras["cost_curve"] += [
+            CostPoint(**names, rerank=label, share=share, target_met=share < 0.5, metrics=row.metrics)
+            for share in (0.3, 0.6)
+        ]
+    texts = {label: label for label in HOSTILE}
+    return save(folder, rows, notes=HOSTILE, versions=texts, settings={HOSTILE[0]: texts}, **extras)
