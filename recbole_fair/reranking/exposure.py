@@ -55,6 +55,11 @@ class Membership:
         """The part of an item's weight that each of its groups receives."""
         return 1 / np.maximum((self.groups >= 0).sum(axis=1), 1)
 
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The number of items in each group."""
+        return np.bincount(self.groups[self.groups >= 0], minlength=self.n_groups)
+
     def contains(self, group: int) -> np.ndarray:
         """A mask of the items in `group`."""
         return np.any(self.groups == group, axis=1)

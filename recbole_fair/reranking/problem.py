@@ -96,6 +96,12 @@ class Problem:
     def k(self) -> int:
         return len(self.weights)
 
+    @property
+    def shares(self) -> np.ndarray:
+        """q̂, for a reranker that does not take bounds."""
+        assert not isinstance(self.target, Bounds)
+        return self.target
+
 
 @dataclass(frozen=True, eq=False)
 class Selection:

@@ -1,0 +1,73 @@
+"""Boosting: rank by score + α, with one α per group."""
+
+import numpy as np
+from pydantic import Field
+
+from recbole_fair.registry import Options
+from recbole_fair.reranking.greedy import BONUS, greedy_lists
+from recbole_fair.reranking.problem import Problem, Selection, register_reranker
+from recbole_fair.reranking.queues import Queues
+from recbole_fair.reranking.tuning import NEAR, Tuner, score_scale
+
+MAX_STEPS = 300
+PATIENCE = 60
+
+
+class BoostingOptions(Options):
+    """`fair.boosting`."""
+
+    alpha: float | None = Field(
+        None, description="α, added to the minority group's scores. By default it is tuned to the target."
+    )
+
+
+@register_reranker("boosting", options=BoostingOptions)
+def boosting(problem: Problem, options: BoostingOptions) -> Selection:
+    queues, n_groups = Queues.of(problem), problem.membership.n_groups
+    minority = int(problem.membership.sizes.argmin()) if problem.minority is None else problem.minority
+    for_minority = (np.arange(n_groups) == minority).astype(float)
+
+    def choose(alphas: np.ndarray) -> np.ndarray:
+        return greedy_lists(problem, queues, BONUS, alphas, 1, 1)
+
+    if options.alpha is not None:
+        alphas = options.alpha * for_minority
+    else:
+        tuner = Tuner(problem, queues, choose)
+        error = tuner.attempt(np.zeros(n_groups)).error
+        finite = queues.scores[np.isfinite(queues.scores)]
+        decisive = (2 * (float(finite.max()) - float(finite.min())) if len(finite) else 0) or 1.0
+        if n_groups == 2:  # exposure rises with α, so its sign is known
+            direction, scale = -np.sign(error[minority]) * for_minority, score_scale(queues)
+            tuner.search(lambda x: direction * min(scale * np.exp(-x), decisive))
+        else:
+            _balance(tuner, score_scale(queues), decisive)
+            nearest = tuner.nearest.setting
+            tuner.search(lambda x: nearest / (1 + np.exp(x - 5)), span=4)  # give back what is not needed
+        alphas = tuner.best.setting + 0.0
+    details = {"alphas": alphas.tolist(), "tuned": options.alpha is None}
+    if n_groups == 2 or options.alpha is not None:
+        details["alpha"] = float(alphas[minority])
+    return Selection(choose(alphas), details)
+
+
+def _balance(tuner: Tuner, scale: float, decisive: float) -> None:
+    """Move each α against its group's error, by a step that grows until the error changes sign (Rprop).
+
+    The errors are the gradient of a convex function of α. Using only their signs makes the descent
+    indifferent to the scale of the scores, and to the plateaus where a group is in no list at all.
+    """
+    trial = tuner.trials[-1]
+    steps, previous = np.full(len(trial.error), scale / 10), np.zeros(len(trial.error))
+    least, last_gain = np.inf, 0
+    for step in range(MAX_STEPS):
+        if (total := np.abs(trial.error).sum()) < least - 1e-6:
+            least, last_gain = total, step
+        if (trial.met and trial.distance < NEAR / 10) or step - last_gain > PATIENCE:
+            return
+        signs = np.sign(trial.error)
+        turned = signs * previous
+        steps = np.minimum(steps * np.select([turned > 0, turned < 0], [1.3, 0.5], 1), decisive)
+        previous = np.where(turned < 0, 0, signs)
+        alphas = trial.setting - steps * signs
+        trial = tuner.attempt(alphas - np.median(alphas))

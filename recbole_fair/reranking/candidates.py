@@ -1,0 +1,181 @@
+"""From a batch of scores to the few items that each user's list can be made from."""
+
+import sys
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from recbole_fair.errors import InputError
+from recbole_fair.reranking.exposure import NO_ITEM, Membership
+from recbole_fair.reranking.parallel import frozen, map_blocks
+from recbole_fair.reranking.problem import Candidates
+from recbole_fair.reranking.scan import ALL_FINITE, LANES, scan
+
+DEFAULT_TOP_N = 200
+EXACT_WIDTH = 5000  # up to this many candidates per user, every group keeps its best K
+BOUNDED_WIDTH = 2500  # beyond it, the groups share this many places
+PROBES_PER_CELL = 160  # more probes raise the floor, but cost more than they save
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What to keep of each row."""
+
+    groups: np.ndarray  # as in `Membership`
+    quotas: np.ndarray  # how many of its best items each group keeps
+    depth: int  # how many of the overall best are kept
+    width: int
+    probes: np.ndarray  # depth × cells: some items of each group, dealt into as many cells as its quota
+
+
+def select_candidates(
+    scores: Any, membership: Membership, k: int, *, top_n: int = 0, items: Any = None
+) -> Candidates:
+    """Each user's best `k` items of each group and overall best `max(k, top_n)`, with their overall ranks.
+
+    `scores` is users × columns, an array or a torch tensor, with -inf for what may not be shown. A column
+    is an item, unless `items` (users × columns, padded with -1, distinct within a row) names each score's
+    item. Where the groups' best are not enough (see `needs_top_n`), `top_n` defaults to 200.
+    """
+    scores = as_scores(scores)
+    n_items, is_item = len(membership.groups), membership.labels >= 0
+    if items is None:
+        if scores.shape[1] != n_items:
+            raise InputError(
+                f"scores has {scores.shape[1]:,} columns, but item_groups has {n_items:,} items. "
+                "Give one column per item."
+            )
+        ids = np.where(is_item, np.arange(n_items), NO_ITEM)[None]
+    else:
+        ids = _as_items(items, scores)
+        if ids.max(initial=NO_ITEM) >= n_items:
+            raise InputError(f"items holds the index {ids.max()}, but only {n_items:,} items have a group.")
+        if not is_item.all():
+            ids = np.where(is_item[ids], ids, NO_ITEM)
+    return _select(scores, ids, _plan(membership, k, top_n), k, ragged=items is not None)
+
+
+def top_k(scores: Any, k: int, *, items: Any = None) -> Candidates:
+    """Each user's best `k` items, ties to the lower item index. The arguments are `select_candidates`'s."""
+    scores = as_scores(scores)
+    ids = np.arange(scores.shape[1])[None] if items is None else _as_items(items, scores)
+    plan = Plan(np.empty((0, 0), np.int32), np.empty(0, np.int64), k, k, np.empty((0, 0), np.uint32))
+    return _select(scores, ids, plan, k, ragged=items is not None)
+
+
+def group_quota(membership: Membership, k: int) -> int:
+    """How many of its best items each group keeps: `k`, or fewer if the groups are very many."""
+    if np.minimum(membership.sizes, k).sum() <= EXACT_WIDTH:
+        return k
+    fitting = (q for q in range(k, 1, -1) if np.minimum(membership.sizes, q).sum() <= BOUNDED_WIDTH)
+    return next(fitting, 1)
+
+
+def needs_top_n(membership: Membership, k: int) -> bool:
+    """Whether a list could call for an item that is not among the kept best of a group."""
+    return membership.overlapping or group_quota(membership, k) < k
+
+
+def as_scores(scores: Any) -> Any:
+    """A matrix of real numbers: an array, or a tensor if it lies on an accelerator."""
+    if _is_tensor(scores):
+        scores = scores.detach()
+        if scores.is_floating_point() and scores.element_size() < 4:
+            scores = scores.float()
+        if scores.device.type == "cpu":
+            scores = scores.numpy()
+    if not _is_tensor(scores):
+        try:
+            scores = np.asarray(scores)
+        except ValueError:
+            raise InputError("scores has rows of unequal length. Pad the short ones with -inf.") from None
+        if scores.dtype.kind not in "fiub":
+            raise InputError(f"scores must be a dense array of numbers, not of {scores.dtype}.")
+    if scores.ndim != 2:
+        raise InputError(f"scores must be users × items, but its shape is {tuple(scores.shape)}.")
+    return scores
+
+
+def _is_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def _as_items(items: Any, scores: Any) -> np.ndarray:
+    ids = np.asarray(items.cpu() if _is_tensor(items) else items)
+    if ids.shape != tuple(scores.shape) or ids.dtype.kind not in "iu" or ids.min(initial=0) < NO_ITEM:
+        raise InputError(f"items must hold an item index or -1 for each of the {tuple(scores.shape)} scores.")
+    return ids
+
+
+@lru_cache(maxsize=4)
+def _plan(membership: Membership, k: int, top_n: int) -> Plan:
+    quota = group_quota(membership, k)
+    quotas = np.minimum(membership.sizes, quota)
+    depth = max(k, top_n or (DEFAULT_TOP_N if needs_top_n(membership, k) else 0))
+    width = int(quotas.sum()) + depth - quota  # the overall best `quota` are among their groups' best
+
+    items, slots = np.nonzero(membership.groups >= 0)
+    members = items[np.argsort(membership.groups[items, slots], kind="stable")]
+    group = np.repeat(np.arange(membership.n_groups), quotas)
+    cell = np.arange(len(group)) - (np.cumsum(quotas) - quotas)[group]
+    cell_size = (membership.sizes // np.maximum(quotas, 1))[group]
+    # The smallest cells set the floor, so it does not pay to probe the others much deeper.
+    n_probes = min(PROBES_PER_CELL, 2 * int(cell_size.min(initial=PROBES_PER_CELL)))
+    turns = np.arange(n_probes)[:, None] * cell_size // n_probes
+    probes = members[(np.cumsum(membership.sizes) - membership.sizes)[group] + turns * quotas[group] + cell]
+    return Plan(membership.groups, quotas, depth, width, probes.astype(np.uint32))
+
+
+def _select(scores: Any, ids: np.ndarray, plan: Plan, k: int, *, ragged: bool) -> Candidates:
+    if k < 1:
+        raise InputError(f"k must be at least 1, not {k}.")
+    width = max(min(plan.width, scores.shape[1]), k)
+    if _is_tensor(scores):
+        from recbole_fair.reranking.scan_torch import scan_tensor
+
+        kept, bad = scan_tensor(scores, ids, plan.groups, plan.quotas, plan.depth, width)
+    else:
+        kept, bad = _scan_array(scores, ids, plan, width, ragged=ragged)
+    if bad != ALL_FINITE:
+        row, column = divmod(bad, scores.shape[1])
+        raise InputError(
+            f"scores holds {float(scores[row, column])} (row {row}, column {column}). Scores must be finite, "
+            "or -inf for an item that may not be shown; NaN from a model means that its training diverged."
+        )
+    return kept
+
+
+def _scan_array(
+    scores: np.ndarray, ids: np.ndarray, plan: Plan, width: int, *, ragged: bool
+) -> tuple[Candidates, int]:
+    n_users, n_columns = scores.shape
+    dtype = np.float32 if scores.dtype in (np.float16, np.float32) else np.float64
+    shape = (n_users, width)
+    kept = Candidates(np.empty(shape, np.int32), np.empty(shape, dtype), np.empty(shape, np.int32))
+    ids, groups, quotas = frozen(ids, np.int32), frozen(plan.groups, np.int32), frozen(plan.quotas, np.int64)
+    probes = frozen(plan.probes[:0] if ragged else plan.probes)  # cells without probes set no floor
+    # A column that is no item may hold any score, so each one could spoil a cell.
+    n_cells = plan.depth + int((ids < 0).sum(axis=1).max(initial=0))
+    lowest = float(np.finfo(dtype).min)
+
+    def scan_block(rows: slice) -> int:
+        bad = scan(
+            frozen(scores[rows], dtype),
+            ids[rows] if ragged else ids,
+            groups,
+            quotas,
+            plan.depth,
+            probes,
+            np.empty(max(n_cells, LANES), dtype),
+            n_cells,
+            lowest,
+            kept.items[rows],
+            kept.scores[rows],
+            kept.ranks[rows],
+        )
+        return bad if bad == ALL_FINITE else bad + rows.start * n_columns
+
+    faults = map_blocks(scan_block, n_users, n_columns // 4 + 20 * width)
+    return kept, next((bad for bad in faults if bad != ALL_FINITE), ALL_FINITE)

@@ -1,0 +1,106 @@
+"""Checking what callers of the array interface give, and bringing it into one form."""
+
+from typing import Any
+
+import numpy as np
+
+from recbole_fair.errors import InputError
+from recbole_fair.reranking.exposure import Membership
+from recbole_fair.reranking.problem import Bounds
+
+SUM_TOLERANCE = 1e-5  # float32 shares pass
+
+
+def as_history(history: Any) -> np.ndarray:
+    shares = _non_negative(history, "history")
+    if shares.ndim != 2 or not shares.size:
+        raise InputError(f"history must be users × groups, and not empty, but its shape is {shares.shape}.")
+    return _normalised(shares, "history", zeros_allowed=True)
+
+
+def as_target(target: Any, history: np.ndarray) -> np.ndarray | Bounds:
+    """Bounds, one distribution, or one for each user."""
+    n_users, n_groups = history.shape
+    if isinstance(target, Bounds):
+        low, high = target.low, target.high
+        if not low.shape == high.shape == (n_groups,):
+            raise InputError(f"target: Bounds needs a floor and a ceiling for each of the {n_groups} groups.")
+        if not np.all((low >= 0) & (low <= high) & (high <= 1)):
+            raise InputError("target: each group's bounds must satisfy 0 ≤ low ≤ high ≤ 1.")
+        if low.sum() > 1 + 1e-9 or high.sum() < 1 - 1e-9:
+            raise InputError(
+                f"target: no exposure fits floors that sum to {low.sum():g} and ceilings that sum to "
+                f"{high.sum():g}. The total of 1 must lie between them."
+            )
+        return target
+    shares = _non_negative(target, "target")
+    if shares.shape not in [(n_groups,), (n_users, n_groups)]:
+        raise InputError(
+            f"target has the shape {shares.shape}, but history is {n_users:,} users × {n_groups:,} groups. "
+            "Give one share per group, or users × groups."
+        )
+    return _normalised(shares, "target", zeros_allowed=False)
+
+
+def as_membership(item_groups: Any, n_groups: int) -> Membership:
+    """From one integer per item, an items × groups matrix of 0 and 1, or a `Membership`."""
+    if isinstance(item_groups, Membership):
+        if item_groups.n_groups != n_groups:
+            raise InputError(f"item_groups has {item_groups.n_groups} groups, but history has {n_groups}.")
+        return item_groups
+    labels = _non_negative(item_groups, "item_groups")
+    if labels.ndim == 1:
+        if len(wrong := np.flatnonzero((labels >= n_groups) | (labels % 1 != 0))):
+            raise InputError(
+                f"item_groups[{wrong[0]}] is {labels[wrong[0]]:g}. history has {n_groups} columns, so a "
+                f"group is a whole number from 0 to {n_groups - 1}."
+            )
+        return Membership.from_labels(labels, n_groups)
+    if labels.shape[1:] != (n_groups,) or not np.all((labels == 0) | (labels == 1)):
+        raise InputError(
+            f"item_groups must be one integer per item, or an items × {n_groups} matrix of 0 and 1 "
+            f"(history has {n_groups} groups)."
+        )
+    if len(loose := np.flatnonzero(~labels.any(axis=1))):
+        raise InputError(f"item_groups puts item {loose[0]} in no group. Add a group for such items.")
+    items, groups = np.nonzero(labels)
+    return Membership.from_pairs(items, groups, len(labels), n_groups)
+
+
+def as_user_weights(user_weights: Any, n_users: int) -> np.ndarray | None:
+    if user_weights is None:
+        return None
+    weights = _non_negative(user_weights, "user_weights")
+    if weights.shape != (n_users,) or not weights.any():
+        raise InputError(f"user_weights must be one number for each of the {n_users:,} users, not all zero.")
+    return weights
+
+
+def as_count(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 0:
+        raise InputError(f"{name} must be a whole number and not negative; got {value!r}.")
+    return int(value)
+
+
+def _non_negative(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(values, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of numbers, with rows of equal length.") from None
+    if not (valid := (array >= 0) & (array < np.inf)).all():
+        index = tuple(np.argwhere(~valid)[0].tolist())
+        where = f"{name}{list(index)}" if index else name
+        raise InputError(f"{where} is {array[index]:g}, but must be finite and not negative.")
+    return array
+
+
+def _normalised(shares: np.ndarray, name: str, *, zeros_allowed: bool) -> np.ndarray:
+    totals = shares.sum(axis=-1, keepdims=True)
+    wrong = (np.abs(totals - 1) > SUM_TOLERANCE) & ((totals > 0) | (not zeros_allowed))
+    if wrong.any():
+        row = int(wrong.argmax())
+        subject = name if shares.ndim == 1 else f"Row {row} of {name}"
+        raise InputError(
+            f"{subject} sums to {totals.flat[row]:g}, but shares must sum to 1. Divide by the sum."
+        )
+    return shares / np.where(totals > 0, totals, 1)

@@ -1,0 +1,39 @@
+"""Compiled kernels, and running them over blocks of users.
+
+The kernels release the GIL and run on plain threads. Numba's own thread pools are avoided: they clash with
+torch's OpenMP, and some do not survive a fork.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+
+T = TypeVar("T")
+
+kernel: Callable[[Callable[..., Any]], Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
+
+BLOCK_COST = 1 << 20  # simple operations in a block: enough to be worth handing to a thread
+
+
+def map_blocks(function: Callable[[slice], T], n_rows: int, row_cost: int) -> list[T]:
+    """`function` of each block of rows, in order, on `NUMBA_NUM_THREADS` threads.
+
+    The blocks do not depend on the number of threads, so neither does a sum over them.
+    """
+    size = max(BLOCK_COST // max(row_cost, 1), 1)
+    blocks = [slice(start, start + size) for start in range(0, n_rows, size)]
+    threads = min(getattr(numba.config, "NUMBA_NUM_THREADS"), len(blocks))  # noqa: B009 (set at import)
+    if threads <= 1:
+        return [function(block) for block in blocks]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, blocks))
+
+
+def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    """A contiguous read-only view, copied only if need be. Numba compiles anew for each other form."""
+    view = np.ascontiguousarray(array, dtype=dtype).view()
+    view.flags.writeable = False
+    return view

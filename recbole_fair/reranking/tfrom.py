@@ -1,0 +1,55 @@
+"""TFROM in its online form: users are served in row order, against running totals of exposure."""
+
+import numpy as np
+
+from recbole_fair.registry import Options
+from recbole_fair.reranking.parallel import frozen, kernel
+from recbole_fair.reranking.problem import Problem, Selection, register_reranker
+from recbole_fair.reranking.queues import Queues, best_fitting
+
+
+@register_reranker("tfrom")
+def tfrom(problem: Problem, options: Options) -> Selection:
+    """Place the best items whose groups have quota left, then fill the gaps with the best unused items."""
+    queues = Queues.of(problem)
+    columns = queues.empty_lists()
+    _serve(
+        columns, queues.heads.copy(), queues.following, queues.lengths, queues.items, queues.groups,
+        queues.weights, frozen(problem.shares, float), np.zeros(problem.membership.n_groups),
+    )  # fmt: skip
+    return Selection(columns)
+
+
+@kernel
+def _serve(
+    columns: np.ndarray,
+    heads: np.ndarray,
+    following: np.ndarray,
+    lengths: np.ndarray,
+    items: np.ndarray,
+    groups: np.ndarray,
+    weights: np.ndarray,
+    target: np.ndarray,
+    balance: np.ndarray,
+) -> None:
+    """`balance` is each group's quota less its exposure. Unlike the two totals, it keeps its precision."""
+    room = np.empty(heads.shape[1], np.float64)
+    for user in range(len(columns)):
+        total = 0.0
+        for rank in range(lengths[user]):
+            total += weights[rank]
+        for group in range(len(target)):
+            balance[group] += total * target[group]
+        user_heads = heads[user]
+        for queue in range(len(user_heads)):
+            room[queue] = balance[groups[items[user, user_heads[queue]], 0]] if user_heads[queue] >= 0 else 0
+        for second_pass in range(2):
+            for rank in range(lengths[user]):
+                if columns[user, rank] >= 0:
+                    continue
+                queue = best_fitting(user_heads, room, -np.inf if second_pass else weights[rank])
+                if queue >= 0:
+                    column = columns[user, rank] = user_heads[queue]
+                    user_heads[queue] = following[user, column]
+                    room[queue] -= weights[rank]
+                    balance[groups[items[user, column], 0]] -= weights[rank]

@@ -1,0 +1,167 @@
+"""Tuning a reranker's knob to the exposure nearest the target. No labels are needed.
+
+Exposure is a step function of the knob, and need not be monotone. So the search lays a grid over the knob's
+logarithm and halves every gap that could still hold a better setting.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from recbole_fair.reranking.parallel import frozen, kernel, map_blocks
+from recbole_fair.reranking.problem import Problem, Selection, target_met
+from recbole_fair.reranking.queues import Queues
+from recbole_fair.reranking.solvers import SolverOptions
+
+NEAR = 0.001  # settings this close to the nearest count as equally near
+PRECISION = 5e-5  # differences in exposure that the search does not pursue
+GRID_SPAN = 9.0
+FARTHEST = 80.0
+MAX_REFINEMENTS = 60
+
+
+class TunedOptions(SolverOptions):
+    tradeoff: float | None = Field(
+        None, ge=0, le=1, description="λ, the weight of relevance. By default it is tuned to the target."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    setting: Any
+    error: np.ndarray  # exposure − target
+    relevance: float  # the sum of rank-weighted scores
+    met: bool
+
+    @property
+    def distance(self) -> float:
+        return float(np.abs(self.error).max())
+
+
+class Tuner:
+    """Tries settings of `choose`, which returns the lists' columns, and knows the best so far."""
+
+    def __init__(self, problem: Problem, queues: Queues, choose: Callable[[Any], np.ndarray]) -> None:
+        self.problem, self.queues, self.choose = problem, queues, choose
+        self.trials: list[Trial] = []
+
+    def attempt(self, setting: Any) -> Trial:
+        queues, columns = self.queues, self.choose(setting)
+        shares, n_groups = frozen(self.problem.membership.shares), self.problem.membership.n_groups
+        totals = np.cumsum(queues.weights)
+
+        def measure(rows: slice) -> np.ndarray:
+            sums = np.zeros(n_groups + 1)
+            sums[-1] = _measure(
+                columns[rows], queues.lengths[rows], queues.items[rows], queues.scores[rows],
+                queues.groups, shares, queues.weights, totals, sums,
+            )  # fmt: skip
+            return sums
+
+        sums = sum(map_blocks(measure, len(columns), 10 * columns.shape[1]), np.zeros(n_groups + 1))
+        exposure, target = sums[:-1] / max(np.count_nonzero(queues.lengths), 1), self.problem.shares
+        self.trials.append(Trial(setting, exposure - target, sums[-1], target_met(exposure, target)))
+        return self.trials[-1]
+
+    @property
+    def nearest(self) -> Trial:
+        return min(self.trials, key=lambda trial: (not trial.met, trial.distance))
+
+    @property
+    def best(self) -> Trial:
+        """The most relevant of the trials near the nearest. It never gives up a target that can be met."""
+        nearest = self.nearest
+        near = [t for t in self.trials if t.distance <= nearest.distance + NEAR and t.met == nearest.met]
+        return max(near, key=lambda trial: trial.relevance)
+
+    def search(self, setting_at: Callable[[float], Any], *, span: float = GRID_SPAN) -> None:
+        """Try `setting_at(x)` for x from -inf (all for the target) to +inf (all for relevance).
+
+        The grid covers ±`span`, and grows outward as needed. Few users make a rough curve but cheap trials,
+        so they get a finer grid.
+        """
+        cost = self.queues.heads.size * self.problem.k
+        grid = np.linspace(span, -span, 2 * int(np.clip(1e6 // max(cost, 1), 4, 60)) + 1)
+        line = {x: self.attempt(setting_at(x)) for x in [np.inf, *grid.tolist(), -np.inf]}
+        for _ in range(MAX_REFINEMENTS):
+            if (x := self._next_point(line)) is None:
+                break
+            line[x] = self.attempt(setting_at(x))
+
+    def _next_point(self, line: dict[float, Trial]) -> float | None:
+        """The middle of the most promising gap: first for a nearer exposure, then for more relevance."""
+        nearest, best = self.nearest, self.best
+        limit = nearest.distance + NEAR
+        nearer, more_relevant = [], []
+        for low, high in pairwise(sorted(line)):
+            left, right = line[low], line[high]
+            middle = 2 * high if low == -np.inf else 2 * low if high == np.inf else (low + high) / 2
+            change = float(np.abs(left.error - right.error).max())
+            if high - low < 1e-4 or abs(middle) > FARTHEST or change < PRECISION:
+                continue
+            # The nearest that the gap could come if each group's exposure stayed between its two ends.
+            hope = float(np.abs(np.clip(0, *np.sort([left.error, right.error], axis=0))).max())
+            # Beside the nearest trial, a wide gap may also hide a dip.
+            dip = nearest in (left, right) and 0.3 < high - low < np.inf and nearest.distance > PRECISION
+            if hope < nearest.distance - PRECISION or dip:
+                nearer.append((hope, middle))
+            elif hope <= limit and (relevance := max(left.relevance, right.relevance)) > best.relevance:
+                more_relevant.append((-relevance, middle))
+        return min(nearer or more_relevant)[1] if nearer or more_relevant else None
+
+
+def with_tradeoff(
+    problem: Problem,
+    queues: Queues,
+    choose: Callable[[float], np.ndarray],
+    options: TunedOptions,
+    scale: float,
+) -> Selection:
+    """The lists at the given λ, or else at the tuned one. `scale` is a typical difference in relevance."""
+    tradeoff = options.tradeoff
+    if tradeoff is None:
+        tuner = Tuner(problem, queues, choose)
+        tuner.search(lambda x: float(1 / (1 + scale * np.exp(-x))))
+        tradeoff = tuner.best.setting
+    solver = options.solver if problem.personal_targets is None else "given"
+    return Selection(
+        choose(tradeoff), {"tradeoff": tradeoff, "tuned": options.tradeoff is None, "solver": solver}
+    )
+
+
+def score_scale(queues: Queues) -> float:
+    """The typical span of a user's candidates' scores, which differs between models by orders of magnitude."""
+    sample = queues.scores[:: max(len(queues.scores) // 1000, 1)].astype(float)
+    sample = sample[np.isfinite(sample[:, 0])]
+    spans = sample[:, 0] - sample.min(axis=1, where=np.isfinite(sample), initial=np.inf)
+    return float(np.median(spans[spans > 0])) if (spans > 0).any() else 1.0
+
+
+@kernel
+def _measure(
+    columns: np.ndarray,
+    lengths: np.ndarray,
+    items: np.ndarray,
+    scores: np.ndarray,
+    groups: np.ndarray,
+    shares: np.ndarray,
+    weights: np.ndarray,
+    totals: np.ndarray,
+    exposure: np.ndarray,
+) -> float:
+    """Add each list's `list_exposure` to `exposure`, and return the sum of rank-weighted scores."""
+    relevance = 0.0
+    for user in range(len(columns)):
+        per_weight = 1 / totals[lengths[user] - 1]
+        for rank in range(lengths[user]):
+            column = np.uint32(columns[user, rank])
+            item = np.uint32(items[user, column])
+            relevance += weights[rank] * scores[user, column]
+            for slot in range(groups.shape[1]):
+                if groups[item, slot] >= 0:
+                    exposure[np.uint32(groups[item, slot])] += weights[rank] * per_weight * shares[item]
+    return relevance
