@@ -32,11 +32,6 @@ class Entry:
     def name(self) -> str:
         return method_label(self.train, self.rerank, self.variant)
 
-    @property
-    def label(self) -> str:
-        """The name, for places that do not show `status` beside it."""
-        return f"{self.name} [{ORACLE_MARK}]" if self.oracle else self.name
-
     @cached_property
     def oracle(self) -> bool:
         return self.rerank == "ufr_oracle" or any(row.reads_test_labels for row in self.rows.values())

@@ -1,0 +1,90 @@
+"""The cost curve: what each share of exposure for the minority group does to accuracy and calibration."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from recbole_fair.report import plots
+from recbole_fair.report.blocks import Block
+from recbole_fair.report.cells import UNDEFINED, number
+from recbole_fair.report.columns import Column
+from recbole_fair.report.findings import change
+from recbole_fair.results import CostPoint
+
+
+@dataclass(frozen=True)
+class CostCurve:
+    """The points of one model on one data set, which no target or user split of `block` affects."""
+
+    block: Block
+    points: dict[str, dict[float, list[CostPoint]]]  # by reranker and share: one for each seed
+
+    @classmethod
+    def of(cls, block: Block, stored: list[CostPoint]) -> "CostCurve":
+        points: dict[str, dict[float, list[CostPoint]]] = defaultdict(lambda: defaultdict(list))
+        for point in sorted(stored, key=lambda point: point.share):
+            if (point.dataset, point.model) == (block.dataset, block.model):
+                points[point.rerank][round(point.share, 6)].append(point)
+        return cls(block, {rerank: dict(shares) for rerank, shares in points.items()})
+
+    @property
+    def columns(self) -> list[Column]:
+        return [column for column in (self.block.accuracy, self.block.column("c_kl")) if column]
+
+    def figures(self) -> list[plots.Figure]:
+        return [self._figure(column) for column in self.columns] if self.points else []
+
+    def table(self) -> list[list[str]]:
+        """A header, then a line for each share."""
+        pairs = [(rerank, column) for column in self.columns for rerank in self.points]
+        shares = sorted({share for by_share in self.points.values() for share in by_share})
+        header = ["Share asked", *(f"{column.title}, {rerank}" for rerank, column in pairs)]
+        return [header, *([f"{share:.1%}", *(self._cell(share, *pair) for pair in pairs)] for share in shares)]
+
+    def _cell(self, share: float, rerank: str, column: Column) -> str:
+        if not (seeds := self.points[rerank].get(share)):
+            return UNDEFINED
+        value, base = _mean(seeds, column), self.block.base
+        relative = f" ({change(base.mean(column), value)})" if base and column is self.block.accuracy else ""
+        return number(value) + relative + ("" if _met(seeds) else " MISSED")
+
+    def _figure(self, column: Column) -> plots.Figure:
+        base, e_m = self.block.base, self.block.column("e_m")
+        data = []
+        for place, (rerank, by_share) in enumerate(self.points.items()):
+            reached = [_mean(seeds, e_m) if e_m else np.nan for seeds in by_share.values()]
+            met = [_met(seeds) for seeds in by_share.values()]
+            trace = plots.style(place) | {
+                "name": plots.text(rerank),
+                "mode": "lines+markers",
+                "x": plots.numbers(np.where(np.isnan(reached), list(by_share), reached)),
+                "y": plots.numbers(_mean(seeds, column) for seeds in by_share.values()),
+                "text": [f"{s:.1%}{'' if ok else ', MISSED'}" for s, ok in zip(by_share, met, strict=True)],
+                "hovertemplate": "%{y:.4f} at %{x:.1%} (asked %{text})",
+            }
+            trace["marker"] |= {"symbol": ["circle" if ok else "x" for ok in met], "size": 8}
+            data.append(trace)
+        if base and base.exposure.get(self.block.minority):
+            star = {"symbol": "star", "size": 14, "color": plots.INK}
+            data.append(
+                {"name": "no reranking", "mode": "markers", "marker": star}
+                | {"x": plots.numbers([base.exposure[self.block.minority].exposure])}
+                | {"y": plots.numbers([base.mean(column)]), "hovertemplate": "%{y:.4f} at %{x:.1%}"}
+            )
+        missed = not all(_met(seeds) for by_share in self.points.values() for seeds in by_share.values())
+        return plots.figure(
+            f"{column.title}: {'higher' if column.direction > 0 else 'lower'} is better."
+            + (" A cross marks a share that was missed, at the exposure reached." if missed else ""),
+            data,
+            plots.axis(f"Exposure of “{self.block.minority}”", tickformat="~%"),
+            plots.axis(column.title, rangemode="tozero"),
+        )
+
+
+def _mean(seeds: list[CostPoint], column: Column) -> float:
+    return float(np.array([point.metrics.get(column.key) for point in seeds], dtype=float).mean())
+
+
+def _met(seeds: list[CostPoint]) -> bool:
+    return all(point.target_met for point in seeds)

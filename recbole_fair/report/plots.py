@@ -1,0 +1,80 @@
+"""The look that all figures share. Figures are plotly's plain dictionaries, which need no import."""
+
+import html
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import isfinite
+from typing import Any
+
+INK, GRID, GREY = "#1d2530", "#e4e8ee", "#7b8594"
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c510a", "#a6a800")
+DASHES = ("solid", "dash", "dot", "dashdot")
+SYMBOLS = ("circle", "diamond", "square", "triangle-up")
+FONT = {"family": "system-ui, sans-serif", "size": 13, "color": INK}
+LEGEND_ROW = 20  # pixels
+
+Trace = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Figure:
+    caption: str
+    data: list[Trace]
+    layout: dict[str, Any]
+    wide: bool = False
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {"data": self.data, "layout": self.layout}
+
+
+def text(label: str, limit: int | None = None) -> str:
+    """plotly reads tags in its labels, and decodes these three entities but not `&quot;`."""
+    label = " ".join(label.split())
+    return html.escape(label[: limit - 1] + "…" if limit and len(label) > limit else label, quote=False)
+
+
+def wrapped(label: str, width: int = 34) -> str:
+    """For names whose end must not be cut, such as the mark of a method that reads test labels."""
+    return "<br>".join(map(text, textwrap.wrap(label, width)))
+
+
+def numbers(values: Iterable[float | None]) -> list[float | None]:
+    return [float(f"{value:.5g}") if value is not None and isfinite(value) else None for value in values]
+
+
+def style(place: int | None) -> Trace:
+    """The look of the series at this place; `None` is the base."""
+    turn, index = divmod(place or 0, len(COLOURS))
+    colour = GREY if place is None else COLOURS[index]
+    return {
+        "line": {"color": colour, "width": 2, "dash": DASHES[turn % len(DASHES)]},
+        "marker": {"color": colour, "size": 7, "symbol": SYMBOLS[turn % len(SYMBOLS)]},
+    }
+
+
+def axis(title: str = "", **settings: Any) -> dict[str, Any]:
+    look = {"gridcolor": GRID, "zerolinecolor": "#b9c0cb", "automargin": True}
+    return {"title": {"text": text(title), "standoff": 10}, **look, **settings}
+
+
+def labelled_axis(labels: list[str], title: str = "", **settings: Any) -> dict[str, Any]:
+    """Positions 0, 1, … under escaped labels, so that a label such as `2020` is not read as a number."""
+    return axis(title, tickvals=list(range(len(labels))), ticktext=labels, zeroline=False, **settings)
+
+
+def figure(
+    caption: str, data: list[Trace], x: dict, y: dict, *, height: int = 320, wide: bool = False, **layout: Any
+) -> Figure:
+    entries = sum(trace.get("showlegend", True) for trace in data)
+    legend_height = LEGEND_ROW * min(-(-entries // (5 if wide else 2)), 8)
+    shared = {
+        "height": height + legend_height,
+        "font": FONT,
+        "margin": {"l": 10, "r": 20, "t": 10, "b": 10},
+        "showlegend": True,
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+        "hoverlabel": {"namelength": -1},
+    }
+    return Figure(caption, data, {**shared, "xaxis": x, "yaxis": y, **layout}, wide)
