@@ -41,7 +41,7 @@ class Header:
 
 
 def positions_of(name: str, names: Sequence[str]) -> list[int]:
-    """Where `name` stands in `names`: as it is or, failing that, as `User ID` and `userId` spell `user_id`."""
+    """Where `name` stands in `names`: as it is or, failing that, as `User ID` spells `user_id`."""
     exact = [position for position, known in enumerate(names) if known == name]
     key = _letters(name)
     return exact or [position for position, known in enumerate(names) if key and _letters(known) == key]

@@ -84,19 +84,20 @@ class Table:
             )
         return self.numbers[name]
 
-    def first_rows(self, key: str) -> np.ndarray:
-        """The first row of each id in `key`. A later row for the same id must say the same."""
+    def first_rows(self, key: str, remedy: str = "", compared: Sequence[str] | None = None) -> np.ndarray:
+        """The first row of each id in `key`. Its later rows must agree with it, in `compared` or in all."""
         ids = self.ids(key)
         first = np.unique(ids.codes, return_index=True)[1]
         earlier = first[ids.codes]
-        for name, cells in {**{name: c.codes for name, c in self.text.items()}, **self.numbers}.items():
+        for name in [*self.text, *self.numbers] if compared is None else compared:
+            cells = self.numbers[name] if name in self.numbers else self.text[name].codes
             differs = (cells != cells[earlier]) & ~(np.isnan(cells) & np.isnan(cells[earlier]))
             if differs.any():
                 row = int(differs.argmax())
                 raise self.error(
                     row,
                     f"{key} '{shorten(ids[row])}' is already on {self.line(earlier[row])}, with another "
-                    f"'{name}'. Keep one row for each {key}.",
+                    f"'{name}'. Keep one row for each {key}. {remedy}".strip(),
                 )
         return first
 
@@ -109,6 +110,7 @@ class Source:
     encoding: str | None = None  # UTF-8 unless given
     separator: str | None = None  # tried before tab, comma, semicolon and bar
     decimal_comma: bool = False
+    comma_remedy: str = ""  # how the user can set `decimal_comma`, if they can
     names: tuple[str, ...] | None = None  # for a file without a header
 
     def header(self, likeness: Likeness) -> Header:
@@ -117,6 +119,8 @@ class Source:
             raise InputError(f"{self.path} {cause}. Check the path.")
         if self.path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip"):
             raise InputError(f"{self.path}: {self.path.suffix} files are not read. Save the table as CSV.")
+        if self.names and _is_parquet(self.path):
+            raise InputError(f"{self.path} names its own columns. Leave out --names.")
         try:
             if _is_parquet(self.path):
                 return Header(self.path, tuple(_parquet(self.path).schema_arrow.names))
@@ -187,7 +191,7 @@ class Source:
         if self.decimal_comma:
             remedy = "With --decimal-comma, write it like 1234,5."
         elif re.fullmatch(r"[-+]?[\d.,' ]*,[\d.]+([eE][-+]?\d+)?", value):
-            remedy = "The comma may mark decimals or thousands. Write it like 1234.5."
+            remedy = f"The comma may mark decimals or thousands. Write it like 1234.5{self.comma_remedy}."
         else:
             remedy = "Write it like 1234.5, or remove the row."
         raise InputError(

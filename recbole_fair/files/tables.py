@@ -1,5 +1,6 @@
 """Writing tables: CSV, or TSV and Parquet by the file's suffix."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,10 +8,25 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recbole_fair.errors import InputError
 from recbole_fair.files.writing import replacing
 
 BATCH_ROWS = 250_000
 PARQUET_SUFFIXES = (".parquet", ".pq")
+
+
+def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    """Refuse, before any work, an output that would replace an input or cannot be written."""
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError(f"Two outputs would go to {outputs[0]}. Give each its own name.")
+    for path in outputs:
+        if path.exists() and not path.is_file():
+            raise InputError(f"The output {path} is not a file. Give a file name.")
+        if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
+            raise InputError(f"The output {path} is also an input. Choose another name.")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise InputError(f"The output {path} cannot be written in {folder}. Choose another folder.")
 
 
 def write_table(path: Path, columns: Mapping[str, Any], separator: str | None = None) -> None:

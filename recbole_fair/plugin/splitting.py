@@ -105,7 +105,7 @@ class Splitting(Dataset):
         from_the_end = {"valid_and_test": (2, 1), "valid_only": (1,), "test_only": (2,)}.get(leave_one_mode)
         if from_the_end is None:
             raise InputError(
-                f"eval_args.split.LS: '{leave_one_mode}' is unknown. Use valid_and_test, valid_only or test_only."
+                f"eval_args.split.LS takes valid_and_test, valid_only or test_only, not '{leave_one_mode}'."
             )
         rows, sizes, positions = _by_group(self.inter_feat[group_by].numpy())
         later_rows = np.repeat(sizes, sizes) - 1 - positions

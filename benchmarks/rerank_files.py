@@ -1,0 +1,88 @@
+"""`recbole-fair rerank` from file to file, against the time that pandas takes to read the scores.
+
+python benchmarks/rerank_files.py [--users 100000] [--candidates 200] [--methods optimal pct]
+
+The aim is at most 3× that time, in under 3 GB. The command's time includes starting Python; pandas' does not.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recbole_fair.files.tables import write_table
+
+N_ITEMS, HISTORY_LENGTH = 50_000, 10
+COMMAND = "import sys; from recbole_fair.cli.rerank import main; main(sys.argv[1:])"
+
+
+def write_inputs(folder: Path, n_users: int, n_candidates: int) -> None:
+    rng = np.random.default_rng(0)
+    high = rng.random(N_ITEMS) < 0.2
+    write_table(
+        folder / "items.csv", {"item_id": np.arange(N_ITEMS), "quality": np.where(high, "high", "low")}
+    )
+    steps = rng.integers(1, N_ITEMS // n_candidates, (n_users, n_candidates), dtype=np.int32)
+    items = (rng.integers(N_ITEMS, size=(n_users, 1)) + steps.cumsum(axis=1)) % N_ITEMS
+    items = rng.permuted(items, axis=1).ravel()
+    users = np.repeat(np.arange(n_users), n_candidates)
+    scores = (rng.standard_normal(len(items)) - 0.3 * high[items]).astype(np.float32)
+    write_table(folder / "scores.csv", {"user_id": users, "item_id": items, "score": scores})
+    users = np.repeat(np.arange(n_users), HISTORY_LENGTH)
+    write_table(folder / "history.csv", {"user_id": users, "item_id": rng.integers(N_ITEMS, size=len(users))})
+
+
+def time_pandas(path: Path) -> float:
+    start = time.perf_counter()
+    pd.read_csv(path)
+    return time.perf_counter() - start
+
+
+def time_command(folder: Path, method: str) -> tuple[float, float, float]:
+    """Seconds on the clock, seconds of CPU, and peak memory in GB."""
+    files = [f"--{name}={folder / name}.csv" for name in ("scores", "history", "items")]
+    flags = ["--group-column=quality", f"--method={method}", f"--output={folder / 'lists.csv'}"]
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, "-c", COMMAND, *files, *flags], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"--method {method} failed.")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak / 1e9
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--users", type=int, default=100_000)
+    parser.add_argument("--candidates", type=int, default=200)
+    parser.add_argument("--methods", nargs="+", default=["optimal", "pct"])
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name:
+        small, large = Path(name, "small"), Path(name, "large")
+        # A child inherits its parent's peak memory, so the parent does no heavy work.
+        with ProcessPoolExecutor(1) as worker:
+            worker.submit(write_inputs, small, 1000, arguments.candidates).result()
+            worker.submit(write_inputs, large, arguments.users, arguments.candidates).result()
+            reading = min(worker.map(time_pandas, [large / "scores.csv"] * 2))
+        megabytes = (large / "scores.csv").stat().st_size / 1e6
+        print(f"{arguments.users:,} users × {arguments.candidates} candidates, {megabytes:,.0f} MB")
+        print(f"pandas.read_csv: {reading:.2f} s")
+        for method in arguments.methods:
+            time_command(small, method)  # compiles the kernels
+            start_up, _, _ = time_command(small, method)
+            seconds, cpu, peak = time_command(large, method)
+            print(
+                f"{method}: {seconds:.2f} s = {seconds / reading:.2f}× pandas ({cpu:.2f} s of CPU), "
+                f"peak {peak:.2f} GB; {start_up:.2f} s for 1,000 users"
+            )
+
+
+if __name__ == "__main__":
+    main()
