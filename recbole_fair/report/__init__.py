@@ -10,9 +10,9 @@ from recbole_fair.report.blocks import gather
 from recbole_fair.report.cells import NO_ROWS, UNFINISHED
 from recbole_fair.report.columns import headline, panels
 from recbole_fair.report.comparison import Comparison, compare
-from recbole_fair.report.latex import PREAMBLE, latex
-from recbole_fair.report.markdown import markdown
-from recbole_fair.report.page import page
+from recbole_fair.report.latex import PREAMBLE, as_latex
+from recbole_fair.report.markdown import as_markdown
+from recbole_fair.report.page import as_html
 from recbole_fair.report.spreadsheet import significance_csv, table_csv
 from recbole_fair.report.terminal import print_comparison
 from recbole_fair.results import Results
@@ -27,13 +27,15 @@ def write_report(results_path: str | Path, console: Console | None = None) -> No
     """
     results, comparisons = _load(results_path)
     warnings = _warnings(results)
-    tables = [markdown(c, [panel.columns for panel in panels(c.block.columns)]) for c in comparisons]
+    tables = [as_markdown(c, [panel.columns for panel in panels(c.block.columns)]) for c in comparisons]
     files = {
-        "report.html": page(results, comparisons, warnings),
+        "report.html": as_html(results, comparisons, warnings),
         "table.csv": table_csv(comparisons),
         "significance.csv": significance_csv(comparisons),
         "table.md": _paragraphs([*warnings, *tables]),
-        "table.tex": _paragraphs([PREAMBLE, *(f"% {line}" for line in warnings), *map(latex, comparisons)]),
+        "table.tex": _paragraphs(
+            [PREAMBLE, *(f"% {line}" for line in warnings), *map(as_latex, comparisons)]
+        ),
     }
     for name, text in files.items():
         write_text(Path(results_path).with_name(name), text)
@@ -58,7 +60,9 @@ def markdown_table(results_path: str | Path, metrics: list[str] | None = None) -
             raise InputError(f"metrics: {results_path} holds no metric '{key}'. {suggest(key, known)}")
     chosen = [known[key] for key in metrics or []]
     tables = [
-        markdown(c, [chosen or [column for panel in headline(c.block.columns) for column in panel.columns]])
+        as_markdown(
+            c, [chosen or [column for panel in headline(c.block.columns) for column in panel.columns]]
+        )
         for c in comparisons
     ]
     return _paragraphs([*_warnings(results), *tables])

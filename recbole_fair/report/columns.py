@@ -36,7 +36,7 @@ class Column:
         parts = KEY.fullmatch(key)
         assert parts is not None
         facet = parts["gap"] or parts["group"] or ""
-        direction = 0 if parts["name"] == "e_m" else -1 if smaller_is_better else 1
+        direction = 0 if parts["name"] == "e_m" and not parts["gap"] else -1 if smaller_is_better else 1
         return cls(key, parts["name"], facet, int(parts["k"]) if parts["k"] else None, direction)
 
     @property

@@ -1,6 +1,7 @@
 """The cost curve: what each share of exposure for the minority group does to accuracy and calibration."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from recbole_fair.report.blocks import Block
 from recbole_fair.report.cells import UNDEFINED, number
 from recbole_fair.report.columns import Column
 from recbole_fair.report.findings import change
-from recbole_fair.results import CostPoint
+from recbole_fair.results import CostPoint, Row
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,28 @@ class CostCurve:
         pairs = [(rerank, column) for column in self.columns for rerank in self.points]
         shares = sorted({share for by_share in self.points.values() for share in by_share})
         header = ["Share asked", *(f"{column.title}, {rerank}" for rerank, column in pairs)]
-        return [header, *([f"{share:.1%}", *(self._cell(share, *pair) for pair in pairs)] for share in shares)]
+        return [
+            header,
+            *([f"{share:.1%}", *(self._cell(share, *pair) for pair in pairs)] for share in shares),
+        ]
 
     def _cell(self, share: float, rerank: str, column: Column) -> str:
         if not (seeds := self.points[rerank].get(share)):
             return UNDEFINED
-        value, base = _mean(seeds, column), self.block.base
-        relative = f" ({change(base.mean(column), value)})" if base and column is self.block.accuracy else ""
+        value, base = _mean(seeds, column), self._base_rows(seeds)
+        relative = (
+            f" ({change(_mean(base, column), value)})" if base and column is self.block.accuracy else ""
+        )
         return number(value) + relative + ("" if _met(seeds) else " MISSED")
 
+    def _base_rows(self, points: list[CostPoint]) -> list[Row]:
+        """The rows without reranking, of the seeds that these points have."""
+        rows = self.block.base.rows if self.block.base else {}
+        return [rows[seed] for seed in sorted(rows.keys() & {point.seed for point in points})]
+
     def _figure(self, column: Column) -> plots.Figure:
-        base, e_m = self.block.base, self.block.column("e_m")
+        every = [point for by_share in self.points.values() for seeds in by_share.values() for point in seeds]
+        base, e_m = self._base_rows(every), self.block.column("e_m")
         data = []
         for place, (rerank, by_share) in enumerate(self.points.items()):
             reached = [_mean(seeds, e_m) if e_m else np.nan for seeds in by_share.values()]
@@ -65,24 +77,25 @@ class CostCurve:
             }
             trace["marker"] |= {"symbol": ["circle" if ok else "x" for ok in met], "size": 8}
             data.append(trace)
-        if base and base.exposure.get(self.block.minority):
+        if start := [s.exposure for row in base for s in row.exposure if s.group == self.block.minority]:
             star = {"symbol": "star", "size": 14, "color": plots.INK}
             data.append(
                 {"name": "no reranking", "mode": "markers", "marker": star}
-                | {"x": plots.numbers([base.exposure[self.block.minority].exposure])}
-                | {"y": plots.numbers([base.mean(column)]), "hovertemplate": "%{y:.4f} at %{x:.1%}"}
+                | {"x": plots.numbers([sum(start) / len(start)])}
+                | {"y": plots.numbers([_mean(base, column)]), "hovertemplate": "%{y:.4f} at %{x:.1%}"}
             )
-        missed = not all(_met(seeds) for by_share in self.points.values() for seeds in by_share.values())
         return plots.figure(
             f"{column.title}: {'higher' if column.direction > 0 else 'lower'} is better."
-            + (" A cross marks a share that was missed, at the exposure reached." if missed else ""),
+            + ("" if _met(every) else " A cross marks a share that was missed, at the exposure reached."),
             data,
             plots.axis(f"Exposure of “{self.block.minority}”", tickformat="~%"),
             plots.axis(column.title, rangemode="tozero"),
+            height=360,
+            wide=False,
         )
 
 
-def _mean(seeds: list[CostPoint], column: Column) -> float:
+def _mean(seeds: Sequence[CostPoint | Row], column: Column) -> float:
     return float(np.array([point.metrics.get(column.key) for point in seeds], dtype=float).mean())
 
 

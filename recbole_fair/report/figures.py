@@ -13,12 +13,12 @@ from recbole_fair.report.users import KL_EDGES
 from recbole_fair.results import GroupExposure
 
 MOST_GROUPS = 50
-BAR_HEIGHT, GROUP_HEIGHT, FRAME_HEIGHT = 32, 20, 80  # pixels
+BAR_HEIGHT, GROUP_HEIGHT, FRAME_HEIGHT = 28, 20, 90  # pixels
 TARGET_FILL = "rgba(0, 158, 115, 0.12)"
 KL_BANDS = {0.01: "#2166ac", 0.03: "#67a9cf", 0.1: "#c5dfee", 0.3: "#fddbc7", 1: "#f4a582", 3: "#d6604d"}
 KL_BEYOND = "#8f1425"
 CURVES = {
-    "inter_loss": ("Inter loss", "The distance of disadvantaged users from their centres, by epoch."),
+    "inter_loss": ("Inter loss", "The squared distance of disadvantaged users from their centres."),
     "advantaged_weight": ("Weight of advantaged users", "The weight that S-DRO gives the advantaged users."),
 }
 
@@ -28,10 +28,10 @@ def exposure(comparison: Comparison) -> list[Figure]:
     entries = [entry for entry in block.entries if entry.exposure]
     if not entries:
         return []
-    shares = (block.base if block.base in entries and block.base else entries[0]).exposure
+    shares = entries[0].exposure
     if len(shares) == 2:
         # The other group's figure would mirror this one, unless the target bounds that group alone.
-        bounded = [share for share in shares.values() if share.low > 0 or share.high < 1]
+        bounded = [share for share in shares.values() if _limits(share)]
         shown = min(bounded or shares.values(), key=lambda share: share.group != block.minority)
         return [_one_group(block, entries, shown)]
     return [_every_group(block, entries, list(shares.values()))]
@@ -44,24 +44,23 @@ def _one_group(block: Block, entries: list[Entry], target: GroupExposure) -> Fig
         "orientation": "h",
         "x": numbers(shares),
         "y": list(range(len(entries))),
-        "text": [f"{share:.1%} {entry.status}" for entry, share in zip(entries, shares, strict=True)],
+        "text": [f" {share:.1%} {entry.status}" for entry, share in zip(entries, shares, strict=True)],
         "textposition": "outside",
         "cliponaxis": False,
-        "marker": {"color": [_style(block, entry)["marker"]["color"] for entry in entries]},
+        "marker": {"color": [_status_colour(entry) for entry in entries]},
         "hoverinfo": "skip",
         "showlegend": False,
     }
-    limits = {target.low} if target.low == target.high else {target.low, target.high} - {0, 1}
+    limits = _limits(target)
     column = {"yref": "paper", "y0": 0, "y1": 1}
     band = {"type": "rect", "x0": target.low, "x1": target.high, "layer": "below", "line": {"width": 0}}
-    dashed = {"type": "line", "layer": "below", "line": {"color": plots.INK, "dash": "dash", "width": 1.5}}
+    dashed = {"type": "line", "line": {"color": plots.INK, "dash": "dash", "width": 1.5}}
     return figure(
         f"The exposure of “{target.group}”. The dashed line marks its target: {wanted(target)}.",
         [bars],
         axis("Share of exposure", tickformat="~%", range=[0, 1.25 * max(*shares, *limits, 0.01)]),
-        labelled_axis([wrapped(e.name, 44) for e in entries], autorange="reversed", showgrid=False),
+        labelled_axis([wrapped(e.name) for e in entries], autorange="reversed", showgrid=False),
         height=FRAME_HEIGHT + BAR_HEIGHT * len(entries),
-        wide=True,
         shapes=[band | column | {"fillcolor": TARGET_FILL}]
         + [dashed | column | {"x0": limit, "x1": limit} for limit in limits],
     )
@@ -76,11 +75,7 @@ def _every_group(block: Block, entries: list[Entry], targets: list[GroupExposure
         targets.sort(key=lambda target: -max(off_target(entry.exposure[target.group]) for entry in missed))
     targets = sorted(targets[:MOST_GROUPS], key=lambda target: -target.exposure)
     names = [text(target.group) for target in targets]
-    limits = [
-        (limit, place)
-        for place, target in enumerate(targets)
-        for limit in ({target.low} if target.low == target.high else {target.low, target.high} - {0, 1})
-    ]
+    limits = [(limit, place) for place, target in enumerate(targets) for limit in _limits(target)]
     tick = {"symbol": "line-ns", "size": 16, "color": plots.INK, "line": {"color": plots.INK, "width": 2}}
     hover = {"mode": "markers", "hovertemplate": "%{text}: %{x:.2%}"}
     data = [
@@ -99,7 +94,6 @@ def _every_group(block: Block, entries: list[Entry], targets: list[GroupExposure
         axis("Share of exposure", tickformat="~%", rangemode="tozero"),
         labelled_axis([text(target.group, 36) for target in targets], range=[len(targets) - 0.4, -0.6]),
         height=FRAME_HEIGHT + max(GROUP_HEIGHT * len(targets), 240),
-        wide=True,
     )
 
 
@@ -126,8 +120,8 @@ def kl_distribution(comparison: Comparison) -> list[Figure]:
             "Users by the KL of their list. Blue lists are close to the user's history; red ones are far.",
             bars,
             axis("Share of users", tickformat=".0%", range=[0, 1]),
-            labelled_axis([wrapped(_marked(e), 30) for e in found], autorange="reversed", showgrid=False),
-            height=max(FRAME_HEIGHT + BAR_HEIGHT * len(found), 320) - 40,
+            labelled_axis([wrapped(_marked(e)) for e in found], autorange="reversed", showgrid=False),
+            height=max(FRAME_HEIGHT + BAR_HEIGHT * len(found), 220),
             barmode="stack",
         ),
         figure(
@@ -182,9 +176,13 @@ def training(comparison: Comparison) -> list[Figure]:
     return figures
 
 
-def _style(block: Block, entry: Entry) -> Trace:
-    others = [other for other in block.entries if other is not block.base]
-    return plots.style(None if entry is block.base else others.index(entry))
+def _limits(target: GroupExposure) -> set[float]:
+    """The shares worth marking: a floor of 0 or a ceiling of 1 asks for nothing."""
+    return {target.low} if target.low == target.high else {target.low, target.high} - {0, 1}
+
+
+def _status_colour(entry: Entry) -> str:
+    return "#d6604d" if not entry.eligible else "#3aa585" if entry.aims else "#aab2be"
 
 
 def _marked(entry: Entry) -> str:
@@ -192,4 +190,6 @@ def _marked(entry: Entry) -> str:
 
 
 def _series(block: Block, entry: Entry) -> Trace:
-    return {"name": wrapped(_marked(entry), 44), **_style(block, entry)}
+    others = [other for other in block.entries if other is not block.base]
+    look = plots.style(None if entry is block.base else others.index(entry))
+    return {"name": wrapped(_marked(entry)), **look}

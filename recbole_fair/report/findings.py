@@ -19,7 +19,9 @@ def findings(comparison: Comparison) -> list[str]:
     if infeasible:
         sentences.append(f"The constraints of {_names(infeasible)} could not be satisfied.")
     if oracles:
-        sentences.append(f"Test labels are read by {_names(oracles)}: such numbers cannot be had in practice.")
+        sentences.append(
+            f"Test labels are read by {_names(oracles)}: such numbers cannot be had in practice."
+        )
     return sentences
 
 
@@ -47,7 +49,11 @@ def _cost(comparison: Comparison) -> list[str]:
     met = [entry for entry in block.entries if entry.aims and entry.eligible]
     if not met:
         tried = any(entry.aims for entry in block.entries)
-        return ["No method met the target within its constraints." if tried else "No method aimed at it."]
+        return [
+            "No method met the target within its constraints."
+            if tried
+            else "No method in this run aims at the target."
+        ]
     if not (block.base and block.accuracy):
         return [f"The target is met by {_names(met)}."]
     accuracy, base = block.accuracy, block.base
@@ -56,7 +62,9 @@ def _cost(comparison: Comparison) -> list[str]:
     overall = best_of(met, accuracy)
     sentences = [f"The target is met by {_names(met)}."]
     if on_base:
-        subject = f"The most accurate way without retraining is {on_base.name}" if len(met) > 1 else "The cost"
+        subject = (
+            f"The most accurate way without retraining is {on_base.name}" if len(met) > 1 else "The cost"
+        )
         sentences[0] += f" {subject}: {_changes(comparison, on_base, columns)}."
     if overall and overall is not on_base:
         sentences.append(
@@ -115,8 +123,8 @@ def _changes(comparison: Comparison, entry: Entry, columns: list[Column]) -> str
     base = comparison.block.base
     assert base is not None
     return "; ".join(
-        f"{column.title} goes from {number(base.mean(column))} to {number(entry.mean(column))}, "
-        f"a change of {_change(comparison, entry, column)}"
+        f"{column.title} goes from {number(base.mean(column))} to {number(entry.mean(column))} "
+        f"({change(base.mean(column), entry.mean(column))}, {_verdict(comparison, entry, column)})"
         for column in columns
     )
 
@@ -124,9 +132,12 @@ def _changes(comparison: Comparison, entry: Entry, columns: list[Column]) -> str
 def _change(comparison: Comparison, entry: Entry, column: Column) -> str:
     base = comparison.block.base
     assert base is not None
+    return f"{change(base.mean(column), entry.mean(column))} ({_verdict(comparison, entry, column)})"
+
+
+def _verdict(comparison: Comparison, entry: Entry, column: Column) -> str:
     test = comparison.estimates[entry, column].against_base
-    verdict = "not tested" if test is None else "significant" if test.sign else "not significant"
-    return f"{change(base.mean(column), entry.mean(column))} ({verdict})"
+    return "not tested" if test is None else "significant" if test.sign else "not significant"
 
 
 def change(before: float, after: float) -> str:
@@ -137,7 +148,9 @@ def change(before: float, after: float) -> str:
 
 
 def _receives(share: GroupExposure) -> str:
-    return f"“{share.group}” receives {share.exposure:.1%} of the exposure, against a target of {wanted(share)}"
+    return (
+        f"“{share.group}” receives {share.exposure:.1%} of the exposure, against a target of {wanted(share)}"
+    )
 
 
 def _names(entries: list[Entry]) -> str:

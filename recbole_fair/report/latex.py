@@ -38,7 +38,7 @@ def escape(text: str) -> str:
     return "".join(c if c.isprintable() else " " for c in text).translate(ESCAPES)
 
 
-def latex(comparison: Comparison) -> str:
+def as_latex(comparison: Comparison) -> str:
     return "\n\n".join(_table(comparison, panel) for panel in panels(comparison.block.columns))
 
 

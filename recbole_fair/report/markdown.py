@@ -14,7 +14,7 @@ def escape(text: str) -> str:
     return SPECIAL.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def markdown(comparison: Comparison, tables: list[list[Column]]) -> str:
+def as_markdown(comparison: Comparison, tables: list[list[Column]]) -> str:
     """A title, one table for each list of columns, and the legend."""
     parts = [f"**{escape(f'Results: {comparison.block.title}')}**"]
     for columns in tables:

@@ -29,7 +29,7 @@ class Part:
     table: list[list[str]] = field(default_factory=list)
 
 
-def page(results: Results, comparisons: list[Comparison], warnings: list[str]) -> str:
+def as_html(results: Results, comparisons: list[Comparison], warnings: list[str]) -> str:
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,

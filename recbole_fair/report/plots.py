@@ -12,7 +12,6 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6
 DASHES = ("solid", "dash", "dot", "dashdot")
 SYMBOLS = ("circle", "diamond", "square", "triangle-up")
 FONT = {"family": "system-ui, sans-serif", "size": 13, "color": INK}
-LEGEND_ROW = 20  # pixels
 
 Trace = dict[str, Any]
 
@@ -22,7 +21,7 @@ class Figure:
     caption: str
     data: list[Trace]
     layout: dict[str, Any]
-    wide: bool = False
+    wide: bool
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -35,7 +34,7 @@ def text(label: str, limit: int | None = None) -> str:
     return html.escape(label[: limit - 1] + "…" if limit and len(label) > limit else label, quote=False)
 
 
-def wrapped(label: str, width: int = 34) -> str:
+def wrapped(label: str, width: int = 40) -> str:
     """For names whose end must not be cut, such as the mark of a method that reads test labels."""
     return "<br>".join(map(text, textwrap.wrap(label, width)))
 
@@ -55,8 +54,8 @@ def style(place: int | None) -> Trace:
 
 
 def axis(title: str = "", **settings: Any) -> dict[str, Any]:
-    look = {"gridcolor": GRID, "zerolinecolor": "#b9c0cb", "automargin": True}
-    return {"title": {"text": text(title), "standoff": 10}, **look, **settings}
+    look = {"gridcolor": GRID, "zerolinecolor": "#b9c0cb", "automargin": True, "ticklabelstandoff": 6}
+    return {"title": {"text": text(title), "standoff": 10, "font": FONT}, **look, **settings}
 
 
 def labelled_axis(labels: list[str], title: str = "", **settings: Any) -> dict[str, Any]:
@@ -65,16 +64,16 @@ def labelled_axis(labels: list[str], title: str = "", **settings: Any) -> dict[s
 
 
 def figure(
-    caption: str, data: list[Trace], x: dict, y: dict, *, height: int = 320, wide: bool = False, **layout: Any
+    caption: str, data: list[Trace], x: dict, y: dict, *, height: int = 320, wide: bool = True, **layout: Any
 ) -> Figure:
-    entries = sum(trace.get("showlegend", True) for trace in data)
-    legend_height = LEGEND_ROW * min(-(-entries // (5 if wide else 2)), 8)
+    """A wide figure has its legend at the side, where any number of names leaves the plot its height."""
+    above = {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"}
     shared = {
-        "height": height + legend_height,
+        "height": height,
         "font": FONT,
-        "margin": {"l": 10, "r": 20, "t": 10, "b": 10},
+        "margin": {"l": 10, "r": 20, "t": 28, "b": 10},
         "showlegend": True,
-        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+        "legend": {"traceorder": "normal", **({} if wide else above)},
         "hoverlabel": {"namelength": -1},
     }
     return Figure(caption, data, {**shared, "xaxis": x, "yaxis": y, **layout}, wide)

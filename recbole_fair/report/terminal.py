@@ -1,5 +1,7 @@
 """The headline tables in the terminal. Columns that do not fit move to a further table; none is cut."""
 
+from itertools import pairwise
+
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
@@ -7,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from recbole_fair.report.cells import Cell, legend, lines
-from recbole_fair.report.columns import Panel, headline
+from recbole_fair.report.columns import ACCURACY, Column, Panel, headline
 from recbole_fair.report.comparison import Comparison
 
 NAME_WIDTH = 22  # longer names are wrapped if the numbers need the room
@@ -28,44 +30,56 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
                 console.print()
             console.print(table, crop=False)
     console.print()
-    console.print(_text(legend(comparison, margins=margins, bold=console.is_terminal), "dim"))
+    notes = legend(comparison, margins=margins, bold=console.is_terminal)
+    console.print(_text(f"{notes} Every metric is in table.csv.", "dim"))
 
 
 def _tables(comparison: Comparison, panel: Panel, width: int, margins: bool) -> list[Table]:
     rows = lines(comparison, panel.columns)
     names = [_text(line.name) for line in rows]
     statuses = [_text(line.entry.status, "green" if line.entry.eligible else "bold red") for line in rows]
-    columns = [
-        [_text(column.short_title + column.arrow), *(_cell(line.cells[place], margins) for line in rows)]
-        for place, column in enumerate(panel.columns)
-    ]
+    cells = {
+        column: [_text(column.short_title + column.arrow), *(_cell(row.cells[at], margins) for row in rows)]
+        for at, column in enumerate(panel.columns)
+    }
     name_width = _width([Text("Method"), *names])
     status_width = min(_width([Text("Status"), *statuses]), STATUS_WIDTH)
-    room = width - min(name_width, NAME_WIDTH) - GAP - status_width
-
-    parts: list[list[list[Text]]] = [[]]
-    for column in columns:
-        if parts[-1] and sum(GAP + _width(cells) for cells in [*parts[-1], column]) > room:
-            parts.append([])
-        parts[-1].append(column)
+    needs = {column: GAP + _width(texts) for column, texts in cells.items()}
 
     tables = []
-    for part in parts:
-        fixed = GAP + status_width + sum(GAP + _width(cells) for cells in part)
+    for part in _split(needs, room=width - min(name_width, NAME_WIDTH) - GAP - status_width):
+        fixed = GAP + status_width + sum(needs[column] for column in part)
         first = min(name_width, max(width - fixed, len("Method")))
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, GAP - 1, 0, 0))
+        # A stated width stops rich from squeezing the numbers in a very narrow terminal.
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), width=first + fixed)
+        table.pad_edge = False
         table.add_column("Method", width=first, overflow="fold")
         table.add_column("Status", width=status_width, overflow="fold")
-        for cells in part:
-            table.add_column(cells[0], width=_width(cells), no_wrap=True)
-        table.pad_edge = False
+        for column in part:
+            table.add_column(cells[column][0], width=needs[column] - GAP, no_wrap=True)
         for place, line in enumerate(rows):
             if line.opens_section:
                 table.add_section()
-            table.add_row(names[place], statuses[place], *(cells[place + 1] for cells in part))
-        table.width = first + fixed if first + fixed > width else None
+            table.add_row(names[place], statuses[place], *(cells[column][place + 1] for column in part))
         tables.append(table)
     return tables
+
+
+def _split(needs: dict[Column, int], room: int) -> list[list[Column]]:
+    """The columns of each table. If one will not do, accuracy and exposure part first."""
+    columns = list(needs)
+    if sum(needs.values()) > room:
+        # MRR is in every run, as RecBole's default for validation, so it gives way to what was asked for.
+        columns = [column for column in columns if column.name != "mrr" or columns[0].name == "mrr"]
+    if sum(needs[column] for column in columns) <= room:
+        return [columns]
+    parts = [columns[:1]]
+    for previous, column in pairwise(columns):
+        full = sum(needs[member] for member in [*parts[-1], column]) > room
+        if full or (previous.name in ACCURACY and column.name not in ACCURACY):
+            parts.append([])
+        parts[-1].append(column)
+    return parts
 
 
 def _cell(cell: Cell, margins: bool) -> Text:

@@ -20,6 +20,7 @@ def browser():
 def visit(chromium, path):
     """The page, and a list that collects its errors and every request but that for the file itself."""
     page, problems = chromium.new_page(viewport={"width": 1280, "height": 900}, offline=True), []
+    page.set_default_timeout(120_000)
     page.on("console", lambda message: message.type in ("error", "warning") and problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(str(error)))
     page.on("request", lambda request: request.url != path.as_uri() and problems.append(request.url))

@@ -116,9 +116,13 @@ def store_hostile(folder):
             row.metrics[label] = -0.25
             row.details = {label: label}
             rows.append(row)
-        extras["groups"].append(GroupSize(dataset=label, seed=1, side=label, group=label, size=3, history_share=1))
+        extras["groups"].append(
+            GroupSize(dataset=label, seed=1, side=label, group=label, size=3, history_share=1)
+        )
         extras["trials"].append(
-            Trial(**names, train=label, rerank=label, options={label: label}, metric=label, value=1, chosen=True)
+            Trial(
+                **names, train=label, rerank=label, options={label: label}, metric=label, value=1, chosen=True
+            )
         )
         extras["cost_curve"] += [
             CostPoint(**names, rerank=label, share=share, target_met=share < 0.5, metrics=row.metrics)

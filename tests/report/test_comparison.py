@@ -1,0 +1,158 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from recbole_fair.errors import InputError
+from recbole_fair.report.blocks import gather
+from recbole_fair.report.cells import lines
+from recbole_fair.report.comparison import compare
+from recbole_fair.report.findings import findings
+from recbole_fair.report.users import KL_EDGES
+from recbole_fair.results import Results
+from tests.report.stored import METHODS, Method, make_row, save, store
+
+
+def compared(path):
+    return compare(gather(Results.load(path))[0], path.parent)
+
+
+def estimate(comparison, name, key):
+    return next(found for (e, c), found in comparison.estimates.items() if (e.name, c.key) == (name, key))
+
+
+def per_user(path, train, rerank):
+    rows = [row for row in Results.load(path).rows if (row.train, row.rerank) == (train, rerank)]
+    return pd.concat(
+        pd.read_csv(path.parent / r.per_user, dtype={"user_id": str}).fillna({"user_id": "NA"}) for r in rows
+    )
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return store(tmp_path_factory.mktemp("results"), seeds=(1, 2, 3))
+
+
+@pytest.fixture(scope="module")
+def comparison(path):
+    return compared(path)
+
+
+@pytest.mark.parametrize(
+    ("key", "groups"),
+    [
+        ("ndcg@10", ["advantaged", "disadvantaged"]),
+        ("ndcg_adv@10", ["advantaged"]),
+        ("ndcg_dis@10", ["disadvantaged"]),
+    ],
+)
+def test_users_are_averaged_over_seeds_then_paired(path, comparison, key, groups):
+    ours, base = (
+        table[table.user_group.isin(groups)].groupby("user_id")["ndcg@10"].mean()
+        for table in (per_user(path, "base", "ufr"), per_user(path, "base", "none"))
+    )
+    found = estimate(comparison, "base + ufr", key)
+    assert found.mean == pytest.approx(ours.mean())
+    assert found.user_margin == pytest.approx(stats.t.ppf(0.975, len(ours) - 1) * stats.sem(ours))
+    assert found.against_base.difference.users == len(ours)
+    assert found.against_base.difference.p == pytest.approx(stats.ttest_rel(ours, base).pvalue)
+
+
+def test_all_tests_of_a_block_are_corrected_together(comparison):
+    tests = comparison.tests
+    expected = stats.false_discovery_control([test.difference.p for test in tests], method="by")
+    assert [test.adjusted_p for test in tests] == pytest.approx(expected)
+    assert len(tests) == 8 * 4 + 2 * 4 - 1  # on C_KL, ii_goot's best baseline is the base
+
+
+def test_gaps_and_coverage_have_intervals_over_seeds_only(comparison):
+    for key in "cov_m@10", "uof_ndcg@10", "xi_uof_ndcg@10":
+        found = estimate(comparison, "ii_goot", key)
+        assert found.seed_margin > 0 and np.isnan(found.user_margin) and not found.tests
+
+
+def test_identical_columns_are_not_significant(comparison):
+    test = estimate(comparison, "ii_goot", "ndcg_adv@10").against_base
+    assert (test.difference.p, test.sign) == (1, 0)
+
+
+def test_best_baseline(comparison):
+    # boosting, which missed, and ufr_oracle are more accurate than these.
+    assert estimate(comparison, "base + pct", "ndcg@10").against_baseline.other.name == "base + tfrom"
+    assert estimate(comparison, "ii_goot", "ndcg@10").against_baseline.other.name == "s_dro"
+    assert estimate(comparison, "ii_goot + pct", "ndcg@10").against_baseline is None
+    assert estimate(comparison, "s_dro", "ndcg@10").against_baseline is None
+
+
+def test_a_baseline_on_another_checkpoint_is_no_rival(tmp_path):
+    other = Method(rerank="tfrom", met=True, fields={"checkpoint": "other.pth"})
+    comparison = compared(store(tmp_path, [*METHODS[:2], other]))
+    assert estimate(comparison, "base + pct", "ndcg@10").against_baseline is None
+
+
+def test_bold_and_marks(comparison):
+    block = comparison.block
+    shown = {line.name: line.cells for line in lines(comparison, [block.accuracy, block.column("c_kl")])}
+    assert [name for name, cells in shown.items() if cells[0].best] == ["ii_goot", "ii_goot + pct"]
+    assert [cell.marks for cell in shown["base + pct"]] == ["°†", "*†"]
+    assert not block.winners(block.column("e_m"))
+
+
+def test_unfinished_seeds_and_a_miss_in_one(tmp_path):
+    rows = [make_row(tmp_path, Method(), seed) for seed in (1, 2, 3)]
+    rows += [make_row(tmp_path, Method(rerank="pct", gain=-0.1, met=seed == 1), seed) for seed in (1, 3)]
+    comparison = compared(save(tmp_path, rows))
+    line = lines(comparison, [])[1]
+    assert (line.name, line.entry.status) == ("base + pct [2 of 3 seeds]", "MISSED in 1 of 2")
+    test = estimate(comparison, "base + pct", "ndcg@10").against_base
+    assert (test.seeds, test.seeds_agreeing) == (2, 2)
+    assert test.difference.mean == pytest.approx(-0.1, abs=0.005)
+
+
+def test_blocks_are_compared_apart(tmp_path):
+    settings = [{}, {"model": "NeuMF"}, {"dataset": "b"}, {"target": "avg_equal"}, {"user_groups": "top 1%"}]
+    rows = [make_row(tmp_path, method, 1, **names) for names in settings for method in METHODS[:2]]
+    assert [len(block.entries) for block in gather(Results.load(save(tmp_path, rows)))] == [2] * 5
+
+
+def test_aggregates_for_the_figures(path, comparison):
+    table, base = per_user(path, "base", "none"), comparison.block.base
+    assert comparison.kl_distributions[base] == pytest.approx(
+        [(table["c_kl@10"].dropna() <= edge).mean() for edge in KL_EDGES]
+    )
+    bins = pd.cut(table.history_length, [*comparison.activity_edges, np.inf], right=False)
+    expected = table.groupby(bins, observed=False)["ndcg@10"].mean()
+    assert comparison.accuracy_by_activity[base] == pytest.approx(expected.to_numpy())
+
+
+def test_findings_say_what_was_met_and_at_what_cost(comparison):
+    text = " ".join(findings(comparison))
+    before, after = (estimate(comparison, name, "ndcg@10").mean for name in ("base", "base + pct"))
+    assert "“focus” receives 33.3% of the exposure, against a target of 50.0%" in text
+    assert (
+        f"without retraining is base + pct: NDCG@10 goes from {before:.4f} to {after:.4f} "
+        f"(−{1 - after / before:.1%}, significant)"
+    ) in text
+    assert "missed by base + boosting" in text
+    assert "+0.0% (not significant) for the advantaged" in text
+    assert text.count("ufr_oracle") == 1 and "Test labels are read by base + ufr_oracle" in text
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda file: file.unlink(), "Cannot read the per-user values"),
+        (lambda file: file.write_text("a,b\n1,2\n"), "Cannot read the per-user values"),
+        (lambda file: file.write_text(file.read_text().replace("\n007,", "\n7,")), "same users"),
+    ],
+)
+def test_damaged_per_user_files_are_refused(tmp_path, damage, message):
+    path = store(tmp_path, METHODS[:2])
+    damage(tmp_path / Results.load(path).rows[1].per_user)
+    with pytest.raises(InputError, match=message):
+        compared(path)
+
+
+def test_a_repeated_row_is_refused(tmp_path):
+    with pytest.raises(InputError, match="'base' twice"):
+        compared(store(tmp_path, [Method(), Method()]))
