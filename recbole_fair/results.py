@@ -41,6 +41,7 @@ class Row(BaseModel):
     recommendations: str
     per_user: str  # CSV: user_id, user_group (advantaged, disadvantaged), history_length, then metrics
     checkpoint: str
+    plans: dict[str, str] = {}  # who was paired with whom, and what was borrowed
     backbone_options: dict[str, Any] = {}  # RecBole settings from `fair.backbone`
     train_options: dict[str, Any] = {}
     rerank_options: dict[str, Any] = {}

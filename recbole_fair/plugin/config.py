@@ -16,13 +16,7 @@ from recbole_fair.settings.recbole_block import check_against_defaults, check_re
 
 DEFAULT_METRICS = ["NDCG", "Hit", "C_KL", "E_m", "COV_m", "UOF", "XiUOF"]
 _OWN_KEYS = {"fair", "fused_optimizer", "csr_graph", "encoding"}
-_LAUNCHER_KEYS = {"nproc", "world_size", "ip", "port", "offset", "group_offset", "local_rank"}
-# Settings that decide the data, the split or the protocol, and so must be the same for every method.
-SHARED_KEYS = frozenset(
-    "model dataset data_path seed eval_args repeatable metrics topk valid_metric benchmark_filename load_col "
-    "unload_col unused_col val_interval rm_dup_inter threshold user_inter_num_interval item_inter_num_interval "
-    "filter_inter_by_user_or_item normalize_all normalize_field numerical_features MAX_ITEM_LIST_LENGTH".split()
-)
+LAUNCHER_KEYS = {"nproc", "world_size", "ip", "port", "offset", "group_offset", "local_rank"}
 
 
 def build_config(model: str | type, dataset: str, settings: Mapping[str, Any]) -> Config:
@@ -92,7 +86,7 @@ def _refuse_unknown_keys(settings: Mapping[str, Any], model_class: type) -> None
     known = recbole_keys() | _OWN_KEYS
     source = own_source(model_class)
     for key in settings:
-        if key in _LAUNCHER_KEYS:
+        if key in LAUNCHER_KEYS:
             raise InputError(f"{key}: start several processes with `torchrun --nproc-per-node=N` instead.")
         # A user's own model may read any key that its code names.
         if key not in known and source is not None and f'"{key}"' not in source.replace("'", '"'):

@@ -109,6 +109,10 @@ def accuracy_names(metrics: Sequence[str]) -> list[str]:
     return [name.lower() for name in metrics if is_accuracy(name)] or ["ndcg"]
 
 
+def needs_reference(names: Sequence[str]) -> bool:
+    return any(getattr(register.metrics_dict[name.lower()], "gap", None) == "xi_uof" for name in names)
+
+
 def register_metric(name: str, *, smaller: bool = False) -> Callable[[Measure], Measure]:
     """Make `function(lists)` a metric that `metrics` and `valid_metric` can name.
 

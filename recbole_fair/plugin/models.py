@@ -4,6 +4,7 @@ import inspect
 import re
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import recbole
 import yaml
@@ -49,15 +50,16 @@ def find_model(model: str | type) -> type:
 
 
 def zoo_ancestor(model_class: type) -> type | None:
-    """The RecBole model that this class is or extends. RecBole picks defaults, loader and trainer by its name."""
+    """The RecBole model that this class is or extends. Defaults, loader and trainer go by its name."""
     in_zoo = (c for c in model_class.__mro__ if c.__module__.startswith("recbole."))
     return next((ancestor for ancestor in in_zoo if ancestor.__name__ in model_names()), None)
 
 
-def own_source(model_class: type) -> str | None:
-    """The code that a user's class adds to RecBole's; None where Python cannot show it."""
+def own_source(component: Any) -> str | None:
+    """The code of a user's class or function, without the libraries'; None where Python cannot show it."""
+    libraries = {"recbole", "recbole_fair", "torch", "builtins"}
     own = [
-        c for c in model_class.__mro__ if c.__module__.split(".")[0] not in {"recbole", "torch", "builtins"}
+        c for c in getattr(component, "__mro__", [component]) if c.__module__.split(".")[0] not in libraries
     ]
     try:
         return "".join(map(inspect.getsource, own))

@@ -1,0 +1,6 @@
+# What `recbole-fair` runs when given nothing: BPR on the ml-100k that ships with RecBole.
+model: BPR
+dataset: ml-100k
+fair:
+  train: [ii_goot, soft_sharing]
+  rerank: [pct, optimal]

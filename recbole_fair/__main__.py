@@ -1,0 +1,3 @@
+from recbole_fair.cli.main import main
+
+raise SystemExit(main())

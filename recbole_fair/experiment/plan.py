@@ -1,0 +1,164 @@
+"""From settings to the list of jobs, refusing what can be refused before any training."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from recbole_fair.errors import InputError, suggest
+from recbole_fair.plugin import keys
+from recbole_fair.plugin.config import build_config
+from recbole_fair.plugin.metrics import accuracy_names
+from recbole_fair.plugin.models import find_model
+from recbole_fair.plugin.scenario import Scenario, make_scenarios
+from recbole_fair.plugin.splits import HeldOut, Splits
+from recbole_fair.plugin.training import check_support, training_methods
+from recbole_fair.plugin.valid_metric import ValidMetric
+from recbole_fair.reranking.api import personal_targets
+from recbole_fair.reranking.problem import rerankers
+from recbole_fair.settings.fair import FairSettings, Variant, combinations, parse_fair
+from recbole_fair.settings.recbole_block import listed
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One training to try: a method's variant, with the RecBole settings that `fair.backbone` gives it."""
+
+    variant: Variant
+    backbone: dict[str, Any]
+    tuned: dict[str, Any]
+
+    @property
+    def swept(self) -> dict[str, Any]:
+        return self.tuned | self.variant.swept
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One model on one split of one data set."""
+
+    model_class: type
+    dataset: str
+    settings: dict[str, Any]
+    fair: FairSettings
+
+    @property
+    def model(self) -> str:
+        return self.model_class.__name__
+
+    @cached_property
+    def config(self) -> Any:
+        return self.config_with({})
+
+    @property
+    def seed(self) -> int:
+        return self.config["seed"]
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"model": self.model, "dataset": self.dataset, "seed": self.seed}
+
+    def config_with(self, backbone: Mapping[str, Any]) -> Any:
+        return build_config(self.model_class, self.dataset, {**self.settings, **backbone})
+
+    def contests(self, method: str) -> list[list[Attempt]]:
+        """The method's attempts, in sets of which the best on validation data gets rows."""
+        fixed: dict[str, Any] = {}
+        tune: dict[str, list[Any]] = {}
+        for rule in self.fair.backbone:
+            if rule.matches(self.model, self.dataset, method):
+                fixed |= rule.set
+                tune = {key: values for key, values in tune.items() if key not in rule.set} | rule.tune
+        by_variant = [
+            [Attempt(variant, fixed | tuned, tuned) for tuned in combinations(tune)]
+            for variant in self.fair.trainings[method]
+        ]
+        return (
+            by_variant
+            if self.fair.block.sweep == "all"
+            else [[a for attempts in by_variant for a in attempts]]
+        )
+
+    def held_out(self, splits: Splits) -> HeldOut:
+        """The split that the rows measure."""
+        return splits.valid if self.fair.block.report_on == "valid" else splits.test
+
+    def load(self, as_stock: bool = False) -> list[Scenario]:
+        """`as_stock` is for a checkpoint that RecBole alone trained."""
+        splits = Splits.load(self.config, as_stock)
+        scenarios = make_scenarios(splits, self.fair)
+        for scenario in scenarios:
+            _check_data(self, scenario)
+        return scenarios
+
+
+def plan_jobs(settings: Mapping[str, Any]) -> list[Job]:
+    fair = parse_fair(settings.get("fair"), training_methods, rerankers)
+    models = list(dict.fromkeys(map(find_model, _names(settings.get("model")) or ["BPR"])))
+    datasets = list(dict.fromkeys(map(str, _names(settings.get("dataset")) or ["ml-100k"])))
+    for rule in fair.backbone:
+        for name in set(rule.model) - {model.__name__ for model in models}:
+            find_model(name)
+        varied = {*rule.tune, *(rule.set if rule.train else ())}
+        if shared := sorted(varied & keys.SHARED):
+            raise InputError(
+                f"fair.backbone: every method shares '{shared[0]}'. Set it without `train` or `tune`."
+            )
+    jobs = []
+    for dataset in datasets:
+        if Path(dataset).name != dataset:
+            raise InputError(
+                f"dataset: give the folder's name alone, and set data_path to where it lies, not '{dataset}'."
+            )
+        for model in models:
+            own = {key: value for key, value in settings.items() if key not in ("model", "dataset")}
+            for rule in fair.backbone:
+                own |= rule.set if rule.matches(model.__name__, dataset) else {}
+            seeds = [{"seed": seed} for seed in dict.fromkeys(fair.block.seeds)] or [{}]
+            jobs += [Job(model, dataset, own | seed, fair) for seed in seeds]
+            _check_settings(jobs[-1])
+    return jobs
+
+
+def _names(value: Any) -> list[Any]:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else listed(value)
+
+
+def _check_settings(job: Job) -> None:
+    goal = ValidMetric.of(job.config)
+    if goal.name == "e_m" and len(job.fair.block.target) > 1:
+        raise InputError("valid_metric: E_m is judged against one target, and fair.target lists several.")
+    for method in job.fair.trainings:
+        for attempt in (attempt for contest in job.contests(method) for attempt in contest):
+            check_support(job.model_class, job.config_with(attempt.backbone), method, attempt.variant.options)
+
+
+def _check_data(job: Job, scenario: Scenario) -> None:
+    fair, splits = job.fair, scenario.splits
+    held_out = job.held_out(splits)
+    if not len(held_out):
+        raise InputError(f"eval_args.split leaves the {held_out.phase} split of {job.dataset} empty.")
+    if len(set(scenario.advantaged[held_out.users])) < 2:
+        empty = "disadvantaged" if scenario.advantaged[held_out.users[0]] else "advantaged"
+        raise InputError(
+            f"fair.user_groups ({scenario.user_split}): no {empty} user has a {held_out.phase} item. "
+            "Choose another rule."
+        )
+    selects = any(len(contest) > 1 for method in fair.trainings for contest in job.contests(method))
+    selects |= fair.block.sweep == "select" and any(len(variants) > 1 for variants in fair.rerankers.values())
+    validates = len(splits.valid) > 0 and job.config["eval_step"] > 0
+    if not validates and (selects or any(rerankers[name].user_side for name in fair.rerankers)):
+        raise InputError(
+            "Sweeps and UFR need validation: give eval_args.split a validation part, and eval_step ≥ 1."
+        )
+
+    accuracy = [f"{name}@{k}" for name in accuracy_names(scenario.metric_names) for k in job.config["topk"]]
+    for key in fair.reference.keys() - set(accuracy):
+        raise InputError(f"fair.reference: '{key}' is not measured in this run. {suggest(key, accuracy)}")
+    # The linear program can be infeasible, and needs no model to say so.
+    for variant in (variant for variants in fair.rerankers.values() for variant in variants):
+        if getattr(variant.options, "solver", None) == "lp":
+            options = variant.options.model_dump(include={"solver", "chunk_size", "seed"})
+            for target in scenario.targets.values():
+                personal_targets(scenario.history[held_out.users], target, **options)

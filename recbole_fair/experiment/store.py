@@ -1,0 +1,91 @@
+"""The output folder. Each run has a folder of its own, and trained models are shared between runs."""
+
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from rich.console import Console
+
+from recbole_fair.errors import InputError
+from recbole_fair.report import write_report
+from recbole_fair.results import Results
+
+RESULTS = "results.json"
+
+
+@dataclass(frozen=True)
+class Store:
+    root: Path
+    run: Path
+
+    @classmethod
+    def open(cls, root: Path) -> "Store":
+        """Claim the next run number. Making the folder is the claim, so two runs cannot get the same."""
+        try:
+            (root / "runs").mkdir(parents=True, exist_ok=True)
+            taken = [int(run.name) for run in (root / "runs").iterdir() if run.name.isdecimal()]
+            for number in itertools.count(max(taken, default=0) + 1):
+                run = root / "runs" / f"{number:03d}"
+                try:
+                    run.mkdir()
+                    break
+                except FileExistsError:
+                    continue
+        except OSError as error:
+            raise InputError(
+                f"output: cannot write to {root} ({error.strerror}). Choose another folder."
+            ) from None
+        return cls(root, run)
+
+    @property
+    def models(self) -> Path:
+        return self.root / "models"
+
+    @property
+    def plans(self) -> Path:
+        return self.root / "plans"
+
+    def relative(self, path: Path) -> str:
+        """`path` as the run's own results file refers to it."""
+        return Path(os.path.relpath(path.resolve(), self.run.resolve())).as_posix()
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        with FileLock(self.root / ".locks" / f"{name}.lock"):
+            yield
+
+    def publish(self, results: Results, console: Console) -> Results:
+        """Store the finished run, and show it at the top of the output. Earlier runs keep their files."""
+        results.save(self.run / RESULTS)
+        shown = results.model_copy(deep=True)
+        here = self.run.relative_to(self.root)
+
+        def from_root(path: str) -> str:
+            return Path(os.path.normpath(here / path)).as_posix()
+
+        for row in shown.rows:
+            row.recommendations, row.per_user = from_root(row.recommendations), from_root(row.per_user)
+            row.checkpoint = from_root(row.checkpoint)
+            row.plans = {name: from_root(path) for name, path in row.plans.items()}
+        with self.lock(RESULTS):
+            self._keep_foreign_results()
+            shown.save(self.root / RESULTS)
+            write_report(self.root / RESULTS, console)
+        return shown
+
+    def _keep_foreign_results(self) -> None:
+        """A results file that no run here wrote has no other copy."""
+        finished = [file for file in self.root.glob(f"runs/*/{RESULTS}") if file.parent != self.run]
+        if (self.root / RESULTS).exists() and not finished:
+            shutil.copy2(self.root / RESULTS, self.run / f"replaced-{RESULTS}")
+
+
+def file_name(*parts: object) -> str:
+    """Readable and safe on any file system, whatever the labels hold."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", "-".join(str(part) for part in parts if part != ""))[:120]

@@ -1,0 +1,153 @@
+"""Trained models: taken from the store when nothing that shapes them has changed, and trained otherwise."""
+
+import hashlib
+import json
+import time
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from recbole_fair.experiment.console import Display
+from recbole_fair.experiment.plan import Attempt, Job
+from recbole_fair.experiment.store import Store, file_name
+from recbole_fair.plugin import keys, ranks
+from recbole_fair.plugin.checkpoints import Checkpoint, save_state
+from recbole_fair.plugin.dataset import data_digest
+from recbole_fair.plugin.fitting import fit, rebuild_model
+from recbole_fair.plugin.models import own_source
+from recbole_fair.plugin.scenario import Scenario
+from recbole_fair.plugin.training import training_methods
+from recbole_fair.plugin.valid_metric import ValidMetric
+
+
+@dataclass(eq=False)
+class Trained:
+    job: Job
+    scenario: Scenario
+    config: Any
+    checkpoint: Checkpoint
+    swept: dict[str, Any]
+
+    @cached_property
+    def model(self) -> Any:
+        return rebuild_model(self.job.model_class, self.config, self.scenario.splits, self.checkpoint.state)
+
+
+@dataclass(frozen=True)
+class References:
+    """P_A from the `base` run."""
+
+    valid: Mapping[str, float] | None = None
+    reported: Mapping[str, float] | None = None
+
+
+def reference_conditions(job: Job, scenario: Scenario) -> str:
+    """A P_A holds only for the same candidates and the same advantaged users."""
+    return _digest([scenario.splits.protocol(job.fair.block.report_on), scenario.advantaged.tobytes()])
+
+
+def obtain(
+    job: Job, scenario: Scenario, attempt: Attempt, base: References, store: Store, display: Display
+) -> Trained:
+    method = attempt.variant.method
+    config = job.config_with(attempt.backbone)
+    config["checkpoint_dir"] = str(store.models)
+    config["fair"] = {
+        **(config["fair"] or {}),
+        "user_groups": scenario.user_grouping.model_dump(exclude_none=True),
+    }
+    fingerprint = _fingerprint(job, config, scenario, attempt, base)
+    name = f"{file_name(job.model, job.dataset, job.seed, method)}-{fingerprint}"
+    path = store.models / f"{name}.pth"
+    title = " ".join([f"{job.model}/{method}", *(f"{key}={value}" for key, value in attempt.swept.items())])
+    writes = ranks.rank() == 0
+
+    # The lock makes a second run wait for this training and then reuse it.
+    with store.lock(name) if writes else nullcontext():
+        if stored := ranks.from_first(Checkpoint.load(path) if writes and path.exists() else None):
+            display.say(f"{title}: reusing {path}")
+            return Trained(job, scenario, config, stored, attempt.swept)
+
+        goal = ValidMetric.of(config).for_method(method)
+        started = time.perf_counter()
+        with display.step(f"Training {title}") as update:
+            trainer = fit(
+                job.model_class,
+                config,
+                scenario,
+                attempt.variant,
+                valid_reference=base.valid,
+                plan_folder=store.plans,
+                tensorboard=store.run / "tensorboard" / name,
+                on_validation=lambda epoch, score: update(
+                    epoch + 1, status=f"epoch {epoch + 1}, {goal.key} {score:.4f}"
+                ),
+            )
+        state, validation = trainer.best_state, trainer.best_valid_result
+        state["fair"] |= {
+            "train_options": attempt.variant.options.model_dump(mode="json"),
+            "backbone_options": attempt.backbone,
+            "valid_score": float(trainer.best_valid_score) if validation else None,
+            "validation": {goal.key: validation[goal.key]} if validation else {},
+            "curves": trainer.curves,
+            "plans": {kind: file.name for kind, file in trainer.plan_files.items()},
+            "seconds": time.perf_counter() - started,
+            "reference": dict(base.reported or {}),
+            "reference_for": reference_conditions(job, scenario),
+        }
+        config["data_path"] = str(
+            Path(config["data_path"]).resolve()
+        )  # `--checkpoint` may run from elsewhere
+        if writes:
+            save_state(path, state)
+
+    epochs = len(trainer.curves.get("loss", ()))
+    best = (
+        f", validation {goal.key} {trainer.best_valid_score:.4f} at epoch {state['epoch'] + 1}"
+        if validation
+        else ""
+    )
+    display.say(f"{title}: {epochs} epochs in {state['fair']['seconds']:.0f} s{best}")
+    trained = Trained(job, scenario, config, Checkpoint(path, state), attempt.swept)
+    trained.model = trainer.model
+    return trained
+
+
+def _fingerprint(job: Job, config: Any, scenario: Scenario, attempt: Attempt, base: References) -> str:
+    method = attempt.variant.method
+    goal = ValidMetric.of(config).for_method(method)
+    ignored = keys.MEASURING | keys.DERIVED | {"valid_metric"}
+    settings = {key: value for key, value in config.final_config_dict.items() if key not in ignored}
+    settings["eval_args"] = {**config["eval_args"], "mode": config["eval_args"]["mode"]["valid"]}
+    pretrained = [Path(str(value)) for key, value in settings.items() if key.endswith("_path") and value]
+    parts = [
+        settings,
+        [file.read_bytes() for file in pretrained if file.is_file()],
+        [data_digest(config), scenario.splits.digest],
+        [own_source(job.model_class), own_source(training_methods[method].prepare)],
+        [method, attempt.variant.options.model_dump(mode="json"), goal.key],
+        [version("recbole-fair"), version("recbole")],
+    ]
+    if method != "base" or goal.reads_users:
+        parts.append([scenario.advantaged.tobytes()])
+    if goal.reads_items:
+        groups = scenario.item_groups
+        parts.append([groups.membership.groups.tobytes(), groups.minority, job.fair.block.weighting])
+    if goal.name == "e_m":
+        parts.append(list(scenario.wanted_exposure()))
+    if goal.needs_reference:
+        parts.append([(base.valid or {})[goal.for_method("base").key]])
+    if goal.name == "tailpercentage":
+        parts.append([config["tail_ratio"]])
+    return _digest(parts)
+
+
+def _digest(parts: Any) -> str:
+    def as_text(value: Any) -> str:
+        return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) else repr(value)
+
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=as_text).encode()).hexdigest()[:16]

@@ -1,0 +1,100 @@
+"""The settings under which a saved model is evaluated: its own, with the caller's for measuring."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from recbole.evaluator import register
+from recbole.utils import EvaluatorType
+
+from recbole_fair.errors import InputError
+from recbole_fair.plugin import keys
+from recbole_fair.plugin.checkpoints import Checkpoint
+from recbole_fair.plugin.config import DEFAULT_METRICS, LAUNCHER_KEYS
+from recbole_fair.plugin.metrics import install
+from recbole_fair.plugin.models import recbole_keys
+from recbole_fair.plugin.splits import Splits
+
+
+def settings_for(checkpoint: Checkpoint, given: dict[str, Any]) -> dict[str, Any]:
+    """Refuses a `given` setting that would change the model or its split."""
+    trained = checkpoint.state["config"].final_config_dict
+    settings = _own_settings(checkpoint)
+    for key, value in given.items():
+        if key == "eval_args" and isinstance(value, dict):
+            for part in value.keys() - {"mode"}:
+                _require_same(f"eval_args.{part}", value[part], trained[key].get(part))
+            settings[key] |= value
+        elif key == "model":
+            _require_same(key, getattr(value, "__name__", value), checkpoint.record.model)
+            settings[key] = value
+        elif key in keys.MEASURING - {"fair"} or (key not in trained and key != "fair"):
+            settings[key] = value
+        elif key not in keys.OPTIMISING | {"fair"}:
+            _require_same(key, value, trained[key])
+    settings["fair"] = _fair_block(trained.get("fair") or {}, given.get("fair") or {}, trained["seed"])
+    return settings
+
+
+def check_split(checkpoint: Checkpoint, splits: Splits) -> None:
+    expected = checkpoint.record.split
+    if expected is not None and expected != splits.digest:
+        raise InputError(
+            f"checkpoint: the data in {splits.config['data_path']} is not what {checkpoint.path.name} "
+            "was trained on, so its test items may be training items. Set data_path to the original data."
+        )
+    if expected is None and splits.dataset.differs_from_stock:
+        raise InputError(
+            f"checkpoint: RecBole misread this data when it trained {checkpoint.path.name} "
+            f"({splits.dataset.differs_from_stock[0]}), so its split is lost. Train it here instead."
+        )
+
+
+def _own_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    config = checkpoint.state["config"]
+    trained = copy.deepcopy(config.final_config_dict)
+    settings = {
+        key: trained[key] for key in config.external_config_dict if key not in keys.DERIVED | LAUNCHER_KEYS
+    }
+    for key in ("gpu_id", "use_gpu", "device", "log_wandb", "state"):
+        settings.pop(key, None)
+    settings.update(model=checkpoint.record.model, dataset=trained["dataset"], seed=trained["seed"])
+    settings.update(eval_args=trained["eval_args"], data_path=str(Path(trained["data_path"]).parent))
+    if checkpoint.record.split is not None:
+        return settings
+
+    # A stock run accepts unknown keys, may measure predicted values, and drops items without features.
+    install()
+    ranking = {name for name, kind in register.metric_types.items() if kind == EvaluatorType.RANKING}
+    settings = {key: value for key, value in settings.items() if key in recbole_keys()}
+    settings["metrics"] = DEFAULT_METRICS + [
+        name for name in settings.get("metrics", []) if name.lower() in ranking
+    ]
+    if trained["valid_metric"].partition("@")[0].lower() not in ranking:
+        settings["valid_metric"] = "MRR@10"
+    if "labeled" in str(trained["eval_args"]["mode"]):
+        settings["eval_args"]["mode"] = "full"
+    settings["filter_inter_by_user_or_item"] = trained["filter_inter_by_user_or_item"]
+    return settings
+
+
+def _fair_block(trained: dict[str, Any], given: Any, seed: int) -> Any:
+    """The groups and the target are those of the training run, unless they are given."""
+    if not isinstance(given, dict):
+        return given
+    if given.get("seeds"):
+        _require_same("fair.seeds", given["seeds"], seed if isinstance(given["seeds"], int) else [seed])
+    kept = [
+        "user_groups",
+        "weighting",
+        *(() if "item_groups" in given else ("item_groups", "minority", "target")),
+    ]
+    return {key: trained[key] for key in kept if key in trained} | given
+
+
+def _require_same(key: str, value: Any, trained: Any) -> None:
+    if value != trained:
+        raise InputError(
+            f"{key}: the checkpoint was trained with {trained!r}, not {value!r}, and is evaluated as it was "
+            "trained. Remove this setting."
+        )

@@ -1,0 +1,76 @@
+"""Checkpoints: RecBole's own format, with a record of how the model was trained under the key `fair`."""
+
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import BaseModel
+from recbole.config import Config
+
+from recbole_fair.errors import InputError
+from recbole_fair.files.writing import replacing
+from recbole_fair.plugin.unpickling import load_allowed
+
+FORMAT = 1
+
+
+class TrainingRecord(BaseModel):
+    format: int = FORMAT
+    model: str
+    train: str = "base"
+    split: str | None = None  # `Splits.digest`; None for a stock checkpoint
+    train_options: dict[str, Any] = {}
+    backbone_options: dict[str, Any] = {}
+    valid_score: float | None = None
+    validation: dict[str, float] = {}
+    curves: dict[str, list[float]] = {}
+    plans: dict[str, str] = {}  # file names in the output's `plans` folder
+    seconds: float | None = None
+    reference: dict[str, float] = {}  # the `base` run's P_A, so that ξ-UOF can be measured without it
+    reference_for: str = ""  # the candidates and the user split on which that P_A holds
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    path: Path
+    state: dict[str, Any]
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        state = load_allowed(path)
+        if not (
+            isinstance(state, dict) and isinstance(state.get("config"), Config) and "state_dict" in state
+        ):
+            raise InputError(
+                f"checkpoint: {path} holds no RecBole config and weights. Give a file that RecBole saved."
+            )
+        if (version := state.get("fair", {}).get("format", FORMAT)) != FORMAT:
+            raise InputError(f"checkpoint: {path} has format {version}; this release reads format {FORMAT}.")
+        return cls(path, state)
+
+    @property
+    def record(self) -> TrainingRecord:
+        return TrainingRecord(**self.state.get("fair", {"model": self.state["config"]["model"]}))
+
+
+def save_state(path: Path, state: dict[str, Any]) -> None:
+    # Through memory, because torch reports a full disk as an obscure RuntimeError.
+    buffer = io.BytesIO()
+    torch.save(state, buffer, pickle_protocol=4)
+    with replacing(path) as partial:
+        partial.write_bytes(buffer.getbuffer())
+
+
+def restore_weights(model: Any, state: dict[str, Any]) -> None:
+    try:
+        model.load_state_dict(state["state_dict"])
+    except RuntimeError as error:
+        first = str(error).splitlines()[1].strip()
+        raise InputError(
+            f"checkpoint: its weights do not fit this model and data ({first}) Use its training data."
+        ) from None
+    device = next(iter(model.state_dict().values()), torch.empty(0)).device
+    others = state.get("other_parameter") or {}
+    model.load_other_parameter({k: v.to(device) if torch.is_tensor(v) else v for k, v in others.items()})

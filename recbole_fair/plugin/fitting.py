@@ -1,0 +1,58 @@
+"""Builds and trains one model, exactly as RecBole's own script would for the same seed."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from recbole.utils import init_seed
+
+from recbole_fair.plugin.checkpoints import restore_weights
+from recbole_fair.plugin.scenario import Scenario
+from recbole_fair.plugin.splits import Splits
+from recbole_fair.plugin.trainer import make_trainer
+from recbole_fair.plugin.training import train_loader
+from recbole_fair.settings.fair import Variant
+
+
+def build_model(model_class: type, config: Any, splits: Splits) -> tuple[Any, Any]:
+    """The untrained model and its loader, which must come first: it declares fields that models read."""
+    loader = train_loader(config, splits.dataset, splits.train)
+    init_seed(config["seed"], config["reproducibility"])
+    return model_class(config, splits.train).to(config["device"]), loader
+
+
+def rebuild_model(model_class: type, config: Any, splits: Splits, state: dict[str, Any]) -> Any:
+    model, _ = build_model(model_class, config, splits)
+    restore_weights(model, state)
+    return model
+
+
+def fit(
+    model_class: type,
+    config: Any,
+    scenario: Scenario,
+    variant: Variant,
+    *,
+    valid_reference: Mapping[str, float] | None,
+    plan_folder: Path,
+    tensorboard: Path,
+    on_validation: Callable[[int, float], None],
+) -> Any:
+    """The finished trainer, with its model at the best epoch."""
+    model, loader = build_model(model_class, config, scenario.splits)
+    trainer = make_trainer(
+        config,
+        model,
+        scenario,
+        variant,
+        valid_reference=valid_reference,
+        plan_folder=plan_folder,
+        tensorboard=tensorboard,
+    )
+    trainer.saved_model_file = None  # the caller stores the result, once
+    try:
+        trainer.fit(loader, scenario.splits.valid, callback_fn=on_validation)
+    finally:
+        trainer.tensorboard.close()
+    trainer.restore_best()
+    return trainer

@@ -1,0 +1,131 @@
+"""The plugin inside someone's own RecBole script."""
+
+import logging
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from recbole_fair.errors import InputError
+from recbole_fair.plugin import metrics, workarounds
+from recbole_fair.plugin.checkpoints import restore_weights
+from recbole_fair.plugin.models import find_model
+from recbole_fair.plugin.scenario import make_scenarios
+from recbole_fair.plugin.splits import Phase, Splits
+from recbole_fair.plugin.trainer import Validation, make_trainer, trainer_class_for
+from recbole_fair.plugin.training import training_methods
+from recbole_fair.plugin.unpickling import load_allowed
+from recbole_fair.reranking.api import Reranked
+from recbole_fair.reranking.problem import rerankers
+from recbole_fair.settings.fair import Variant, parse_fair
+from recbole_fair.settings.sources import gather_settings
+
+
+def install() -> None:
+    """Mend RecBole for today's libraries and register the fairness metrics. Call it before Config."""
+    workarounds.install()
+    metrics.install()
+
+
+class ScriptEvaluation(Validation):
+    """`evaluate` as RecBole's trainer has it, on reranked lists."""
+
+    reranker: Variant
+    test_reference: Mapping[str, float] | None
+    reranked: Reranked  # the lists of the last `evaluate`
+
+    def evaluate(
+        self,
+        eval_data: Any,
+        load_best_model: bool = True,
+        model_file: str | None = None,
+        show_progress: bool = False,
+    ) -> dict[str, float] | None:
+        if not eval_data:
+            return None
+        if load_best_model and self.best_state is not None and not model_file:
+            self.restore_best()
+        elif load_best_model:
+            restore_weights(self.model, load_allowed(str(model_file or self.saved_model_file), self.device))
+        scenario, splits = self.scenario, self.scenario.splits
+        phase = next((phase for phase, part in splits.parts.items() if part is eval_data._dataset), None)
+        if phase is None:
+            raise InputError("evaluate: pass the validation or test loader that `fair_trainer` was given.")
+        held_out = getattr(splits, phase)
+        scored = scenario.score(self.model, held_out, [self.reranker])
+        validation = None
+        if rerankers[self.reranker.method].user_side:
+            validation = scenario.score(self.model, splits.valid, [self.reranker]).candidates
+        (target,) = scenario.targets.values()
+        self.reranked = scenario.rerank(self.reranker, target, held_out, scored.candidates, validation)
+
+        reference = self.test_reference if phase == "test" else self.valid_reference
+        if reference is None:
+            reference = scenario.measure(scored.top(scenario.k), held_out, None).reference
+        mean_ranks = scored.mean_ranks if self.reranker.method == "none" else None
+        return self.rounded(scenario.measure(self.reranked.items, held_out, reference, mean_ranks=mean_ranks))
+
+
+def fair_trainer(
+    config: Any,
+    model: Any,
+    train_data: Any,
+    valid_data: Any,
+    test_data: Any,
+    *,
+    base_model: Any = None,
+    trainer_class: type | None = None,
+) -> Any:
+    """The model's own trainer (or `trainer_class`), doing what `config["fair"]` says.
+
+    The block may name one training method and one reranker. ξ-UOF for a method other than `base` takes P_A
+    from `base_model`, the trained untouched backbone, or from `fair.reference`.
+    """
+    install()
+    find_model(type(model))
+    fair = parse_fair(gather_settings([], {"fair": config["fair"]}).get("fair"), training_methods, rerankers)
+    trainings = [v for name in fair.block.train or ["base"] for v in fair.trainings[name]]
+    rerankings = [v for name in fair.block.rerank or ["none"] for v in fair.rerankers[name]]
+    choices = (trainings, rerankings, fair.user_groupings, fair.block.target)
+    if any(len(choice) > 1 for choice in choices) or fair.block.seeds or fair.backbone:
+        raise InputError(
+            "fair: one trainer runs one method, reranker and target. Use `recbole_fair.run` to compare."
+        )
+    parts: dict[Phase, Any] = {"valid": valid_data._dataset, "test": test_data._dataset}
+    splits = Splits(config, train_data._dataset, train_data._dataset, parts)
+    notes = vars(splits.dataset).setdefault("notes", [])  # RecBole's own data sets keep none
+    (scenario,) = make_scenarios(splits, fair)
+    for note in notes:
+        logging.getLogger("recbole_fair").warning(note)
+
+    is_base = trainings[0].method == "base"
+    valid_reference: dict[str, float] | None = None if is_base else {}
+    test_reference: dict[str, float] = {}
+    if base_model is not None:
+        valid_reference = scenario.validate(base_model, None).reference if len(splits.valid) else {}
+        lists = scenario.score(base_model, splits.test, []).top(scenario.k)
+        test_reference = scenario.measure(lists, splits.test, None).reference
+    test_reference |= fair.reference
+    if not is_base and not test_reference and metrics.needs_reference(scenario.metric_names):
+        raise InputError(
+            "metrics: XiUOF needs P_A. Pass `base_model`, set fair.reference, or leave XiUOF out."
+        )
+
+    # RecBole names a checkpoint by the second, so that two trainers could share one.
+    stem = f"{type(model).__name__}-{trainings[0].method}-{uuid.uuid4().hex[:8]}"
+    folder = Path(config["checkpoint_dir"])
+    trainer = make_trainer(
+        config,
+        model,
+        scenario,
+        trainings[0],
+        valid_reference=valid_reference,
+        plan_folder=folder / "plans",
+        tensorboard=folder / "tensorboard" / stem,
+        bases=(ScriptEvaluation, trainer_class or trainer_class_for(config, model)),
+    )
+    if trainer.goal.needs_reference and not valid_reference:
+        raise InputError("valid_metric: ξ-UOF needs P_A on the validation split. Pass `base_model`.")
+    trainer.saved_model_file = str(folder / f"{stem}.pth")
+    trainer.reranker, trainer.test_reference = rerankings[0], test_reference or (None if is_base else {})
+    return trainer

@@ -1,0 +1,159 @@
+"""A data set's three splits as arrays. What is hidden from a user depends on the earlier splits alone."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from recbole.data.interaction import Interaction
+from recbole.utils import ModelType, init_seed
+from scipy.sparse import csr_array
+
+from recbole_fair.plugin.dataset import load_dataset
+from recbole_fair.plugin.negatives import draw_negatives, pairs_matrix
+
+Phase = Literal["valid", "test"]
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """The validation or test split. A row is one list: one per user, or per target for a sequential model.
+
+    The matrices are rows × items, in RecBole's numbering.
+    """
+
+    phase: Phase
+    dataset: Any
+    users: np.ndarray
+    relevant: csr_array
+    hidden: csr_array
+    sampled: csr_array | None  # the items to rank; None when all are ranked
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @property
+    def repeats(self) -> int:
+        """How many held-out pairs are hidden, because an earlier split has them too."""
+        return int(self.relevant.multiply(self.hidden).count_nonzero())
+
+    def inputs(self, rows: slice) -> Interaction:
+        if self.dataset.config["MODEL_TYPE"] == ModelType.SEQUENTIAL:
+            return self.dataset[rows]
+        return self.dataset.join(Interaction({self.dataset.uid_field: torch.from_numpy(self.users[rows])}))
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """RecBole's data sets: the whole, and the training, validation and test parts."""
+
+    config: Any
+    dataset: Any
+    train: Any
+    parts: dict[Phase, Any]
+
+    @classmethod
+    def load(cls, config: Any, as_stock: bool = False) -> "Splits":
+        """The same split as RecBole's own script makes for this seed."""
+        init_seed(config["seed"], config["reproducibility"])
+        dataset = load_dataset(config, as_stock=as_stock)
+        train, valid, test = dataset.build()
+        return cls(config, dataset, train, {"valid": valid, "test": test})
+
+    @property
+    def user_ids(self) -> np.ndarray:
+        return self.train.field2id_token[self.train.uid_field]
+
+    @property
+    def item_ids(self) -> np.ndarray:
+        return self.train.field2id_token[self.train.iid_field]
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.config["MODEL_TYPE"] == ModelType.SEQUENTIAL
+
+    @cached_property
+    def counts(self) -> csr_array:
+        """Training interactions, users × items. They include the items that only appear inside a sequence."""
+        counts = csr_array(self.train.inter_matrix(form="csr"), dtype=np.float32)
+        if self.is_sequential and self.config["benchmark_filename"]:
+            sequences = self.train.inter_feat[self.train.iid_field + self.config["LIST_SUFFIX"]].numpy()
+            rows, places = sequences.nonzero()
+            counts = counts.maximum(
+                pairs_matrix(_pairs(self.train)[0][rows], sequences[rows, places], counts.shape)
+            )
+        return counts
+
+    @cached_property
+    def history(self) -> csr_array:
+        """Each user's distinct training items."""
+        return self.counts.sign()
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with any id, or any pair in any split."""
+        digest = hashlib.sha256("\n".join([*self.user_ids, *self.item_ids]).encode())
+        for part in (self.train, *self.parts.values()):
+            users, items = _pairs(part)
+            digest.update(b"|" + np.sort(users * len(self.item_ids) + items).tobytes())
+        return digest.hexdigest()
+
+    @cached_property
+    def valid(self) -> HeldOut:
+        return self._held_out("valid")
+
+    @cached_property
+    def test(self) -> HeldOut:
+        return self._held_out("test")
+
+    def protocol(self, phase: Phase) -> str:
+        """The split and the candidates, in words."""
+        arguments = self.config["eval_args"]
+        ((kind, setting),) = arguments["split"].items()
+        order = "random" if arguments["order"] == "RO" else "time-ordered"
+        if self.config["benchmark_filename"]:
+            split = "split as given"
+        elif kind == "LS":
+            split = f"{order} leave-one-out"
+        else:
+            scope = "per-user" if kind == "RS" and arguments["group_by"] == "user" else "global"
+            split = (
+                f"{order} {scope} {'/'.join(f'{100 * part / sum(setting):.3g}' for part in setting)} split"
+            )
+        mode = arguments["mode"][phase]
+        drawn = "uniform" if mode.startswith("uni") else "popularity"
+        ranked = "all items ranked" if mode == "full" else f"{mode[3:]} {drawn} negatives per held-out item"
+        seen = ", seen items allowed" if self.config["repeatable"] else ""
+        return f"{split}, {ranked}{seen}{', VALIDATION split' if phase == 'valid' else ''}"
+
+    def _held_out(self, phase: Phase) -> HeldOut:
+        row_users, items = _pairs(self.parts[phase])
+        if self.is_sequential:
+            users, rows = row_users, np.arange(len(row_users))
+        else:
+            users, rows = np.unique(row_users, return_inverse=True)
+        relevant = pairs_matrix(rows, items, (len(users), self.train.item_num))
+
+        hidden = csr_array(relevant.shape, dtype=bool)
+        if not self.config["repeatable"]:
+            seen = self.history.astype(bool)
+            if phase == "test":
+                seen = seen + pairs_matrix(*_pairs(self.parts["valid"]), seen.shape)
+            hidden = seen[users]
+
+        sampled = None
+        if (mode := self.config["eval_args"]["mode"][phase]) != "full":
+            odds = (
+                self.counts.sum(axis=0, dtype=float) if mode.startswith("pop") else np.ones(relevant.shape[1])
+            )
+            odds[0] = 0
+            rng = np.random.default_rng([self.config["seed"], ("valid", "test").index(phase)])
+            wanted = np.minimum(int(mode[3:]) * np.diff(relevant.indptr).astype(np.int64), len(odds))
+            sampled = draw_negatives(hidden + relevant, wanted, odds, rng) + (relevant > hidden)
+        return HeldOut(phase, self.parts[phase], users, relevant, hidden, sampled)
+
+
+def _pairs(dataset: Any) -> tuple[np.ndarray, np.ndarray]:
+    return dataset.inter_feat[dataset.uid_field].numpy(), dataset.inter_feat[dataset.iid_field].numpy()

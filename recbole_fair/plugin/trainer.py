@@ -1,0 +1,108 @@
+"""The model's own RecBole trainer, with the training hooks and the fair evaluation mixed in."""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from recbole.utils import get_trainer
+
+from recbole_fair.errors import InputError
+from recbole_fair.plugin import ranks
+from recbole_fair.plugin.checkpoints import TrainingRecord, restore_weights, save_state
+from recbole_fair.plugin.measuring import Measured
+from recbole_fair.plugin.models import zoo_ancestor
+from recbole_fair.plugin.scenario import Scenario
+from recbole_fair.plugin.training import TrainingHooks
+from recbole_fair.plugin.valid_metric import ValidMetric
+from recbole_fair.plugin.workarounds import tensorboard_in
+from recbole_fair.settings.fair import Variant
+
+if TYPE_CHECKING:
+    from recbole.trainer import Trainer as _Trainer
+else:
+    _Trainer = object
+
+
+class Validation(_Trainer):
+    """Validates on the batched path, and keeps the best epoch's state in memory, on every rank."""
+
+    scenario: Scenario
+    method: str
+    goal: ValidMetric
+    valid_reference: Mapping[str, float] | None
+    saved_model_file: str | None
+    best_state: dict[str, Any] | None = None
+
+    def restore_best(self) -> None:
+        if self.best_state is None:
+            raise InputError(
+                f"No epoch gave a value of {self.goal.key} to keep. Choose another valid_metric."
+            )
+        restore_weights(self.model, copy.deepcopy(self.best_state))
+
+    def rounded(self, measured: Measured) -> dict[str, float]:
+        return {
+            k: float(np.round(v, self.config["metric_decimal_place"])) for k, v in measured.metrics.items()
+        }
+
+    def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> tuple[float, dict[str, float]]:
+        # Rounded as RecBole rounds it, so that training stops at the same epoch.
+        result = self.rounded(self.scenario.validate(self.model, self.valid_reference))
+        return self.goal.value(result, self.scenario.wanted_exposure()), result
+
+    def _save_checkpoint(self, epoch: int, verbose: bool = True, **_: Any) -> None:
+        # A layer among the other parameters drags its data set along; its weights are in the state dict.
+        others = {k: v for k, v in self.model.other_parameter().items() if not isinstance(v, torch.nn.Module)}
+        state = {
+            "epoch": epoch,
+            "cur_step": self.cur_step,
+            "best_valid_score": self.best_valid_score,
+            "state_dict": self.model.state_dict(),
+            "other_parameter": {k: v.detach() if torch.is_tensor(v) else v for k, v in others.items()},
+            "optimizer": self.optimizer.state_dict(),
+            "fair": TrainingRecord(
+                model=type(self.model).__name__, train=self.method, split=self.scenario.splits.digest
+            ).model_dump(),
+        }
+        self.best_state = {"config": self.config, **copy.deepcopy(state)}
+        if self.saved_model_file and ranks.rank() == 0:
+            save_state(Path(self.saved_model_file), self.best_state)
+
+    def _check_nan(self, loss: torch.Tensor) -> None:
+        if torch.isnan(loss):
+            raise InputError(
+                "Training diverged: the loss is NaN. Lower learning_rate, or the method's weights."
+            )
+
+
+def trainer_class_for(config: Any, model: Any) -> type:
+    return get_trainer(config["MODEL_TYPE"], (zoo_ancestor(type(model)) or type(model)).__name__)
+
+
+def make_trainer(
+    config: Any,
+    model: Any,
+    scenario: Scenario,
+    variant: Variant,
+    *,
+    valid_reference: Mapping[str, float] | None,
+    plan_folder: Path | None,
+    tensorboard: Path | None,
+    bases: tuple[type, type] | None = None,
+) -> Any:
+    """`valid_reference` is P_A on validation data. `bases` replaces the validation mixin and the trainer."""
+    validation, own = bases or (Validation, trainer_class_for(config, model))
+    with tensorboard_in(tensorboard if ranks.rank() == 0 else None):
+        trainer = type(f"Fair{own.__name__}", (validation, TrainingHooks, own), {})(config, model)
+    goal = ValidMetric.of(config).for_method(variant.method)
+    trainer.scenario, trainer.goal, trainer.valid_reference = scenario, goal, valid_reference
+    trainer.method = variant.method
+    trainer.valid_metric, trainer.valid_metric_bigger = goal.key, goal.bigger_is_better
+    trainer.best_valid_score = -np.inf if goal.bigger_is_better else np.inf
+    # A trainer that validates every few epochs would keep nothing of a shorter training.
+    trainer.eval_step = min(trainer.eval_step, trainer.epochs)
+    trainer.use_method(variant.method, variant.options, scenario.training_context(plan_folder))
+    return trainer
