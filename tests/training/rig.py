@@ -42,7 +42,9 @@ class Rig:
     def watch(self, method="calculate_loss"):
         """The batches that reach the model's loss from now on."""
         seen, loss = [], getattr(self.model, method)
-        setattr(self.model, method, lambda batch, **more: seen.append(batch) or loss(batch, **more))
+        setattr(
+            self.model, method, lambda *given, **more: seen.append(given and given[0]) or loss(*given, **more)
+        )
         return seen
 
     @property

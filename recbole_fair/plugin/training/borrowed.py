@@ -72,9 +72,10 @@ class BorrowedRows:
 
     def finish(self, batch: Interaction, random: np.random.Generator) -> Interaction:
         """Mend the columns that RecBole derives without knowing of borrowed items."""
-        users = batch[self.dataset.uid_field].numpy()
+        # Copies, as SciPy cannot index by arrays whose memory is torch's.
+        users = batch[self.dataset.uid_field].numpy().copy()
         if self.adapter.retarget is not None:
-            borrowed = self.weights[users, batch[self.dataset.iid_field].numpy()] > 0
+            borrowed = self.weights[users, batch[self.dataset.iid_field].numpy().copy()] > 0
             self.adapter.retarget(self.model, batch, torch.from_numpy(borrowed))
         for attribute in self.adapter.negative_columns:
             self._spare(users, batch[getattr(self.model, attribute)].numpy(), random)
@@ -82,7 +83,7 @@ class BorrowedRows:
 
     def _spare(self, users: np.ndarray, negatives: np.ndarray, random: np.random.Generator) -> None:
         users = users.repeat(negatives.shape[1])
-        clashes = np.flatnonzero(self.weights[users, negatives.ravel()])
+        clashes = np.flatnonzero(self.weights[users, negatives.flatten()])
         if len(clashes) > 0:
             users, history = users[clashes], self.context.history
             negatives.flat[clashes] = redraw(

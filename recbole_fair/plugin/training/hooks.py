@@ -72,6 +72,7 @@ class TrainingHooks(_Trainer):
         return speed.csr_forward(self.model)
 
     def _build_optimizer(self, **kwargs: Any) -> Any:
+        speed.check_speed_settings(self.config)
         optimizer = super()._build_optimizer(**kwargs)
         return speed.fused(optimizer) if self.config["fused_optimizer"] else optimizer
 

@@ -30,61 +30,75 @@ class InterLoss:
         self._latest_rows: Tensor | None = None
 
     def __call__(self, step: Step) -> Tensor:
-        users = step.users
-        if step.adapter.represent is None and self._latest_rows is None:
-            self._latest_rows = latest_rows(step.dataset)
+        users, represent = step.users, step.adapter.represent
+        if represent is None and self._latest_rows is None:
+            self._latest_rows = _latest_rows(step.dataset)
             # A centre without a training sequence has no sequence output.
-            self.centres = self.centres * (self._latest_rows[self.centres.cpu()] >= 0)
+            self.centres = self.centres * (self._latest_rows[self.centres] >= 0)
         self.centres = self.centres.to(users.device)
-        samples = self.centres[users].nonzero().squeeze(1)
+        samples = self.centres.index_select(0, users).nonzero().squeeze(1)
         count = total(users.new_tensor(len(samples)))
         if len(samples) == 0:
             return torch.zeros((), device=users.device)
-        members = users[samples]
-        centres, centre_of_member = self.centres[members].unique(return_inverse=True)
 
-        # Each centre is computed once, however many of its cluster are in the batch.
-        with torch.set_grad_enabled(self.options.move_centre):
-            theirs = self._centre_vectors(step, centres)
-        if step.adapter.represent is not None:
-            own = step.adapter.represent(step.model, members)
+        # Each user and each centre is computed once, however often it occurs in the batch.
+        members = users.index_select(0, samples)
+        members, repeats = _distinct(members) if represent else (members, torch.ones_like(members))
+        their_centres = self.centres.index_select(0, members)
+        centres, _ = _distinct(their_centres)
+        place = torch.empty_like(self.centres).index_copy_(0, centres, torch.arange(len(centres)).to(centres))
+        if represent is not None:
+            vectors = represent(step.model, torch.cat([members, centres]))
         else:
-            assert step.adapter.encode is not None
-            own = step.adapter.encode(step.model, step.batch).index_select(0, samples)
-        if not self.options.move_centre:
-            theirs = theirs.detach()
-        distances = _SquaredDistances.apply(own.float(), theirs.float(), centre_of_member)
-        return distances * (self.options.inter_weight / count)
+            vectors = self._sequence_outputs(step, samples, centres)
+        weights = repeats * (self.options.inter_weight / count)
+        return _Pull.apply(
+            vectors.float(), place.index_select(0, their_centres), weights, self.options.move_centre
+        )
 
-    def _centre_vectors(self, step: Step, centres: Tensor) -> Tensor:
-        if step.adapter.represent is not None:
-            return step.adapter.represent(step.model, centres)
-        assert step.adapter.encode is not None and self._latest_rows is not None
+    def _sequence_outputs(self, step: Step, samples: Tensor, centres: Tensor) -> Tensor:
+        encode = step.adapter.encode
+        assert encode is not None and self._latest_rows is not None
         # Twice when alone: some encoders squeeze a batch of one away.
         rows = self._latest_rows[centres.cpu()].repeat(2 if len(centres) == 1 else 1)
-        return step.adapter.encode(step.model, step.dataset[rows].to(centres.device))
+        with torch.set_grad_enabled(self.options.move_centre):
+            theirs = encode(step.model, step.dataset[rows].to(centres.device))
+        return torch.cat([encode(step.model, step.batch).index_select(0, samples), theirs])
 
 
-class _SquaredDistances(torch.autograd.Function):
-    """Σ‖own − centres[index]‖², in half the passes over memory that autograd would make."""
+class _Pull(torch.autograd.Function):
+    """Σ weights·‖member − its centre‖², in half the passes over memory that autograd would make.
 
-    @staticmethod
-    def forward(ctx: Any, own: Tensor, centres: Tensor, index: Tensor) -> Tensor:
-        gaps = centres.index_select(0, index).sub_(own)
-        ctx.save_for_backward(gaps, index)
-        ctx.centres_shape = centres.shape
-        return torch.linalg.vector_norm(gaps).square()
+    `vectors` holds the members and then the centres, and `centre_of` counts from the first centre.
+    """
 
     @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        gaps, index = ctx.saved_tensors
-        own, centres = gaps * (-2 * scale), None
-        if ctx.needs_input_grad[1]:
-            centres = own.new_zeros(ctx.centres_shape).index_add_(0, index, own).neg_()
-        return own, centres, None
+    def forward(ctx: Any, vectors: Tensor, centre_of: Tensor, weights: Tensor, move_centre: bool) -> Tensor:
+        members, centres = vectors[: len(weights)], vectors[len(weights) :]
+        gaps = centres.index_select(0, centre_of).sub_(members)
+        ctx.save_for_backward(gaps, centre_of, weights)
+        ctx.shape, ctx.move_centre = vectors.shape, move_centre
+        return (torch.linalg.vector_norm(gaps, dim=1).square() * weights).sum()
+
+    @staticmethod
+    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor, None, None, None]:
+        gaps, centre_of, weights = ctx.saved_tensors
+        gradient = gaps.new_empty(ctx.shape)
+        members = torch.mul(gaps, weights[:, None] * (-2 * scale), out=gradient[: len(weights)])
+        centres = gradient[len(weights) :].zero_()
+        if ctx.move_centre:
+            centres.index_add_(0, centre_of, members).neg_()
+        return gradient, None, None, None
 
 
-def latest_rows(dataset: Any) -> Tensor:
+def _distinct(users: Tensor) -> tuple[Tensor, Tensor]:
+    """`unique` with counts, without its sort, which would be the largest cost of the loss."""
+    counts = users.bincount()
+    present = counts.nonzero().squeeze(1)
+    return present, counts.index_select(0, present)
+
+
+def _latest_rows(dataset: Any) -> Tensor:
     """Each user's last row in a sequential training split, which is in time order; −1 for none."""
     users = dataset.inter_feat[dataset.uid_field]
     rows = torch.full((dataset.user_num,), -1)

@@ -7,11 +7,12 @@ from recbole.utils import ModelType
 
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.training.methods import Need, training_methods
+from recbole_fair.plugin.training.speed import check_speed_settings
 from recbole_fair.plugin.training.zoo import adapter_for, recbole_lineage
 from recbole_fair.registry import Options
 
 _PACKAGES = {"KGAT": "dgl", "KGIN": "torch_scatter", "MCCLK": "torch_scatter", "NCL": "faiss"}
-_BROKEN: dict[str, str] = {}
+_BROKEN = {"KSR": "it multiplies tensors of different precision"}
 _PRETRAINED = ("RaCT", "S3Rec")
 
 
@@ -20,8 +21,7 @@ def check_support(model_class: type, config: Any, method: str, options: Options)
     name = model_class.__name__
     if obstacle := _obstacle(model_class, config):
         raise InputError(f"{name} {obstacle}.")
-    if config["fused_optimizer"] and config["learner"].lower() not in ("adam", "adamw"):
-        raise InputError(f"fused_optimizer needs `learner` adam or adamw, not '{config['learner']}'.")
+    check_speed_settings(config)
     needs = training_methods[method].needs
     if method == "base":
         return
