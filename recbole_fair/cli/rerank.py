@@ -38,11 +38,12 @@ def main(argv: Sequence[str]) -> None:
     write_recommendations(
         arguments.output, inputs.user_ids, lists.items, lists.scores, inputs.item_ids, labels
     )
+    print_summary(inputs, target, method, comparison, arguments.output)
     if arguments.save_prices:
         from recbole_fair.reranking.prices import Prices
 
         Prices.from_details(lists.details, inputs.groups.names).save(arguments.save_prices)
-    print_summary(inputs, target, method, comparison, outputs)
+        print(f"Wrote {arguments.save_prices}.")
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -18,7 +18,7 @@ MAX_GROUP_ROWS = 50
 
 
 def print_summary(
-    inputs: Inputs, target: np.ndarray | Bounds, method: str, comparison: Comparison, outputs: Sequence[Path]
+    inputs: Inputs, target: np.ndarray | Bounds, method: str, comparison: Comparison, output: Path
 ) -> None:
     # Ids and labels are the user's text, so nothing may be read as markup.
     console = Console(markup=False, emoji=False, highlight=False)
@@ -36,7 +36,7 @@ def print_summary(
             measures.add_row(name, f"{was:.4f}", f"{now:.4f}", f"{round(now - was, 4) + 0.0:+.4f}")
     console.print(measures)
     console.out(_verdict(method, after, target, groups.names), style="bold")
-    console.out(f"Wrote {' and '.join(map(str, outputs))}.")
+    console.out(f"Wrote {output}.")
 
 
 def _table(first: str, *others: str) -> Table:
@@ -85,7 +85,7 @@ def _verdict(method: str, result: Reranked, target: np.ndarray | Bounds, names: 
         worst = int(_misses(result.exposure, target).argmax())
         return (
             f"{name} MISSED the target: '{shorten(names[worst])}' got {result.exposure[worst]:.4f}, for a target "
-            f"of {_wish(target, worst)}. Give more candidates per user, or loosen the target or the options."
+            f"of {_wish(target, worst)}. Give more candidates, or ask for less."
         )
     if not result.feasible:
         return f"{name} met the target, but MISSED a constraint of its own, such as --max-c-kl."

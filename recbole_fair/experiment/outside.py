@@ -40,9 +40,7 @@ def rerank_inputs(
     before, after = solve(problem, "none", Options()), solve(problem, method, options)
     if short := np.count_nonzero(after.items[:, -1] == NO_ITEM):
         empty = np.count_nonzero(after.items[:, 0] == NO_ITEM)
-        notes.append(
-            f"{short:,} users have fewer than {k} candidates" + f", {empty:,} none" * (empty > 0) + "."
-        )
+        notes.append(f"Users with fewer than {k} candidates: {short:,}, of whom {empty:,} have none.")
     was, now = _measure(before, inputs), _measure(after, inputs)
     return Comparison(before, after, {name: (was[name], now[name]) for name in was}, notes)
 

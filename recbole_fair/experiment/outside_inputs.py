@@ -71,7 +71,7 @@ class _Reader:
         user_ids = users.values if users_as_listed else _in_order(users.values)
         by_item = [labels.get(item, ()) for item in item_ids.to_pylist()]
         if () in by_item:
-            self.notes.append(f"{by_item.count(()):,} items have no group, and form the group (unlabelled).")
+            self.notes.append(f"Items with no group, put in (unlabelled): {by_item.count(()):,}.")
         groups = group_items(files.grouping, labels=by_item, minority=files.minority)
         scores = self._scores(table, user_ids, item_ids)
         del table, users, items
@@ -80,7 +80,7 @@ class _Reader:
         rows, columns = seen.nonzero()
         history = groups.membership.distribute(rows, columns, 1.0, len(user_ids))
         if not files.keep_seen and (hidden := _hide(scores, rows, columns)):
-            self.notes.append(f"Left out {hidden:,} candidates that are in their user's history.")
+            self.notes.append(f"Candidates left out for being in their user's history: {hidden:,}.")
         if not np.isfinite(scores.data).any():
             raise InputError(
                 f"No candidate in {files.scores} may be shown: each is in its user's history or has the "
@@ -131,7 +131,7 @@ class _Reader:
     def _note_doubtful_labels(self, labels: list[str]) -> None:
         if joined := next((label for label in labels if LIST_SEPARATOR in label), None):
             self.notes.append(
-                f"'{shorten(joined)}' counts as one group. To split it, pass --group-separator '{LIST_SEPARATOR}'."
+                f"'{shorten(joined)}' is one group. --group-separator '{LIST_SEPARATOR}' splits it."
             )
         spellings: dict[str, str] = {}
         for label in labels:
@@ -177,14 +177,10 @@ class _Reader:
         items = table.ids(self.files.item_column)
         rows = self._rows(table, user_ids)
         if count := self._unlisted(table, items, item_ids).sum():
-            self.notes.append(
-                f"{path}: {count:,} items are not in {self.files.items}, and count for no group."
-            )
+            self.notes.append(f"{path}: unknown items, counted for no group: {count:,}.")
         seen = _pairs(rows, items.positions_in(item_ids)[items.codes], (len(user_ids), len(item_ids)))
         if count := np.count_nonzero(np.diff(seen.indptr) == 0):
-            self.notes.append(
-                f"{count:,} of {len(user_ids):,} users have no history, and are left out of C_KL."
-            )
+            self.notes.append(f"Users with no history, left out of C_KL: {count:,}.")
         return seen
 
     def _held_out(self, path: Path, user_ids: pa.Array, item_ids: pa.Array, seen: csr_array) -> csr_array:
@@ -194,15 +190,15 @@ class _Reader:
         hint = check_ids_match("item", items.values, path, item_ids, self.files.items)
         unlisted = items.values.filter(items.positions_in(item_ids) < 0)
         if len(unlisted):
-            self.notes.append(f"{path}: {len(unlisted):,} items are unknown, and count as misses.{hint}")
+            self.notes.append(f"{path}: unknown items, counted as misses: {len(unlisted):,}.{hint}")
         columns = items.positions_in(pa.concat_arrays([item_ids, unlisted]))[items.codes]
         held_out = _pairs(rows, columns, (len(user_ids), len(item_ids) + len(unlisted)))
         if not self.files.keep_seen and (
             count := held_out[:, : len(item_ids)].multiply(seen).count_nonzero()
         ):
-            self.notes.append(f"{path}: {count:,} pairs are in the history too, and count as misses.")
+            self.notes.append(f"{path}: pairs that are in the history too, counted as misses: {count:,}.")
         if count := np.count_nonzero(np.diff(held_out.indptr) == 0):
-            self.notes.append(f"{count:,} users have nothing held out, and are left out of the accuracy.")
+            self.notes.append(f"Users with nothing held out, left out of the accuracy: {count:,}.")
         return held_out
 
     def _rows(self, table: Table, user_ids: pa.Array) -> np.ndarray:
@@ -211,7 +207,7 @@ class _Reader:
         hint = check_ids_match("user", users.values, table.path, user_ids, self.files.scores)
         numbers = users.positions_in(user_ids)
         if count := np.count_nonzero(numbers < 0):
-            self.notes.append(f"{table.path}: {count:,} users have no scores, and get no list.{hint}")
+            self.notes.append(f"{table.path}: users with no scores, who get no list: {count:,}.{hint}")
         return numbers[users.codes]
 
 

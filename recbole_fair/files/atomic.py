@@ -21,15 +21,10 @@ class AtomicFile:
     def open(cls, path: Path, separator: str = "\t", encoding: str | None = None) -> "AtomicFile":
         source = Source(path, encoding, separator)
         written = source.header(lambda cells: sum(_split(cell)[1] in TYPES for cell in cells))
-        for cell in filter(None, written.names):
-            name, kind = _split(cell)
-            if not name or kind not in TYPES:
-                hint = suggest(kind, TYPES) if name else f"Write it like '{shorten(cell)}:token'."
-                raise InputError(
-                    f"{written.place}: the header of an atomic file holds name:type, not '{shorten(cell)}'. "
-                    f"{hint} `recbole-fair convert` makes atomic files from a plain CSV."
-                )
-        return cls(source, written, tuple(_split(cell)[1] for cell in written.names))
+        file = cls(source, written, tuple(_split(cell)[1] for cell in written.names))
+        if not set(file.types) & set(TYPES):
+            raise file._untyped(0)
+        return file
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -43,9 +38,20 @@ class AtomicFile:
 
     def read(self, columns: Mapping[str, int], as_text: Sequence[str] = ()) -> Table:
         """Read fields by position: `float` ones as numbers, the others and those in `as_text` as text."""
+        for position in columns.values():
+            if self.types[position] not in TYPES:
+                raise self._untyped(position)
         numbers = {name: at for name, at in columns.items() if self.types[at] == "float"}
         text = {name: at for name, at in columns.items() if name not in numbers or name in as_text}
         return self.source.read_columns(self.header, text, numbers)
+
+    def _untyped(self, position: int) -> InputError:
+        cell, kind = shorten(self.header.names[position]), self.types[position]
+        hint = suggest(kind, TYPES) if kind else f"Write it like '{cell}:token'."
+        return InputError(
+            f"{self.header.place}: the header of an atomic file holds name:type, not '{cell}'. {hint} "
+            "`recbole-fair convert` makes atomic files from a plain CSV."
+        )
 
 
 def split_sequence(cell: str, separator: str) -> list[str]:
@@ -53,5 +59,5 @@ def split_sequence(cell: str, separator: str) -> list[str]:
 
 
 def _split(cell: str) -> tuple[str, str]:
-    name, _, kind = cell.rpartition(":")
-    return name.strip(), kind.strip().lower()
+    name, _, kind = cell.rpartition(":") if ":" in cell else (cell, "", "")
+    return name.strip(), "_".join(kind.lower().split())

@@ -103,7 +103,7 @@ def _times(table: Table, name: str) -> np.ndarray:
         )
         raise table.error(
             int((column.codes == code).argmax()),
-            f"'{name}' holds '{shorten(column.values[code].as_py())}'. Write all times one way: as numbers, or "
+            f"'{name}' holds '{shorten(column.values[code].as_py())}'. Write all times as numbers, or all "
             "like 2024-01-31 or 2024-01-31 18:05:00, where day and month cannot be confused.",
         )
     times = column.values.cast(kind).to_numpy(zero_copy_only=False)

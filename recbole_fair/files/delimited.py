@@ -129,7 +129,9 @@ class Splitter:
         rows, numbers, position = [], [], 0
         while position < len(lines):
             line, number = lines[position], self._next_line + position
-            if '"' in line:
+            if line.strip() == "```":  # the end of a table pasted from Markdown
+                cells, used = [], 1
+            elif '"' in line:
                 cells, used = self._split_quoted(line, lines_from(position))
             else:
                 cells, used = line[:-1].split(self.separator), 1
@@ -189,16 +191,20 @@ def _blank(column: pa.Array) -> np.ndarray:
 
 
 def _utf8(text: str, path: Path, first_line: int, encoding: str | None) -> bytes:
+    def place(position: int) -> str:
+        line = first_line + text.count("\n", 0, position)
+        return f"{path}, line {line}"
+
     try:
         data = text.encode()
     except UnicodeEncodeError as error:
-        position = error.start
-    else:
-        position = text.find("\0")
-        if position < 0:
-            return data
-    line = first_line + text.count("\n", 0, position)
-    raise _undecodable(f"{path}, line {line}", encoding)
+        raise _undecodable(place(error.start), encoding) from None
+    if (nul := text.find("\0")) >= 0:
+        raise InputError(
+            f"{place(nul)}: there is a NUL character. Remove it or, if the file is UTF-16, name that, "
+            "as in --encoding=utf-16-le."
+        )
+    return data
 
 
 def _undecodable(place: str, encoding: str | None) -> InputError:

@@ -1,6 +1,7 @@
 """Whether two files speak of the same ids."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 import pyarrow as pa
@@ -29,6 +30,8 @@ def check_ids_match(
     )
     ours, theirs = (twin, spellings[_plain(twin)]) if twin else (strangers[0].as_py(), unused[0].as_py())
     example = f"{path} has '{shorten(ours)}', and {known_path} has '{shorten(theirs)}'"
+    if unicodedata.normalize("NFC", ours) == unicodedata.normalize("NFC", theirs):
+        example += f", with their accents stored differently ({ours[:60]!a} and {theirs[:60]!a})"
     shared = len(ids) - len(strangers)
     if 2 * shared < min(len(ids), len(known)):
         raise InputError(
@@ -39,4 +42,4 @@ def check_ids_match(
 
 
 def _plain(value: str) -> str:
-    return re.sub(r"^0+(?=.)|\.0+$", "", value.casefold())
+    return re.sub(r"^0+(?=.)|\.0+$", "", unicodedata.normalize("NFC", value).casefold())

@@ -179,9 +179,15 @@ class AtomicReading(Dataset):
         kind, field = source.value, getattr(self, field_name)
         used = pd.Index(self.inter_feat[field].unique())
         absent = used[~used.isin(features[field])]
+        name = data_file(self.config, kind).name
+        idle = features[field][~features[field].isin(used)]
+        if kind == "item" and len(idle):
+            self.notes.append(
+                f"{name} lists items without interactions, such as '{shorten(idle.iloc[-1])}' "
+                f"({len(idle):,} in all). As in RecBole, they can be recommended unless a filter removes them."
+            )
         if absent.empty:
             return features
-        name = data_file(self.config, kind).name
         hint = check_ids_match(kind, pa.array(used), f"{token}.inter", pa.array(features[field]), name)
         lacks = f"{name} lacks {len(absent):,} of the {len(used):,} {kind}s, such as '{shorten(absent[0])}'."
         filters = self.config["filter_inter_by_user_or_item"] is True and not self.benchmark_filename_list

@@ -91,7 +91,9 @@ def read_labels(
     def values_of(cell: str) -> tuple[str, ...]:
         if not cell or (kind.startswith("float") and cell in MISSING):
             return ()
-        return tuple(split_sequence(cell, config["seq_separator"])) if kind.endswith("seq") else (cell,)
+        cell = cell.replace("\N{NO-BREAK SPACE}", " ")
+        parts = split_sequence(cell, config["seq_separator"]) if kind.endswith("seq") else [cell]
+        return tuple(filter(None, map(str.strip, parts)))
 
     distinct = [*map(values_of, cells.values.to_pylist()), ()]
     codes = np.append(cells.codes[rows], -1)[pc.index_in(ids, listed).fill_null(-1).to_numpy()]

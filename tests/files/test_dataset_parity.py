@@ -27,13 +27,12 @@ def folder(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
     (root / "toy").mkdir()
     rng = np.random.default_rng(0)
-    rows = [
-        f"u{int(90 * rng.random() ** 3)}\ti{int(70 * rng.random() ** 2)}\t{rng.integers(1, 6)}\t{rng.integers(300)}"
-        for _ in range(700)
-    ]
+    columns = (90 * rng.random(700) ** 3, 70 * rng.random(700) ** 2, *rng.integers(1, [6, 300], (700, 2)).T)
+    rows = ["u{}\ti{}\t{}\t{}".format(*row) for row in np.array(columns, dtype=int).T]
     header = "user_id:token\titem_id:token\trating:float\ttimestamp:float"
+    tags = [" ".join(rng.choice(list("abcde"), i % 3)) for i in range(80)]
     items = [
-        f"i{i}\t{' '.join(rng.choice(list('abcde'), i % 3))}\t{i / 4 if i % 7 else ''}\t{'xyz'[i % 3] * (i % 5)}\t{i} 1.5"
+        f"i{i}\t{tags[i]}\t{i / 4 if i % 7 else ''}\t{'xyz'[i % 3] * (i % 5)}\t{i} 1.5"
         for i in rng.permutation(80)
     ]
     files = {
