@@ -1,0 +1,101 @@
+"""The `optimal` reranker: its options, its steps and what it reports."""
+
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from recbole_fair.errors import InputError
+from recbole_fair.registry import Options
+from recbole_fair.reranking.exposure import NO_ITEM
+from recbole_fair.reranking.optimal.dual import Limits
+from recbole_fair.reranking.optimal.rounding import SLACK, violation
+from recbole_fair.reranking.optimal.stages import NO_BUDGET, Outcome, Stages, limits_of, stretched
+from recbole_fair.reranking.optimal.users import EXPOSURE, KL, SCORE, TIE, TIE_WIDTH, Scale, Users
+from recbole_fair.reranking.problem import Bounds, Problem, Selection, register_reranker, target_met
+
+MAX_GROUPS = 200
+DEFAULT_ROOM = 0.005
+
+
+class OptimalOptions(Options):
+    max_c_kl: float | None = Field(
+        None,
+        ge=0,
+        description="The budget for C_KL. By default 0.005 above the least reachable; none with bounds.",
+    )
+    scale: Scale = Field(
+        "none", description="`range` divides each user's scores by the range of their top K first."
+    )
+
+
+@register_reranker("optimal", options=OptimalOptions, takes_bounds=True, takes_overlapping_groups=True)
+def optimal(problem: Problem, options: OptimalOptions) -> Selection:
+    """Maximise the mean of Σ r_k·score, subject to the exposure target and C_KL ≤ `max_c_kl`."""
+    if problem.membership.n_groups > MAX_GROUPS:
+        raise InputError(
+            f"'optimal' takes up to {MAX_GROUPS} groups, but there are {problem.membership.n_groups:,}. "
+            "Merge the small ones, or use 'pct'."
+        )
+    columns = np.full((len(problem.history), problem.k), NO_ITEM, np.int32)
+    served = (problem.candidates.items[:, :1] != NO_ITEM).any(axis=1)
+    if not served.any():
+        return Selection(columns, {"feasible": False})
+    rows = slice(None) if served.all() else np.flatnonzero(served)
+    users = Users.of(problem, rows, options.scale)
+    target = problem.target
+    limits = limits_of(target.low, target.high) if isinstance(target, Bounds) else limits_of(target, target)
+
+    # C_KL is a mean over the users with a history, and the features' means are over everyone.
+    part = float(np.mean(users.history[:, 0] > 0))
+    max_c_kl = options.max_c_kl if part else None
+    budget = NO_BUDGET if max_c_kl is None else min(max_c_kl * part, NO_BUDGET)
+    by_default = part > 0 and max_c_kl is None and not isinstance(target, Bounds)
+
+    outcome, calibrated = _untouched(users), None
+    complies = not violation(outcome.mean, limits_of(limits.low[:-1], limits.high[:-1], budget))
+    if by_default or not complies:
+        stages = Stages(users, limits)
+        if by_default or max_c_kl is not None:
+            calibrated = stages.least_kl(-np.inf if by_default else budget)
+            if by_default or calibrated.mean[KL] > budget + SLACK:
+                budget = calibrated.mean[KL] + DEFAULT_ROOM * part
+            if by_default:
+                max_c_kl = float(budget / part)
+        if violation(outcome.mean, limits_of(limits.low[:-1], limits.high[:-1], budget)):
+            outcome = stages.most_score(budget, calibrated)
+
+    columns[rows] = outcome.lists
+    within_budget = max_c_kl is None or outcome.mean[KL] <= max_c_kl * part + 10 * SLACK
+    prices = outcome.prices * users.spread
+    details: dict[str, Any] = {
+        "feasible": bool(within_budget and target_met(outcome.mean[EXPOSURE], target)),
+        "score": float(outcome.mean[SCORE]),
+        "gap": _gap(users, outcome, limits_of(limits.low[:-1], limits.high[:-1], budget)),
+        "max_c_kl": max_c_kl,
+        "least_c_kl": float(calibrated.mean[KL] / part) if calibrated else None,
+        "prices": prices[EXPOSURE].tolist(),
+        "kl_weight": abs(float(prices[KL])),
+        "tie_width": float(prices[TIE] * TIE_WIDTH * users.spread),
+        "scale": options.scale,
+        "k": problem.k,
+        "weighting": "uniform" if problem.weights[0] == problem.weights[-1] else "log",
+        "overlapping": problem.membership.overlapping,
+    }
+    return Selection(columns, details)
+
+
+def _untouched(users: Users) -> Outcome:
+    lists, prices = users.top_lists(), np.zeros(users.n_groups + 3)
+    mean, prices[SCORE] = users.describe(lists).mean(axis=0), 1 / users.spread
+    return Outcome(lists, mean, prices, most_score=mean[SCORE])
+
+
+def _gap(users: Users, outcome: Outcome, limits: Limits) -> float:
+    """How much more score any lists could have that keep each limit at least as well as these do."""
+    most = min(outcome.most_score, _untouched(users).most_score)
+    if most > outcome.mean[SCORE]:
+        prices = np.append(outcome.prices[:TIE], 0)
+        dual = users.most_worth(prices) - stretched(limits, outcome.mean).least_worth(prices)
+        most = min(most, dual * users.spread)
+    return float(max(most - outcome.mean[SCORE], 0))

@@ -1,0 +1,129 @@
+"""UFR (Li et al. 2021): the lists with the most total score whose two user groups have nearly equal F1.
+
+`ufr_oracle` counts the hits in the test labels, as published. `ufr` counts expected hits instead.
+"""
+
+import numpy as np
+from pydantic import Field
+
+from recbole_fair.errors import InputError
+from recbole_fair.registry import Options
+from recbole_fair.reranking.coupled import choose_within
+from recbole_fair.reranking.exposure import NO_ITEM
+from recbole_fair.reranking.problem import (
+    Candidates,
+    Labelled,
+    Problem,
+    Selection,
+    UserSide,
+    register_reranker,
+)
+
+RIDGE = 1e-2  # keeps the fit finite where a user group has no validation hit
+TRAITS = {"user_side": True, "follows_target": False, "takes_bounds": True, "takes_overlapping_groups": True}
+
+
+class UfrOptions(Options):
+    epsilon: float | None = Field(
+        None,
+        ge=0,
+        description="The most by which the groups' mean F1 may differ. By default half their validation gap.",
+    )
+    top_n: int = Field(200, ge=1, description="How many of each user's best items a list is chosen from.")
+
+
+@register_reranker("ufr", options=UfrOptions, **TRAITS)
+def ufr(problem: Problem, options: UfrOptions) -> Selection:
+    side = _user_side(problem, options)
+    ranks = problem.candidates.ranks[:, : options.top_n]
+    chances = hit_chances(side.validation, ranks, side.n_validation, side.advantaged, options.top_n)
+    return _balance(problem, options, side, chances, side.n_validation)
+
+
+@register_reranker("ufr_oracle", options=UfrOptions, reads_test_labels=True, **TRAITS)
+def ufr_oracle(problem: Problem, options: UfrOptions) -> Selection:
+    side = _user_side(problem, options)
+    if side.oracle is None:
+        raise InputError("'ufr_oracle' needs the test labels. Without them, use 'ufr'.")
+    return _balance(problem, options, side, side.oracle.hits[:, : options.top_n], side.oracle.n_relevant)
+
+
+def hit_chances(
+    validation: Labelled, ranks: np.ndarray, n_held_out: np.ndarray, advantaged: np.ndarray, top_n: int
+) -> np.ndarray:
+    """The chance of a hit at each of `ranks`, for rows with `n_held_out` items.
+
+    Per user group, a logistic regression on the logarithms of the rank and of the number of held-out items.
+    """
+    from scipy.special import expit
+
+    def predictors(rank: np.ndarray, n: np.ndarray) -> np.ndarray:
+        return np.stack(np.broadcast_arrays(1.0, np.log(np.maximum(rank, 1)), np.log(np.maximum(n, 1))), -1)
+
+    chances = np.zeros(ranks.shape)
+    usable = _in_top(validation.candidates, top_n) & (validation.n_relevant > 0)[:, None]
+    base = ranks.shape[1] + validation.hits.shape[1] + 1
+    for group in (True, False):
+        rows, columns = np.nonzero(usable & (validation.advantaged == group)[:, None])
+        # Candidates with the same predictors are counted together.
+        keys = validation.n_relevant[rows].astype(np.int64) * base + columns + 1
+        keys, cell, trials = np.unique(keys, return_inverse=True, return_counts=True)
+        hits = np.bincount(cell, validation.hits[rows, columns], len(keys))
+        x, slopes = predictors(keys % base, keys // base), np.zeros(3)
+        for _ in range(50):
+            p = expit(x @ slopes)
+            curvature = (x.T * (trials * p * (1 - p))) @ x + RIDGE * np.eye(3)
+            step = np.linalg.solve(curvature, x.T @ (hits - trials * p) - RIDGE * slopes)
+            slopes += step / max(1, np.abs(step).max())
+        own = advantaged == group
+        chances[own] = expit(predictors(ranks[own], n_held_out[own, None]) @ slopes)
+    return chances
+
+
+def _user_side(problem: Problem, options: UfrOptions) -> UserSide:
+    side = problem.user_side
+    assert side is not None, "`solve` refuses a problem without it"
+    if options.top_n < problem.k:
+        raise InputError(f"UFR's top_n is {options.top_n}, but lists have {problem.k} items. Raise top_n.")
+    for split, advantaged in (("reranked", side.advantaged), ("validation", side.validation.advantaged)):
+        if advantaged.all() or not advantaged.any():
+            raise InputError(
+                f"UFR compares two user groups, but the {split} users are all in one. Change user_groups."
+            )
+    return side
+
+
+def _in_top(candidates: Candidates, top_n: int) -> np.ndarray:
+    """A mask of the first `top_n` columns: those that hold the user's overall best."""
+    ranks = candidates.ranks[:, :top_n]
+    return (ranks >= 1) & (ranks <= top_n)
+
+
+def _gap_per_hit(n_held_out: np.ndarray, advantaged: np.ndarray, k: int) -> np.ndarray:
+    """What a hit in each row adds to the advantaged users' mean F1 less the others'."""
+    return 2 / (k + n_held_out) * np.where(advantaged, 1 / advantaged.sum(), -1 / np.sum(~advantaged))
+
+
+def _balance(
+    problem: Problem, options: UfrOptions, side: UserSide, hits: np.ndarray, n_held_out: np.ndarray
+) -> Selection:
+    k, epsilon, validation = problem.k, options.epsilon, side.validation
+    if epsilon is None:
+        per_hit = _gap_per_hit(validation.n_relevant, validation.advantaged, k)
+        epsilon = abs(float(validation.hits[:, :k].sum(axis=1) @ per_hit)) / 2
+    usable = _in_top(problem.candidates, options.top_n)
+    scores = np.where(usable, problem.candidates.scores[:, : options.top_n].astype(float), -np.inf)
+    loads = usable * hits * _gap_per_hit(n_held_out, side.advantaged, k)[:, None]
+    chosen, most = choose_within(scores, loads, k, epsilon)
+
+    columns = np.full((len(chosen), k), NO_ITEM)
+    columns[np.arange(k) < chosen.sum(axis=1, keepdims=True)] = np.nonzero(chosen)[1]
+    reached = float(loads[chosen].sum())
+    details = {
+        "feasible": abs(reached) <= epsilon + 1e-12,
+        "epsilon": epsilon,
+        "f1_gap": reached,
+        "f1_gap_before": float(loads[:, :k].sum()),
+        "gap": max(most - float(scores[chosen].sum()), 0) / len(chosen),
+    }
+    return Selection(columns, details)
