@@ -26,7 +26,8 @@ from recbole_fair.reranking.exposure import (
     mean_exposure,
     rank_weights,
 )
-from recbole_fair.reranking.problem import MAX_GROUPS, MAX_K, Bounds, Problem, rerankers, target_met
+from recbole_fair.reranking.parallel import map_blocks
+from recbole_fair.reranking.problem import MAX_GROUPS, Bounds, Problem, check_k, rerankers, target_met
 from recbole_fair.reranking.solvers import SolverOptions, solve_targets
 
 logger = logging.getLogger("recbole_fair")
@@ -68,8 +69,7 @@ class Reranked:
 def check_reranker(method: str, membership: Membership, target: np.ndarray | Bounds, k: int) -> None:
     """Refuse what `method` cannot do, before any work is spent."""
     reranker = rerankers[method]
-    if not 1 <= k <= MAX_K:
-        raise InputError(f"K is {k:,}, but lists must have from 1 to {MAX_K:,} items.")
+    check_k(k)
     if membership.n_groups > MAX_GROUPS + 1:  # unlabelled items may add a group
         raise InputError(
             f"There are {membership.n_groups:,} groups; the limit is {MAX_GROUPS:,}. Merge some."
@@ -97,22 +97,13 @@ def solve(problem: Problem, method: str, options: Options) -> Reranked:
     columns = np.asarray(selection.columns)
     _check_columns(columns, problem, method)
 
-    filled = columns != NO_ITEM
-    items = np.where(filled, np.take_along_axis(problem.candidates.items, columns * filled, 1), NO_ITEM)
-    scores = np.where(filled, np.take_along_axis(problem.candidates.scores, columns * filled, 1), -np.inf)
-    by_user = list_exposure(items, problem.membership, problem.weights)
-    exposure = mean_exposure(by_user)
+    items = _take(problem.candidates.items, columns, NO_ITEM)
+    exposure, c_kl = _measure(problem, items)
     details = dict(selection.details)
     if reranker.follows_target and (quota := group_quota(problem.membership, problem.k)) < problem.k:
         details["candidates_per_group"] = quota
-    return Reranked(
-        items,
-        scores,
-        exposure,
-        defined_mean(kl_divergence(problem.history, by_user)),
-        target_met(exposure, problem.target) if reranker.follows_target else None,
-        details,
-    )
+    met = target_met(exposure, problem.target) if reranker.follows_target else None
+    return Reranked(items, _take(problem.candidates.scores, columns, -np.inf), exposure, c_kl, met, details)
 
 
 def rerank(
@@ -204,6 +195,24 @@ def _options(method: str, given: dict[str, Any], tradeoff: float | None, max_c_k
         raise InputError(f"'{method}' cannot keep to max_c_kl. Leave it out, or use method='optimal'.")
     named = {"tradeoff": tradeoff, "max_c_kl": max_c_kl}
     return model.parse(given | {key: value for key, value in named.items() if value is not None}, method)
+
+
+def _take(values: np.ndarray, columns: np.ndarray, padding: float) -> np.ndarray:
+    taken = np.take_along_axis(values, columns, axis=1)
+    taken[columns == NO_ITEM] = padding
+    return taken
+
+
+def _measure(problem: Problem, lists: np.ndarray) -> tuple[np.ndarray, float]:
+    """The exposure and C_KL. Blocks keep the temporary arrays small."""
+    by_user, divergence = np.empty(problem.history.shape), np.empty(len(lists))
+
+    def measure(rows: slice) -> None:
+        by_user[rows] = list_exposure(lists[rows], problem.membership, problem.weights)
+        divergence[rows] = kl_divergence(problem.history[rows], by_user[rows])
+
+    map_blocks(measure, len(lists), 20 * (problem.k + problem.membership.n_groups))
+    return mean_exposure(by_user), defined_mean(divergence)
 
 
 def _check_columns(columns: np.ndarray, problem: Problem, method: str) -> None:

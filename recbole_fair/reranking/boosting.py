@@ -54,20 +54,22 @@ def boosting(problem: Problem, options: BoostingOptions) -> Selection:
 def _balance(tuner: Tuner, scale: float, decisive: float) -> None:
     """Move each α against its group's error, by a step that grows until the error changes sign (Rprop).
 
-    The errors are the gradient of a convex function of α. Using only their signs makes the descent
-    indifferent to the scale of the scores, and to the plateaus where a group is in no list at all.
+    The errors are the gradient of a convex function of α, the dual. Using only their signs makes the
+    descent indifferent to the scale of the scores, and to the plateaus where a group is in no list at all.
     """
     trial = tuner.trials[-1]
     steps, previous = np.full(len(trial.error), scale / 10), np.zeros(len(trial.error))
-    least, last_gain = np.inf, 0
+    least_error, least_dual, last_gain = np.inf, np.inf, 0
     for step in range(MAX_STEPS):
-        if (total := np.abs(trial.error).sum()) < least - 1e-6:
-            least, last_gain = total, step
-        if (trial.met and trial.distance < NEAR / 10) or step - last_gain > PATIENCE:
+        error, dual = np.abs(trial.error).sum(), trial.relevance + trial.setting @ trial.error
+        if error < least_error or dual < least_dual:
+            least_error, least_dual, last_gain = min(error, least_error), min(dual, least_dual), step
+        if (trial.met and trial.distance < NEAR / 5) or step - last_gain > PATIENCE:
             return
         signs = np.sign(trial.error)
         turned = signs * previous
-        steps = np.minimum(steps * np.select([turned > 0, turned < 0], [1.3, 0.5], 1), decisive)
+        growth = 1.3 if dual == least_dual else 1.1  # wary after an overshoot
+        steps = np.minimum(steps * np.select([turned > 0, turned < 0], [growth, 0.5], 1), decisive)
         previous = np.where(turned < 0, 0, signs)
         alphas = trial.setting - steps * signs
         trial = tuner.attempt(alphas - np.median(alphas))

@@ -10,7 +10,7 @@ import numpy as np
 from recbole_fair.errors import InputError
 from recbole_fair.reranking.exposure import NO_ITEM, Membership
 from recbole_fair.reranking.parallel import frozen, map_blocks
-from recbole_fair.reranking.problem import Candidates
+from recbole_fair.reranking.problem import Candidates, check_k
 from recbole_fair.reranking.scan import ALL_FINITE, LANES, scan
 
 DEFAULT_TOP_N = 200
@@ -39,6 +39,7 @@ def select_candidates(
     is an item, unless `items` (users × columns, padded with -1, distinct within a row) names each score's
     item. Where the groups' best are not enough (see `needs_top_n`), `top_n` defaults to 200.
     """
+    check_k(k)
     scores = as_scores(scores)
     n_items, is_item = len(membership.groups), membership.labels >= 0
     if items is None:
@@ -59,6 +60,8 @@ def select_candidates(
 
 def top_k(scores: Any, k: int, *, items: Any = None) -> Candidates:
     """Each user's best `k` items, ties to the lower item index. The arguments are `select_candidates`'s."""
+    if k < 1:
+        raise InputError(f"k must be at least 1, not {k}.")
     scores = as_scores(scores)
     ids = np.arange(scores.shape[1])[None] if items is None else _as_items(items, scores)
     plan = Plan(np.empty((0, 0), np.int32), np.empty(0, np.int64), k, k, np.empty((0, 0), np.uint32))
@@ -129,8 +132,6 @@ def _plan(membership: Membership, k: int, top_n: int) -> Plan:
 
 
 def _select(scores: Any, ids: np.ndarray, plan: Plan, k: int, *, ragged: bool) -> Candidates:
-    if k < 1:
-        raise InputError(f"k must be at least 1, not {k}.")
     width = max(min(plan.width, scores.shape[1]), k)
     if _is_tensor(scores):
         from recbole_fair.reranking.scan_torch import scan_tensor
@@ -168,7 +169,7 @@ def _scan_array(
             quotas,
             plan.depth,
             probes,
-            np.empty(max(n_cells, LANES), dtype),
+            np.empty(max(min(n_cells, n_columns), LANES), dtype),
             n_cells,
             lowest,
             kept.items[rows],

@@ -1,12 +1,13 @@
 """Filling ranks in order with the highest a·score + b·gain: the loop of regexp, calibrated and boosting.
 
 A candidate's gain is the part of the method's objective that differs between candidates. It is a sum over
-the candidate's own groups, so its cost does not grow with the number of groups.
+the candidate's own groups, so its cost does not grow with the number of groups. No gain rises from one rank
+to the next, so a queue's last value bounds its next one, and most queues need not be looked at again.
 """
 
 import numpy as np
 
-from recbole_fair.reranking.parallel import frozen, kernel, map_blocks
+from recbole_fair.reranking.parallel import frozen, inlined, kernel, map_blocks
 from recbole_fair.reranking.problem import Problem
 from recbole_fair.reranking.queues import Queues
 
@@ -36,7 +37,7 @@ def greedy_lists(
     return columns
 
 
-@kernel
+@inlined
 def _gain(
     kind: int, profile: float, exposure: float, added: float, so_far: float, root_total: float
 ) -> float:
@@ -65,11 +66,13 @@ def _fill(
     score_weight: float,
     gain_weight: float,
 ) -> None:
-    exposure = np.empty(profiles.shape[1], np.float64)
+    exposure, bounds = np.empty(profiles.shape[1], np.float64), np.empty(heads.shape[1], np.float64)
     for user in range(len(columns)):
         row = user if len(profiles) > 1 else 0
         for group in range(len(exposure)):
             exposure[group] = 0
+        for queue in range(len(bounds)):
+            bounds[queue] = np.inf
         total = so_far = 0.0
         for rank in range(lengths[user]):
             total += weights[rank]
@@ -78,7 +81,7 @@ def _fill(
             so_far += weights[rank]
             best, best_item, best_value = -1, 0, -np.inf
             for queue in range(heads.shape[1]):
-                if heads[user, queue] < 0:
+                if bounds[queue] < best_value or heads[user, queue] < 0:
                     continue
                 column = np.uint32(heads[user, queue])
                 item = np.uint32(items[user, column])
@@ -88,7 +91,7 @@ def _fill(
                         break
                     member = np.uint32(groups[item, slot])
                     gain += _gain(kind, profiles[row, member], exposure[member], added, so_far, root_total)
-                value = score_weight * scores[user, column] + gain_weight * gain
+                value = bounds[queue] = score_weight * scores[user, column] + gain_weight * gain
                 if value > best_value or best < 0 or (value == best_value and item < best_item):
                     best, best_item, best_value = queue, item, value
             columns[user, rank] = heads[user, best]

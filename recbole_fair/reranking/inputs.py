@@ -77,7 +77,7 @@ def as_user_weights(user_weights: Any, n_users: int) -> np.ndarray | None:
 
 
 def as_count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 0:
+    if np.ndim(value) or np.asarray(value).dtype.kind not in "iu" or value < 0:
         raise InputError(f"{name} must be a whole number and not negative; got {value!r}.")
     return int(value)
 

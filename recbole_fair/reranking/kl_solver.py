@@ -6,7 +6,7 @@ and each group's under n·q̂_g. With multipliers ν_u ≥ 0 and μ_g ≥ 0 for 
     q̂_ug = w_u·p_ug / (μ_g + ν_u).
 
 Given μ, each ν_u is the root of one equation, and μ minimises the convex dual by damped Newton steps. What
-users then have left over is exactly what the groups still lack, and is shared out in proportion.
+users then have left over is exactly what the groups still lack, and is dealt out to them.
 """
 
 import logging
@@ -78,10 +78,27 @@ def kl_targets(history: np.ndarray, target: np.ndarray, weights: np.ndarray) -> 
     placed = target - dual.gradient
     targets = np.zeros_like(history)
     targets[users, groups] = dual.cells * np.minimum(target[groups] / placed[groups], 1)
-    left_over, lacking = (1 - targets.sum(axis=1)).clip(min=0), dual.gradient.clip(min=0)
-    if lacking.any():
-        targets += np.outer(left_over, lacking / lacking.sum())
+    _deal_left_overs(targets, dual.gradient.clip(min=0))
     return targets
+
+
+def _deal_left_overs(targets: np.ndarray, lacking: np.ndarray) -> None:
+    """Fill each user's target up to 1 from the groups that lack exposure.
+
+    Every way of doing so has the same KL, but a short list cannot show a sliver of each of many groups. So
+    the left-overs are laid end to end, and each group takes a stretch in proportion to what it lacks: nearly
+    every user then gets a single new group.
+    """
+    left_over = 1 - targets.sum(axis=1)
+    users = np.flatnonzero(left_over > 1e-12)
+    if not len(users) or not lacking.any():
+        return
+    users = np.random.default_rng(0).permutation(users)  # or the order of the rows would decide
+    user_ends, group_ends = np.cumsum(left_over[users]), np.cumsum(lacking)
+    group_ends = group_ends / group_ends[-1] * user_ends[-1]
+    ends = np.union1d(user_ends, group_ends)
+    cells = users[np.searchsorted(user_ends, ends)], np.searchsorted(group_ends, ends)
+    targets[cells] += np.diff(ends, prepend=0)
 
 
 def _newton_step(dual: _Dual, damping: float) -> np.ndarray:
@@ -104,7 +121,7 @@ def _solve_users(
     stiffness: np.ndarray,
     coupling: np.ndarray,
 ) -> float:
-    """Find each ν_u, write the cells, and add up the dual's curvature. Returns the users' part of the dual."""
+    """Find each ν_u, write the cells, and add up the curvature. Returns the users' part of the dual."""
     value = lost = 0.0
     for user in range(len(starts) - 1):
         first, last = starts[user], starts[user + 1]

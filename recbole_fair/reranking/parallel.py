@@ -14,6 +14,8 @@ import numpy as np
 T = TypeVar("T")
 
 kernel: Callable[[Callable[..., Any]], Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
+# For a helper in a hot loop: a real call would count references to each of its arrays.
+inlined: Callable[[Callable[..., Any]], Any] = numba.njit(inline="always", error_model="numpy")
 
 BLOCK_COST = 1 << 20  # simple operations in a block: enough to be worth handing to a thread
 

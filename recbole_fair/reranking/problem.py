@@ -6,11 +6,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from recbole_fair.errors import InputError
 from recbole_fair.registry import Options, Registry
 from recbole_fair.reranking.exposure import NO_ITEM, Membership
 
 MAX_K = 1000
 MAX_GROUPS = 5000
+
+
+def check_k(k: int) -> None:
+    if not 1 <= k <= MAX_K:
+        raise InputError(f"K is {k:,}, but lists must have from 1 to {MAX_K:,} items.")
 
 
 @dataclass(frozen=True, eq=False)

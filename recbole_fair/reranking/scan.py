@@ -71,15 +71,17 @@ def _collect(
 
 
 @kernel
-def _insertion_sort(keys: np.ndarray, columns: np.ndarray, ids: np.ndarray, start: int, end: int) -> None:
-    for position in range(start + 1, end):
+def _insertion_sort(
+    keys: np.ndarray, columns: np.ndarray, cuts: np.ndarray, ids: np.ndarray, start: int, end: int
+) -> None:
+    for position in range(uint64(start + 1), uint64(end)):
         key, column, hole = keys[position], columns[position], position
-        while hole > start and (
-            keys[hole - 1] < key or (keys[hole - 1] == key and ids[columns[hole - 1]] > ids[column])
-        ):
-            keys[hole], columns[hole] = keys[hole - 1], columns[hole - 1]
-            hole -= 1
-        keys[hole], columns[hole] = key, column
+        while hole > uint64(start):
+            left = hole - uint64(1)
+            if keys[left] > key or (keys[left] == key and ids[columns[left]] < ids[column]):
+                break
+            keys[hole], columns[hole], hole = keys[left], columns[left], left
+        keys[hole], columns[hole], cuts[position] = key, column, True
 
 
 @kernel
@@ -92,28 +94,27 @@ def _split(
     end: int,
     spare_keys: np.ndarray,
     spare: np.ndarray,
-) -> None:
-    """Split a stretch into shorter ones in falling order, and mark in `cuts` where each begins."""
+) -> bool:
+    """Split a stretch into shorter ones in falling order, and mark in `cuts` where each begins.
+
+    Returns False if the keys lie too close together for that.
+    """
     n, first, last = end - start, uint64(start), uint64(end)
     scale, high = np.inf, 0.0
-    if n > SHORT_STRETCH:
-        for _ in range(2):
-            low = high = keys[first]
-            for position in range(first, last):
-                low = keys[position] if keys[position] < low else low
-                high = keys[position] if keys[position] > high else high
-            if low < high:
-                scale = (n // 2) / (high / 2 - low / 2)  # halved, or the widest span would overflow
-                break
-            for position in range(first, last):  # all tied: the item index decides
-                keys[position] = -ids[columns[position]]
-    if scale == np.inf:
-        _insertion_sort(keys, columns, ids, start, end)
+    for _ in range(2):
+        low = high = keys[first]
         for position in range(first, last):
-            cuts[position] = True
-        return
+            low = keys[position] if keys[position] < low else low
+            high = keys[position] if keys[position] > high else high
+        if low < high:
+            scale = (n - 1) / (high / 2 - low / 2)  # halved, or the widest span would overflow
+            break
+        for position in range(first, last):  # all tied: the item index decides
+            keys[position] = -ids[columns[position]]
+    if scale == np.inf:
+        return False
 
-    n_buckets = n // 2 + 1
+    n_buckets = n
     for bucket in range(n_buckets):
         spare[2, bucket] = 0
     for offset in range(n):
@@ -132,6 +133,7 @@ def _split(
         position = uint64(spare[2, spare[1, offset]])
         spare[2, spare[1, offset]] = position + uint64(1)
         keys[position], columns[position] = spare_keys[offset], spare[0, offset]
+    return True
 
 
 @kernel
@@ -210,7 +212,10 @@ def scan(
                     at -= 1
                 while not cuts[uint64(end)]:
                     end += 1
-                _split(keys, columns, cuts, ids, at, end, spare_keys, spare)
+                if end - at <= SHORT_STRETCH or not _split(
+                    keys, columns, cuts, ids, at, end, spare_keys, spare
+                ):
+                    _insertion_sort(keys, columns, cuts, ids, at, end)
         for place in range(count, kept_items.shape[1]):
             kept_items[user, place], kept_scores[user, place], kept_ranks[user, place] = -1, -np.inf, 0
     return ALL_FINITE

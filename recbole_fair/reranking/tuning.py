@@ -34,7 +34,7 @@ class TunedOptions(SolverOptions):
 class Trial:
     setting: Any
     error: np.ndarray  # exposure − target
-    relevance: float  # the sum of rank-weighted scores
+    relevance: float  # the mean over users of the rank-weighted mean score
     met: bool
 
     @property
@@ -63,8 +63,9 @@ class Tuner:
             return sums
 
         sums = sum(map_blocks(measure, len(columns), 10 * columns.shape[1]), np.zeros(n_groups + 1))
-        exposure, target = sums[:-1] / max(np.count_nonzero(queues.lengths), 1), self.problem.shares
-        self.trials.append(Trial(setting, exposure - target, sums[-1], target_met(exposure, target)))
+        means = sums / max(np.count_nonzero(queues.lengths), 1)
+        exposure, target = means[:-1], self.problem.shares
+        self.trials.append(Trial(setting, exposure - target, means[-1], target_met(exposure, target)))
         return self.trials[-1]
 
     @property
@@ -105,8 +106,8 @@ class Tuner:
                 continue
             # The nearest that the gap could come if each group's exposure stayed between its two ends.
             hope = float(np.abs(np.clip(0, *np.sort([left.error, right.error], axis=0))).max())
-            # Beside the nearest trial, a wide gap may also hide a dip.
-            dip = nearest in (left, right) and 0.3 < high - low < np.inf and nearest.distance > PRECISION
+            # Beside the nearest trial, a gap may also hide a dip.
+            dip = nearest in (left, right) and min(change, nearest.distance) > NEAR / 2 and high - low > 0.02
             if hope < nearest.distance - PRECISION or dip:
                 nearer.append((hope, middle))
             elif hope <= limit and (relevance := max(left.relevance, right.relevance)) > best.relevance:
@@ -134,7 +135,7 @@ def with_tradeoff(
 
 
 def score_scale(queues: Queues) -> float:
-    """The typical span of a user's candidates' scores, which differs between models by orders of magnitude."""
+    """The typical span of a user's candidates' scores. Models differ in it by orders of magnitude."""
     sample = queues.scores[:: max(len(queues.scores) // 1000, 1)].astype(float)
     sample = sample[np.isfinite(sample[:, 0])]
     spans = sample[:, 0] - sample.min(axis=1, where=np.isfinite(sample), initial=np.inf)
@@ -153,14 +154,14 @@ def _measure(
     totals: np.ndarray,
     exposure: np.ndarray,
 ) -> float:
-    """Add each list's `list_exposure` to `exposure`, and return the sum of rank-weighted scores."""
+    """Add each list's `list_exposure` to `exposure`, and return the sum of the lists' mean scores."""
     relevance = 0.0
     for user in range(len(columns)):
         per_weight = 1 / totals[lengths[user] - 1]
         for rank in range(lengths[user]):
             column = np.uint32(columns[user, rank])
             item = np.uint32(items[user, column])
-            relevance += weights[rank] * scores[user, column]
+            relevance += weights[rank] * per_weight * scores[user, column]
             for slot in range(groups.shape[1]):
                 if groups[item, slot] >= 0:
                     exposure[np.uint32(groups[item, slot])] += weights[rank] * per_weight * shares[item]
