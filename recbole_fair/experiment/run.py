@@ -58,7 +58,7 @@ def run(
         # Last to first, so that the first job's data is at hand when all has been checked.
         with display.step("Reading the data"):
             for job in reversed([job for job in jobs if job.seed == jobs[0].seed]):
-                scenarios = job.load(as_stock=saved is not None and saved.record.split is None)
+                scenarios = job.load(as_stock=saved is not None and saved.record.read_by_recbole)
         if saved:
             check_checkpoint(jobs[0], scenarios, saved)
 

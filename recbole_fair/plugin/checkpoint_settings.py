@@ -60,7 +60,7 @@ def _own_settings(checkpoint: Checkpoint) -> dict[str, Any]:
         settings.pop(key, None)
     settings.update(model=checkpoint.record.model, dataset=trained["dataset"], seed=trained["seed"])
     settings.update(eval_args=trained["eval_args"], data_path=str(Path(trained["data_path"]).parent))
-    if checkpoint.record.split is not None:
+    if not checkpoint.record.read_by_recbole:
         return settings
 
     # A stock run accepts unknown keys, may measure predicted values, and drops items without features.
@@ -74,7 +74,6 @@ def _own_settings(checkpoint: Checkpoint) -> dict[str, Any]:
         settings["valid_metric"] = "MRR@10"
     if "labeled" in str(trained["eval_args"]["mode"]):
         settings["eval_args"]["mode"] = "full"
-    settings["filter_inter_by_user_or_item"] = trained["filter_inter_by_user_or_item"]
     return settings
 
 

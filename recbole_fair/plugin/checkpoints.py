@@ -21,6 +21,7 @@ class TrainingRecord(BaseModel):
     model: str
     train: str = "base"
     split: str | None = None  # `Splits.digest`; None for a stock checkpoint
+    read_by_recbole: bool = True  # the data went through RecBole's own reader, not ours
     train_options: dict[str, Any] = {}
     backbone_options: dict[str, Any] = {}
     valid_score: float | None = None

@@ -12,6 +12,7 @@ from recbole.utils import get_trainer
 from recbole_fair.errors import InputError
 from recbole_fair.plugin import ranks
 from recbole_fair.plugin.checkpoints import TrainingRecord, restore_weights, save_state
+from recbole_fair.plugin.dataset import CheckedDataset
 from recbole_fair.plugin.measuring import Measured
 from recbole_fair.plugin.models import zoo_ancestor
 from recbole_fair.plugin.scenario import Scenario
@@ -64,7 +65,10 @@ class Validation(_Trainer):
             "other_parameter": {k: v.detach() if torch.is_tensor(v) else v for k, v in others.items()},
             "optimizer": self.optimizer.state_dict(),
             "fair": TrainingRecord(
-                model=type(self.model).__name__, train=self.method, split=self.scenario.splits.digest
+                model=type(self.model).__name__,
+                train=self.method,
+                split=self.scenario.splits.digest,
+                read_by_recbole=not isinstance(self.scenario.splits.dataset, CheckedDataset),
             ).model_dump(),
         }
         self.best_state = {"config": self.config, **copy.deepcopy(state)}

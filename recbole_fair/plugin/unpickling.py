@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-import yaml
+from recbole.config import Config
 
 from recbole_fair.errors import InputError
 
@@ -29,8 +29,9 @@ _ALLOWED = {
     "torch._utils": {"_rebuild_tensor_v2", "_rebuild_parameter", "_rebuild_sparse_tensor"},
     "torch.serialization": {"_get_layout"},
 }
-# Feature-based sequential models pickle a whole layer with its data set, beside that layer's weights.
-_DISCARDED = ("recbole.model.layers", "recbole.data.", "torch.nn.modules.", "logging")
+# A Config holds its model's class and its YAML loader. Feature-based sequential models pickle a whole layer
+# with its data set, beside that layer's weights.
+_DISCARDED = ("yaml.loader", "recbole.model.", "recbole.data.", "torch.nn.modules.", "logging")
 
 
 class Discarded:
@@ -44,30 +45,38 @@ class Discarded:
 
 
 class _Unpickler(pickle.Unpickler):
+    """Imports only what is allowed. Any other name is noted in `strangers`, and never looked up."""
+
+    strangers: list[str]
+
     def find_class(self, module: str, name: str) -> Any:
         if module == "__builtin__":  # pickle protocol 2, which RecBole's pretraining writes
             module = "builtins"
         if name in _ALLOWED.get(module, ()):
             return super().find_class(module, name)
-        if (module, name) == ("yaml.loader", "FullLoader"):
-            return yaml.SafeLoader
-        if module.startswith(_DISCARDED):
-            return Discarded
-        raise pickle.UnpicklingError(f"it refers to {module}.{name}, which RecBole does not store")
+        if not module.startswith(_DISCARDED):
+            self.strangers.append(f"{module}.{name}")
+        return Discarded
 
 
 def load_allowed(path: str | Path, map_location: Any = "cpu", **_: Any) -> Any:
     """`torch.load` for a RecBole checkpoint."""
     if not Path(path).is_file():
         raise InputError(f"checkpoint: there is no file {path}.")
+    strangers: list[str] = []
+    unpickler = type("Unpickler", (_Unpickler,), {"strangers": strangers})
     try:
         # torch reads its older format with a plain unpickler, and hands TorchScript archives on unchecked.
         with zipfile.ZipFile(path) as archive:
             if any(name.endswith("constants.pkl") for name in archive.namelist()):
                 raise pickle.UnpicklingError("it is a TorchScript program")
-        allow_list = SimpleNamespace(__name__=__name__, Unpickler=_Unpickler)
+        allow_list = SimpleNamespace(__name__=__name__, Unpickler=unpickler)
         with Path(path).open("rb") as file:
             state = torch.load(file, map_location, pickle_module=allow_list, weights_only=False)
+        config = state.get("config") if isinstance(state, dict) else None
+        own_model = f".{config['model']}" if isinstance(config, Config) else ()  # a Config names its class
+        if refused := [name for name in strangers if not name.endswith(own_model)]:
+            raise pickle.UnpicklingError(f"it refers to {refused[0]}, which RecBole does not store")
     except Exception as error:
         raise InputError(f"checkpoint: {path} cannot be loaded as a RecBole checkpoint: {error}.") from None
     if isinstance(state, dict) and isinstance(others := state.get("other_parameter"), dict):

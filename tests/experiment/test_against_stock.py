@@ -1,0 +1,61 @@
+"""`base`/`none` is stock RecBole."""
+
+import pytest
+
+import recbole_fair as rf
+from recbole_fair.errors import InputError
+from tests.experiment.helpers import QUICK, SMALL, by_method, run, stock_run
+from tests.synthetic import write_dataset
+
+METRICS = ["Recall", "MRR", "NDCG", "Hit", "Precision", "MAP", "GAUC", "ItemCoverage", "GiniIndex"]
+METRICS += ["ShannonEntropy", "AveragePopularity", "TailPercentage"]
+SEQUENTIAL = {"train_neg_sample_args": None, "load_col": {"inter": ["user_id", "item_id", "timestamp"]}}
+
+
+def assert_equal_to_stock(row, stock):
+    assert {key: row.metrics[key] for key in stock} == pytest.approx(dict(stock), abs=5.1e-5)
+
+
+@pytest.mark.parametrize("model", ["BPR", "NeuMF", "LightGCN", "MultiVAE", "SASRec"])
+def test_training_and_early_stopping_match(model, data_path, tmp_path):
+    settings = {"metrics": METRICS, "topk": [5, 10], "epochs": 12, "stopping_step": 1, "seed": 7}
+    settings |= SEQUENTIAL if model == "SASRec" else {}
+    settings |= {"learning_rate": 0.005} if model in ("NeuMF", "MultiVAE") else {}
+    stock, _ = stock_run(model, "tiny", {**QUICK, **SMALL, "data_path": data_path, **settings})
+    assert_equal_to_stock(run(data_path, tmp_path / "out", model, **settings).rows[0], stock)
+
+
+@pytest.mark.slow
+def test_ml_100k_to_convergence(tmp_path):
+    stock, _ = stock_run("BPR", "ml-100k", {"show_progress": False})
+    results = rf.run("BPR", "ml-100k", config_dict={"metrics": METRICS[:5]}, output=tmp_path, quiet=True)
+    assert_equal_to_stock(results.rows[0], stock)
+
+
+@pytest.mark.parametrize("model", ["BPR", "LightGCN", "EASE", "SASRec", "SASRecF"])
+def test_stock_checkpoint_is_evaluated_on_its_own_split(model, data_path, tmp_path):
+    settings = {**QUICK, **SMALL, "data_path": data_path, "seed": 11, "a_typo": 1, "metrics": METRICS[:5]}
+    settings |= SEQUENTIAL if model.startswith("SASRec") else {"eval_args": {"split": {"RS": [6, 2, 2]}}}
+    if model == "SASRecF":
+        settings |= {
+            "selected_features": ["tags"],
+            "load_col": {**SEQUENTIAL["load_col"], "item": ["item_id", "tags"]},
+        }
+    stock, checkpoint = stock_run(model, "tiny", settings)
+    results = rf.run(config_file_list=["pct"], checkpoint=checkpoint, output=tmp_path / "out", quiet=True)
+    rows = by_method(results)
+    assert list(rows) == [("base", "none"), ("base", "pct")]
+    assert_equal_to_stock(rows["base", "none"], stock)
+    assert rows["base", "pct"].target_met
+    assert not results.notes
+    assert not (tmp_path / "out" / "models").exists()
+
+
+def test_stock_checkpoint_on_changed_data_is_noticed(tmp_path):
+    data_path = write_dataset(tmp_path / "data")
+    _, checkpoint = stock_run("BPR", "tiny", {**QUICK, **SMALL, "epochs": 8, "data_path": data_path})
+    write_dataset(data_path, seed=1)
+    assert "not its split" in rf.run(checkpoint=checkpoint, quiet=True).notes[0]
+    write_dataset(data_path, n_users=40)
+    with pytest.raises(InputError, match="do not fit"):
+        rf.run(checkpoint=checkpoint, quiet=True)
