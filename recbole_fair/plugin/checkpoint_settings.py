@@ -53,11 +53,9 @@ def check_split(checkpoint: Checkpoint, splits: Splits) -> None:
 def _own_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     config = checkpoint.state["config"]
     trained = copy.deepcopy(config.final_config_dict)
-    settings = {
-        key: trained[key] for key in config.external_config_dict if key not in keys.DERIVED | LAUNCHER_KEYS
-    }
-    for key in ("gpu_id", "use_gpu", "device", "log_wandb", "state"):
-        settings.pop(key, None)
+    of_that_run = keys.DERIVED | LAUNCHER_KEYS | {"gpu_id", "use_gpu", "device", "log_wandb", "state"}
+    given = copy.deepcopy(config.external_config_dict)
+    settings = {key: value for key, value in given.items() if key not in of_that_run}
     settings.update(model=checkpoint.record.model, dataset=trained["dataset"], seed=trained["seed"])
     settings.update(eval_args=trained["eval_args"], data_path=str(Path(trained["data_path"]).parent))
     if not checkpoint.record.read_by_recbole:
@@ -67,9 +65,8 @@ def _own_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     install()
     ranking = {name for name, kind in register.metric_types.items() if kind == EvaluatorType.RANKING}
     settings = {key: value for key, value in settings.items() if key in recbole_keys()}
-    settings["metrics"] = DEFAULT_METRICS + [
-        name for name in settings.get("metrics", []) if name.lower() in ranking
-    ]
+    listed_then = trained["metrics"] if "metrics" in settings else []
+    settings["metrics"] = DEFAULT_METRICS + [name for name in listed_then if name.lower() in ranking]
     if trained["valid_metric"].partition("@")[0].lower() not in ranking:
         settings["valid_metric"] = "MRR@10"
     if "labeled" in str(trained["eval_args"]["mode"]):

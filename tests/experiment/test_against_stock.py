@@ -46,7 +46,7 @@ def test_stock_checkpoint_is_evaluated_on_its_own_split(model, data_path, tmp_pa
     rows = by_method(results)
     assert list(rows) == [("base", "none"), ("base", "pct")]
     assert_equal_to_stock(rows["base", "none"], stock)
-    assert rows["base", "pct"].target_met
+    assert rows["base", "pct"].metrics["c_kl@10"] < rows["base", "none"].metrics["c_kl@10"]
     assert not results.notes
     assert not (tmp_path / "out" / "models").exists()
 

@@ -16,7 +16,7 @@ LAST_IS_TEST = {"split": {"LS": "valid_and_test"}, "order": "TO"}
 
 
 def with_test_items(folder, seed):
-    """The same training and validation rows, and a test item drawn from `seed`; some repeat a training item."""
+    """The same training and validation rows, and test items from `seed`; some repeat a training item."""
     rows, rng = interactions(), np.random.default_rng(seed)
     items = sorted({item for _, item, _ in rows})
     tests = [(user, rng.choice(items), 1000) for user in dict.fromkeys(user for user, _, _ in rows)]

@@ -1,0 +1,67 @@
+"""Rewrites the generated tables in the docs.
+
+python docs/update_tables.py        the options, from the settings models
+python docs/update_tables.py out    also the results, from the runs in out/<name>/
+"""
+
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import yaml
+
+from recbole_fair.groups import ItemGrouping, UserGrouping
+from recbole_fair.plugin.training import training_methods
+from recbole_fair.registry import Options
+from recbole_fair.report import markdown_table
+from recbole_fair.reranking.problem import rerankers
+from recbole_fair.settings.fair import BackboneRule, FairBlock
+
+DOCS = Path(__file__).parent
+
+
+def options_table(options: type[Options]) -> str:
+    lines = ["| key | default | meaning |", "|---|---|---|"]
+    for name, field in options.model_fields.items():
+        default = yaml.safe_dump([field.default], default_flow_style=True).strip()[1:-1]
+        lines.append(
+            f"| `{name}` | {'' if field.default is None else f'`{default}`'} | {field.description} |"
+        )
+    return "\n".join(lines)
+
+
+def options_of(block: str) -> str:
+    blocks = {
+        "fair": FairBlock,
+        "item_groups": ItemGrouping,
+        "user_groups": UserGrouping,
+        "backbone": BackboneRule,
+    }
+    if block in blocks:
+        return options_table(blocks[block])
+    methods = {"train": training_methods, "rerank": rerankers}[block]
+    return "\n\n".join(
+        f"### `fair.{name}`\n\n{options_table(method.options)}"
+        for name, method in sorted(methods.items())
+        if method.options.model_fields and name != "none"
+    )
+
+
+def filled(page: str, kind: str, table: Callable[..., str]) -> str:
+    """`page` with a fresh table between each `<!-- kind: arguments -->` and `<!-- end -->`."""
+    region = re.compile(rf"(<!-- {kind}: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+    return region.sub(lambda found: f"{found[1]}{table(*found[2].split()).strip()}\n{found[3]}", page)
+
+
+def main() -> None:
+    def results_of(run: str, *metrics: str) -> str:
+        return markdown_table(Path(sys.argv[1], run, "results.json"), list(metrics))
+
+    for path in DOCS.glob("*.md"):
+        page = filled(path.read_text(encoding="utf-8"), "options", options_of)
+        path.write_text(filled(page, "results", results_of) if sys.argv[1:] else page, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
