@@ -96,8 +96,8 @@ def main() -> None:
     parser.add_argument("--dataset", default="amazon-beauty")
     parser.add_argument("--models", nargs="+", default=["BPR", "LightGCN"])
     parser.add_argument("--batch-sizes", nargs="+", type=int, default=[2048, 8192])
-    parser.add_argument("--steps", type=int, default=8, help="steps in a round")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=4, help="steps in a round")
+    parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
     print(
         f"{arguments.dataset}, {torch.get_num_threads()} threads. Target for the inter loss: 1.20× at most."

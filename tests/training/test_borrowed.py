@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.training import Need, Recipe, TrainingMethod, training_methods
 from tests.training.rig import rig
+from tests.training.zoo import small_settings
 
 PAIRWISE = {"loss_type": "BPR", "train_neg_sample_args": {"distribution": "uniform"}}
 
@@ -185,3 +186,12 @@ def test_borrowing_every_item_is_refused(tiny, lend, stock):
     lend([1.0] * 100)
     with pytest.raises(InputError, match="no item left to draw"):
         rig(tiny, "BPR", "lend", stock=stock).fit()
+
+
+def test_dien_has_no_borrowed_item_in_its_negative_sequences(tiny):
+    run = rig(tiny, "DIEN", "intra", **small_settings("DIEN"))
+    batches = run.watch()
+    run.fit()
+    split = run.loader._dataset.inter_feat
+    assert run.borrowed[split["user_id"][:, None], split["neg_item_id_list"]].any()
+    assert not run.borrowed[column(batches, "user_id")[:, None], column(batches, "neg_item_id_list")].any()

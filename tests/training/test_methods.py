@@ -2,20 +2,13 @@ import pytest
 import torch
 
 from tests.training.rig import rig
-
-CURVES = {
-    "ii_goot": {"inter_loss", "borrowed_samples"},
-    "intra": {"borrowed_samples"},
-    "inter": {"inter_loss"},
-    "s_dro": {"advantaged_weight"},
-    "soft_sharing": {"borrowed_samples"},
-}
+from tests.training.zoo import CURVES
 
 
 @pytest.mark.parametrize("model", ["BPR", "NeuMF", "LightGCN", "MultiVAE", "SASRec"])
 def test_every_method_acts(tiny, model):
     trained = [rig(tiny, model).fit().weights()]
-    for method, names in CURVES.items():
+    for method, names in list(CURVES.items())[1:]:
         run = rig(tiny, model, method).fit()
         assert set(run.trainer.curves) == {"loss", *names}
         assert all(len(curve) == 2 and min(curve) > 0 for curve in run.trainer.curves.values())

@@ -64,19 +64,13 @@ class HookedLoss:
 
     def _recipe_parts(self, step: Step) -> list[Tensor]:
         with step.reusing():
-            # The backward pass runs in reverse. Terms that reuse nothing go first, so that their sparse
-            # gradients come last and are added to the backbone's in place.
-            added = self._terms(step) if self.adapter.reuse is None else None
             if self.recipe.objective is not None:
                 parts = self.recipe.objective(step)
             else:
                 parts = [part * step.share for part in step.backbone_loss(step.batch)]
-            added = self._terms(step) if added is None else added
-        # Not as further parts: trainers drop the last one, or expect a single number.
-        return [sum(added, parts[0]), *parts[1:]]
-
-    def _terms(self, step: Step) -> list[Tensor]:
-        values = [term(step) for term in self.recipe.terms]
-        for term, value in zip(self.recipe.terms, values, strict=True):
-            self.sums[term.name] += value.detach()
-        return values
+            for term in self.recipe.terms:
+                value = term(step)
+                self.sums[term.name] += value.detach()
+                # Not a further part: trainers drop the last one, or expect a single number.
+                parts[0] = parts[0] + value
+        return parts

@@ -13,18 +13,44 @@ Represent = Callable[[Any, Tensor], Tensor]
 Encode = Callable[[Any, Interaction], Tensor]
 
 
-def table_rows(table: torch.nn.Embedding, rows: Tensor) -> Tensor:
-    """A lookup whose gradient is sparse: it joins the backbone's dense one without a second of that size."""
-    return functional.embedding(rows, table.weight, sparse=True)
+def table_rows(model: Any, table: torch.nn.Embedding, rows: Tensor) -> Tensor:
+    return _JoiningLookup.apply(table.weight, rows) if is_recbole(type(model)) else table(rows)
+
+
+def is_recbole(model_class: type) -> bool:
+    return model_class.__module__.startswith("recbole.")
+
+
+class _JoiningLookup(torch.autograd.Function):
+    """A lookup that adds its gradient to the backbone's in place. Autograd would fill or copy a whole table.
+
+    The backbone must give the table a gradient that nothing else holds, as RecBole's own models do.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, weight: Tensor, rows: Tensor) -> Tensor:
+        ctx.weight, ctx.rows = weight, rows
+        return weight.index_select(0, rows)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, None]:
+        rows = ctx.rows
+
+        def join(whole: Tensor) -> Tensor:
+            once.remove()
+            return whole.index_add_(0, rows, gradient)
+
+        once = ctx.weight.register_hook(join)
+        return None, None
 
 
 def table(name: str) -> Represent:
-    return lambda model, users: table_rows(attrgetter(name)(model), users)
+    return lambda model, users: table_rows(model, attrgetter(name)(model), users)
 
 
 def neumf_tables(model: Any, users: Tensor) -> Tensor:
     tables = [(model.mf_train, model.user_mf_embedding), (model.mlp_train, model.user_mlp_embedding)]
-    return torch.cat([table_rows(table, users) for trained, table in tables if trained], dim=1)
+    return torch.cat([table_rows(model, table, users) for trained, table in tables if trained], dim=1)
 
 
 def token_rows(user_field: str) -> Represent:
@@ -32,7 +58,7 @@ def token_rows(user_field: str) -> Represent:
 
     def represent(model: Any, users: Tensor) -> Tensor:
         offset = int(model.token_field_offsets[model.token_field_names.index(user_field)])
-        return table_rows(model.token_embedding_table.embedding, users + offset)
+        return table_rows(model, model.token_embedding_table.embedding, users + offset)
 
     return represent
 

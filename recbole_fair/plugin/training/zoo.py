@@ -9,6 +9,7 @@ from recbole.utils import ModelType
 from recbole_fair.plugin.training import representations as vectors
 from recbole_fair.plugin.training import targets
 from recbole_fair.plugin.training.adapters import Adapter
+from recbole_fair.plugin.training.representations import is_recbole
 
 _registered: dict[type, Adapter] = {}
 
@@ -35,11 +36,7 @@ def adapter_for(model_class: type, config: Any) -> Adapter:
 
 def recbole_lineage(model_class: type) -> list[str]:
     """The names of RecBole's classes that the model is or derives from."""
-    return [ancestor.__name__ for ancestor in model_class.__mro__ if _is_recbole(ancestor)]
-
-
-def _is_recbole(model_class: type) -> bool:
-    return model_class.__module__.startswith("recbole.")
+    return [ancestor.__name__ for ancestor in model_class.__mro__ if is_recbole(ancestor)]
 
 
 def _own_representation(model: Any, users: Any) -> Any:
@@ -47,7 +44,7 @@ def _own_representation(model: Any, users: Any) -> Any:
 
 
 def _built_in(model_class: type, config: Any) -> Adapter | None:
-    if not _is_recbole(model_class):
+    if not is_recbole(model_class):
         return None
     name = model_class.__name__
     if name not in _ZOO and model_class.__module__.startswith("recbole.model.context_aware_recommender"):
