@@ -33,6 +33,11 @@ def number(value: float) -> str:
     return UNDEFINED if isnan(value) else f"{value:z.{4 if abs(value) < 100 else 1}f}"
 
 
+def percent(share: float) -> str:
+    """Small shares, as of one group in hundreds, get a second decimal."""
+    return f"{share:.{2 if 0 < share < 0.03 else 1}%}"
+
+
 def lines(comparison: Comparison, columns: list[Column]) -> list[Line]:
     entries, seeds = comparison.block.entries, len(comparison.block.seeds)
     return [

@@ -8,7 +8,7 @@ import numpy as np
 
 from recbole_fair.report import plots
 from recbole_fair.report.blocks import Block
-from recbole_fair.report.cells import UNDEFINED, number
+from recbole_fair.report.cells import UNDEFINED, number, percent
 from recbole_fair.report.columns import Column
 from recbole_fair.report.findings import change
 from recbole_fair.results import CostPoint, Row
@@ -43,7 +43,7 @@ class CostCurve:
         header = ["Share asked", *(f"{column.title}, {rerank}" for rerank, column in pairs)]
         return [
             header,
-            *([f"{share:.1%}", *(self._cell(share, *pair) for pair in pairs)] for share in shares),
+            *([percent(share), *(self._cell(share, *pair) for pair in pairs)] for share in shares),
         ]
 
     def _cell(self, share: float, rerank: str, column: Column) -> str:
@@ -67,12 +67,15 @@ class CostCurve:
         for place, (rerank, by_share) in enumerate(self.points.items()):
             reached = [_mean(seeds, e_m) if e_m else np.nan for seeds in by_share.values()]
             met = [_met(seeds) for seeds in by_share.values()]
-            trace = plots.style(place) | {
+            trace: plots.Trace = plots.style(place) | {
                 "name": plots.text(rerank),
                 "mode": "lines+markers",
+                "cliponaxis": False,
                 "x": plots.numbers(np.where(np.isnan(reached), list(by_share), reached)),
                 "y": plots.numbers(_mean(seeds, column) for seeds in by_share.values()),
-                "text": [f"{s:.1%}{'' if ok else ', MISSED'}" for s, ok in zip(by_share, met, strict=True)],
+                "text": [
+                    f"{percent(s)}{'' if ok else ', MISSED'}" for s, ok in zip(by_share, met, strict=True)
+                ],
                 "hovertemplate": "%{y:.4f} at %{x:.1%} (asked %{text})",
             }
             trace["marker"] |= {"symbol": ["circle" if ok else "x" for ok in met], "size": 8}
@@ -88,7 +91,7 @@ class CostCurve:
             f"{column.title}: {'higher' if column.direction > 0 else 'lower'} is better."
             + ("" if _met(every) else " A cross marks a share that was missed, at the exposure reached."),
             data,
-            plots.axis(f"Exposure of “{self.block.minority}”", tickformat="~%"),
+            plots.axis(f"Exposure of group “{self.block.minority}”", tickformat="~%"),
             plots.axis(column.title, rangemode="tozero"),
             height=360,
             wide=False,

@@ -6,6 +6,7 @@ import numpy as np
 
 from recbole_fair.report import plots
 from recbole_fair.report.blocks import Block, Entry, off_target
+from recbole_fair.report.cells import percent
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.findings import wanted
 from recbole_fair.report.plots import Figure, Trace, axis, figure, labelled_axis, numbers, text, wrapped
@@ -44,7 +45,7 @@ def _one_group(block: Block, entries: list[Entry], target: GroupExposure) -> Fig
         "orientation": "h",
         "x": numbers(shares),
         "y": list(range(len(entries))),
-        "text": [f" {share:.1%} {entry.status}" for entry, share in zip(entries, shares, strict=True)],
+        "text": [f" {percent(share)} {entry.status}" for entry, share in zip(entries, shares, strict=True)],
         "textposition": "outside",
         "cliponaxis": False,
         "marker": {"color": [_status_colour(entry) for entry in entries]},
@@ -56,7 +57,7 @@ def _one_group(block: Block, entries: list[Entry], target: GroupExposure) -> Fig
     band = {"type": "rect", "x0": target.low, "x1": target.high, "layer": "below", "line": {"width": 0}}
     dashed = {"type": "line", "line": {"color": plots.INK, "dash": "dash", "width": 1.5}}
     return figure(
-        f"The exposure of “{target.group}”. The dashed line marks its target: {wanted(target)}.",
+        f"The exposure of group “{target.group}”. The dashed line marks its target: {wanted(target)}.",
         [bars],
         axis("Share of exposure", tickformat="~%", range=[0, 1.25 * max(*shares, *limits, 0.01)]),
         labelled_axis([wrapped(e.name) for e in entries], autorange="reversed", showgrid=False),
@@ -90,9 +91,11 @@ def _every_group(block: Block, entries: list[Entry], targets: list[GroupExposure
     points = {"x": numbers(limit for limit, _ in limits), "y": places, "text": [names[p] for p in places]}
     return figure(
         caption,
-        [*data, {"name": "target", "marker": tick, **hover, **points}],
+        [{"name": "target", "marker": tick, **hover, **points}, *data],
         axis("Share of exposure", tickformat="~%", rangemode="tozero"),
-        labelled_axis([text(target.group, 36) for target in targets], range=[len(targets) - 0.4, -0.6]),
+        labelled_axis(
+            [text(target.group, 36) for target in targets], "Item group", range=[len(targets) - 0.4, -0.6]
+        ),
         height=FRAME_HEIGHT + max(GROUP_HEIGHT * len(targets), 240),
     )
 
@@ -121,7 +124,7 @@ def kl_distribution(comparison: Comparison) -> list[Figure]:
             bars,
             axis("Share of users", tickformat=".0%", range=[0, 1]),
             labelled_axis([wrapped(_marked(e)) for e in found], autorange="reversed", showgrid=False),
-            height=max(FRAME_HEIGHT + BAR_HEIGHT * len(found), 220),
+            height=max(FRAME_HEIGHT + BAR_HEIGHT * len(found), 250),
             barmode="stack",
         ),
         figure(

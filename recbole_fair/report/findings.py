@@ -3,7 +3,7 @@
 from math import isnan
 
 from recbole_fair.report.blocks import Block, Entry, best_of, off_target
-from recbole_fair.report.cells import number
+from recbole_fair.report.cells import number, percent
 from recbole_fair.report.columns import Column
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.results import GroupExposure
@@ -27,10 +27,10 @@ def findings(comparison: Comparison) -> list[str]:
 
 def wanted(share: GroupExposure) -> str:
     if share.low == share.high:
-        return f"{share.low:.1%}"
+        return percent(share.low)
     if share.high >= 1:
-        return f"at least {share.low:.1%}" if share.low else "any share"
-    return f"{share.low:.1%} to {share.high:.1%}" if share.low else f"at most {share.high:.1%}"
+        return f"at least {percent(share.low)}" if share.low else "any share"
+    return f"{percent(share.low)} to {percent(share.high)}" if share.low else f"at most {percent(share.high)}"
 
 
 def _starting_point(block: Block) -> list[str]:
@@ -148,9 +148,8 @@ def change(before: float, after: float) -> str:
 
 
 def _receives(share: GroupExposure) -> str:
-    return (
-        f"“{share.group}” receives {share.exposure:.1%} of the exposure, against a target of {wanted(share)}"
-    )
+    received = f"group “{share.group}” receives {percent(share.exposure)} of the exposure"
+    return f"{received}, against a target of {wanted(share)}"
 
 
 def _names(entries: list[Entry]) -> str:

@@ -34,7 +34,7 @@ def test_false_alarms_stay_near_the_level_when_users_recur():
         taste = rng.normal(size=150)[users]
         seeds = [taste + rng.normal(0, 0.3, len(users)) for _ in range(3)]
         alarms += paired_test(by_user(seeds, [users] * 3)).p < 0.05
-    assert 8 <= alarms <= 34  # taking rows as independent gives about 230
+    assert 8 <= alarms <= 34
 
 
 @pytest.mark.filterwarnings("error")
