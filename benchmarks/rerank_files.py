@@ -39,10 +39,11 @@ def write_inputs(folder: Path, n_users: int, n_candidates: int) -> None:
     write_table(folder / "history.csv", {"user_id": users, "item_id": rng.integers(N_ITEMS, size=len(users))})
 
 
-def time_pandas(path: Path) -> float:
-    start = time.perf_counter()
+def time_pandas(path: Path) -> tuple[float, float]:
+    """Seconds on the clock, and seconds of CPU."""
+    start, cpu_start = time.perf_counter(), time.process_time()
     pd.read_csv(path)
-    return time.perf_counter() - start
+    return time.perf_counter() - start, time.process_time() - cpu_start
 
 
 def time_command(folder: Path, method: str) -> tuple[float, float, float]:
@@ -70,17 +71,17 @@ def main() -> None:
         with ProcessPoolExecutor(1) as worker:
             worker.submit(write_inputs, small, 1000, arguments.candidates).result()
             worker.submit(write_inputs, large, arguments.users, arguments.candidates).result()
-            reading = min(worker.map(time_pandas, [large / "scores.csv"] * 2))
+            reading, reading_cpu = min(worker.map(time_pandas, [large / "scores.csv"] * 2))
         megabytes = (large / "scores.csv").stat().st_size / 1e6
         print(f"{arguments.users:,} users × {arguments.candidates} candidates, {megabytes:,.0f} MB")
-        print(f"pandas.read_csv: {reading:.2f} s")
+        print(f"pandas.read_csv: {reading:.2f} s ({reading_cpu:.2f} s of CPU)")
         for method in arguments.methods:
             time_command(small, method)  # compiles the kernels
-            start_up, _, _ = time_command(small, method)
+            start_up, start_up_cpu, _ = time_command(small, method)
             seconds, cpu, peak = time_command(large, method)
             print(
                 f"{method}: {seconds:.2f} s = {seconds / reading:.2f}× pandas ({cpu:.2f} s of CPU), "
-                f"peak {peak:.2f} GB; {start_up:.2f} s for 1,000 users"
+                f"peak {peak:.2f} GB; {start_up:.2f} s for 1,000 users ({start_up_cpu:.2f} s of CPU)"
             )
 
 

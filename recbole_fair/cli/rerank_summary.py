@@ -84,8 +84,8 @@ def _verdict(method: str, result: Reranked, target: np.ndarray | Bounds, names: 
     if not result.target_met:
         worst = int(_misses(result.exposure, target).argmax())
         return (
-            f"{name} MISSED the target: '{shorten(names[worst])}' got {result.exposure[worst]:.4f}, for a target "
-            f"of {_wish(target, worst)}. Give more candidates, or ask for less."
+            f"{name} MISSED the target: '{shorten(names[worst])}' got {result.exposure[worst]:.4f}, for a "
+            f"target of {_wish(target, worst)}. Give more candidates, or ask for less."
         )
     if not result.feasible:
         return f"{name} met the target, but MISSED a constraint of its own, such as --max-c-kl."

@@ -88,7 +88,12 @@ class AtomicReading(Dataset):
         frame = {}
         for field, position in columns.items():
             kind = FeatureType(file.types[position])
-            frame[field], length = self._values(table, field, kind)
+            if suffix == "inter" and field in ids:
+                # Filtering and numbering then hash each id once, not once per row.
+                column = table.text[field]
+                frame[field], length = pd.Categorical.from_codes(column.codes, column.values.to_pylist()), 1
+            else:
+                frame[field], length = self._values(table, field, kind)
             if suffix != "link":
                 self.set_field_property(field, kind, source, length)
                 if "float" in kind.value:
@@ -177,14 +182,14 @@ class AtomicReading(Dataset):
         if features is None:
             return None
         kind, field = source.value, getattr(self, field_name)
-        used = pd.Index(self.inter_feat[field].unique())
+        used = pd.Index(np.asarray(self.inter_feat[field].unique(), dtype=object))
         absent = used[~used.isin(features[field])]
         name = data_file(self.config, kind).name
         idle = features[field][~features[field].isin(used)]
         if kind == "item" and len(idle):
             self.notes.append(
                 f"{name} lists items without interactions, such as '{shorten(idle.iloc[-1])}' "
-                f"({len(idle):,} in all). As in RecBole, they can be recommended unless a filter removes them."
+                f"({len(idle):,} in all). As in RecBole, they can be recommended unless filtered out."
             )
         if absent.empty:
             return features
@@ -205,6 +210,20 @@ class AtomicReading(Dataset):
         self.differs_from_stock.append(f"{lacks} RecBole drops their interactions.")
         blank = {key: self._blank_column(key, len(absent)) for key in features} | {field: absent}
         return pd.concat([features, pd.DataFrame(blank)], ignore_index=True)
+
+    def _remap(self, remap_list: list[tuple[pd.DataFrame, str, FeatureType]]) -> None:
+        """RecBole numbers tokens by first appearance, so a column's distinct values can stand in for it."""
+        shortened, stand_ins = [], []
+        for features, field, kind in remap_list:
+            if isinstance(features[field].dtype, pd.CategoricalDtype):
+                codes, distinct = pd.factorize(features[field].array)
+                stand_in = pd.DataFrame({field: np.asarray(distinct, dtype=object)})
+                stand_ins.append((features, field, stand_in, codes))
+                features = stand_in
+            shortened.append((features, field, kind))
+        super()._remap(shortened)
+        for features, field, stand_in, codes in stand_ins:
+            features[field] = stand_in[field].to_numpy()[codes]
 
     def _blank_column(self, field: str, length: int) -> np.ndarray:
         kind = self.field2type[field]

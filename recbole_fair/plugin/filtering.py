@@ -71,9 +71,10 @@ class Filtering(Dataset):
             if field is not None and intervals not in (None, _EVERY_COUNT):
                 features = getattr(self, f"{kind}_feat")
                 listed = features[field].to_numpy() if features is not None else np.empty(0, object)
-                codes, ids = pd.factorize(np.concatenate([listed, self.inter_feat[field].to_numpy()]))
+                used, distinct = pd.factorize(self.inter_feat[field].array)
+                codes, ids = pd.factorize(np.concatenate([np.asarray(distinct, dtype=object), listed]))
                 banned = np.zeros(len(ids), dtype=bool)
-                sides.append((intervals, features, codes[: len(listed)], codes[len(listed) :], banned))
+                sides.append((intervals, features, codes[len(distinct) :], used, banned))
 
         rows = np.arange(len(self.inter_feat))
         while sides:

@@ -47,19 +47,23 @@ class Splitting(Dataset):
         if np.array_equal(rounded, times):
             return
         users = self.inter_feat[self.uid_field].to_numpy()
-        stock = np.lexsort((rounded, users))
-        users, in_stock_order = users[stock], times[stock]
-        backwards = (users[1:] == users[:-1]) & (in_stock_order[1:] < in_stock_order[:-1])
-        if not backwards.any():
+        # Rows with the same user and rounded time have the same key, and stay in the file's order.
+        keys = users << 32 | rounded.view(np.uint32)
+        order = np.argsort(keys)
+        same = np.diff(keys[order]) == 0
+        tied = np.sort(order[np.append(same, False) | np.append(False, same)])
+        stock, exact = (
+            tied[np.argsort(keys[tied], kind="stable")],
+            tied[np.lexsort((times[tied], keys[tied]))],
+        )
+        if not (affected := len(np.unique(users[stock[stock != exact]]))):
             return
-        affected = np.unique(users[1:][backwards])
-        misordered = f"{_ROUNDING}, which misorders the history of {len(affected):,} users."
+        misordered = f"{_ROUNDING}, which misorders the history of {affected:,} users."
         if self.as_stock:
             self.notes.append(f"{misordered} The model was trained that way, so that order is kept.")
             return
-        places = np.isin(users, affected)
         rows = np.arange(len(times))
-        rows[stock[places]] = stock[places][np.lexsort((in_stock_order[places], users[places]))]
+        rows[stock] = exact
         self.inter_feat = self.inter_feat.take(rows).reset_index(drop=True)
         self._times = times[rows]
         self.differs_from_stock.append(misordered)
