@@ -56,7 +56,7 @@ def make_groups(shape: tuple[int, ...], groups: int, rng: np.random.Generator) -
 def timed(call: Callable[[], Any], repeats: int) -> tuple[float, Any]:
     """The best time and the result. Slow calls, whose times vary little, are not repeated."""
     times: list[float] = []
-    while len(times) < repeats and sum(times) < 1.5:
+    while len(times) < repeats and sum(times) < 1:
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)

@@ -79,7 +79,7 @@ def _fill(
         root_total = np.sqrt(total)
         for rank in range(lengths[user]):
             so_far += weights[rank]
-            best, best_item, best_value = -1, 0, -np.inf
+            best, best_item, best_value = -1, np.uint32(0), -np.inf
             for queue in range(heads.shape[1]):
                 if bounds[queue] < best_value or heads[user, queue] < 0:
                     continue

@@ -41,7 +41,7 @@ def kl_targets(history: np.ndarray, target: np.ndarray, weights: np.ndarray) -> 
     """q̂_u, users × groups."""
     n_users, n_groups = history.shape
     weights = weights / (weights.max() or 1)
-    users, groups = np.nonzero((history > 1e-100) & (target > 1e-100) & (weights > 1e-100)[:, None])
+    users, groups = np.nonzero((history > 1e-100) & (target > TOLERANCE) & (weights > 1e-100)[:, None])
     groups = np.ascontiguousarray(groups)
     masses = weights[users] * history[users, groups]
     starts = np.concatenate([[0], np.cumsum(np.bincount(users, minlength=n_users))])
@@ -56,7 +56,7 @@ def kl_targets(history: np.ndarray, target: np.ndarray, weights: np.ndarray) -> 
         return _Dual(multipliers, value, gradient, hessian, stiffness / n_users, cells)
 
     # The start is the answer for identical users.
-    dual = dual_at(np.bincount(groups, masses, n_groups) / n_users / np.maximum(target, 1e-100))
+    dual = dual_at(np.bincount(groups, masses, n_groups) / n_users / np.maximum(target, TOLERANCE))
     damping = 1e-2
     for _ in range(MAX_STEPS):
         if dual.error < TOLERANCE:

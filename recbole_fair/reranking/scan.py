@@ -75,7 +75,7 @@ def _insertion_sort(
     keys: np.ndarray, columns: np.ndarray, cuts: np.ndarray, ids: np.ndarray, start: int, end: int
 ) -> None:
     for position in range(uint64(start + 1), uint64(end)):
-        key, column, hole = keys[position], columns[position], position
+        key, column, hole = keys[position], columns[position], uint64(position)
         while hole > uint64(start):
             left = hole - uint64(1)
             if keys[left] > key or (keys[left] == key and ids[columns[left]] < ids[column]):
@@ -114,25 +114,22 @@ def _split(
     if scale == np.inf:
         return False
 
-    n_buckets = n
-    for bucket in range(n_buckets):
-        spare[2, bucket] = 0
+    moved_columns, buckets, next_free = spare[0], spare[1], spare[2]  # as many buckets as keys
     for offset in range(n):
-        position = first + uint64(offset)
-        spare_keys[offset], spare[0, offset] = keys[position], columns[position]
-        spare[1, offset] = uint32((high / 2 - keys[position] / 2) * scale)
+        source = first + uint64(offset)
+        spare_keys[offset], moved_columns[offset], next_free[offset] = keys[source], columns[source], 0
     for offset in range(n):
-        spare[2, spare[1, offset]] += 1
-    position = first
-    for bucket in range(n_buckets):
-        cuts[position] = True
-        size = spare[2, bucket]
-        spare[2, bucket] = position
-        position += size
+        buckets[offset] = uint32((high / 2 - spare_keys[offset] / 2) * scale)
     for offset in range(n):
-        position = uint64(spare[2, spare[1, offset]])
-        spare[2, spare[1, offset]] = position + uint64(1)
-        keys[position], columns[position] = spare_keys[offset], spare[0, offset]
+        next_free[buckets[offset]] += 1
+    place = first
+    for bucket in range(n):
+        size, next_free[bucket], cuts[place] = next_free[bucket], place, True
+        place += size
+    for offset in range(n):
+        place = uint64(next_free[buckets[offset]])
+        next_free[buckets[offset]] = place + uint64(1)
+        keys[place], columns[place] = spare_keys[offset], moved_columns[offset]
     return True
 
 

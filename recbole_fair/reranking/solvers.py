@@ -74,7 +74,7 @@ def lp_targets(history: np.ndarray, target: np.ndarray, weights: np.ndarray) -> 
             "which always has a solution."
         )
     order = np.argsort(weights, kind="stable")
-    last_weight = weights[order[min(np.searchsorted(np.cumsum(limits[order]), needed), needed - 1)]]
+    last_weight = weights[order[np.searchsorted(np.cumsum(limits[order])[:-1], needed)]]
     steps = np.where(weights < last_weight, limits, 0)
     tied = weights == last_weight
     steps[tied] = _spread_evenly(needed - steps.sum(), limits[tied])

@@ -63,7 +63,7 @@ class Tuner:
             return sums
 
         sums = sum(map_blocks(measure, len(columns), 10 * columns.shape[1]), np.zeros(n_groups + 1))
-        means = sums / max(np.count_nonzero(queues.lengths), 1)
+        means = sums / max(int(np.count_nonzero(queues.lengths)), 1)
         exposure, target = means[:-1], self.problem.shares
         self.trials.append(Trial(setting, exposure - target, means[-1], target_met(exposure, target)))
         return self.trials[-1]
