@@ -6,7 +6,7 @@ import numpy as np
 
 from recbole_fair.errors import InputError
 from recbole_fair.experiment.rows import Assessment, defined
-from recbole_fair.reranking.problem import Bounds, rerankers
+from recbole_fair.reranking.problem import rerankers
 from recbole_fair.results import CostPoint
 
 logger = logging.getLogger("recbole_fair")
@@ -16,7 +16,7 @@ _LARGEST_BY_DEFAULT = 500_000
 
 
 def cost_curve(assessment: Assessment) -> list[CostPoint]:
-    """Vary g_m's share. The other groups keep their proportions."""
+    """Vary g_m's share. The other groups keep the proportions that the model gives them."""
     scenario, fair = assessment.scenario, assessment.job.fair
     groups = scenario.item_groups
     methods = [name for name in fair.rerankers if rerankers[name].follows_target]
@@ -27,10 +27,9 @@ def cost_curve(assessment: Assessment) -> list[CostPoint]:
         shares = [tenth / 5 / len(groups.names) for tenth in range(1, 10)]
         methods = [name for name in methods if name in ("pct", "optimal")] or methods[:1]
 
-    first = next(iter(scenario.targets.values()))
-    others = (
-        groups.catalogue_shares if isinstance(first, Bounds) or first[groups.minority] == 1 else first.copy()
-    )
+    others = assessment.rerank(fair.rerankers["none"][0], groups.catalogue_shares).exposure.copy()
+    if others[groups.minority] == others.sum():
+        others = groups.catalogue_shares
     others[groups.minority] = 0
     points = []
     with assessment.display.step("Measuring the cost curve") as update:
