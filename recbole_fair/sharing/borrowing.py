@@ -1,27 +1,55 @@
 """`soft_sharing`: many users vote, and each borrower takes a few weighted samples."""
 
+from typing import Self
+
 import numpy as np
-from pydantic import Field
-from scipy.sparse import csr_array, diags_array, eye_array
+from pydantic import Field, model_validator
+from scipy.sparse import csr_array, diags_array, vstack
 
 from recbole_fair.registry import Options
-from recbole_fair.sharing.history import as_binary, as_mask, inverse_norms, popularity
-from recbole_fair.sharing.products import top_of_product
+from recbole_fair.sharing.history import as_binary, as_mask, popularity
+from recbole_fair.sharing.lending import item_chances
+from recbole_fair.sharing.products import strongest_entries, with_row_sums
 
 
 class BorrowingOptions(Options):
     """Which samples are borrowed, and what they are worth."""
 
-    items: int = Field(20, ge=1, le=1000, description="The most items that a user borrows.")
-    worth: float = Field(10.0, gt=0, le=1000, description="Their total weight, in real interactions.")
+    items: int = Field(5, ge=1, le=500, description="The most items that a user borrows.")
+    worth: float = Field(
+        10.0,
+        gt=0,
+        le=1000,
+        description="A disadvantaged user's borrowed items count as this many interactions.",
+    )
+    advantaged_worth: float = Field(3.0, ge=0, le=1000, description="The same for an advantaged user.")
+    popularity_discount: float = Field(
+        0.3, ge=0, le=2, description="An item's chance is divided by its popularity to this power."
+    )
+    lenders: int = Field(200, ge=1, le=2000, description="The similar users who vote for each borrower.")
+    candidates: int = Field(
+        40, ge=1, le=500, description="The most voted items, among which `items` are chosen."
+    )
+
+    @model_validator(mode="after")
+    def _enough_candidates(self) -> Self:
+        if self.items > self.candidates:
+            raise ValueError(f"`items` exceeds `candidates` ({self.candidates}); raise `candidates` too")
+        return self
 
 
 def borrow_samples(history: csr_array, advantaged: np.ndarray, options: BorrowingOptions) -> csr_array:
-    """Users × items: the worth, in real interactions, of each item that a user borrows."""
+    """Users × items: the worth, in real interactions, of each item that a user borrows.
+
+    A user who has no item in common with anyone borrows nothing.
+    """
     history = as_binary(history)
-    borrowers = ~as_mask(advantaged, history)
-    starts = diags_array(np.maximum(popularity(history), 1) ** -0.5) @ history.T.tocsr()
-    steps = diags_array(inverse_norms(history)) @ history
-    related = top_of_product(starts, steps, 100, eye_array(history.shape[1], format="csr"))
-    votes = top_of_product(diags_array(borrowers.astype(float)) @ history, related, options.items, history)
-    return diags_array(options.worth / np.maximum(votes.sum(axis=1), 1e-30)) @ votes
+    worth = np.where(as_mask(advantaged, history), options.advantaged_worth, options.worth)
+    # The backbone learns popular items more readily than rare ones, and would overshoot on them.
+    discount = diags_array(np.maximum(popularity(history), 1.0) ** -options.popularity_discount)
+    users = [np.flatnonzero(worth == 0)]
+    rows = [csr_array((len(users[0]), history.shape[1]), dtype=np.float32)]
+    for block, chances in item_chances(history, np.flatnonzero(worth), options.lenders, options.candidates):
+        users.append(block)
+        rows.append(with_row_sums(strongest_entries(chances @ discount, options.items), worth[block]))
+    return vstack(rows, format="csr")[np.argsort(np.concatenate(users))].sorted_indices()

@@ -39,13 +39,16 @@ class TransportOptions(Options):
     max_exact_pairs: int = Field(
         10_000_000,
         ge=0,
-        description="`exact`: with more overlapping pairs of users than this, the approximate route is taken.",
+        description="`exact`: above this many overlapping pairs of users, the approximate route is taken.",
     )
     strongest_edges: int = Field(
         16, ge=1, le=1000, description="Approximate route: the partners that a user keeps from each search."
     )
     search_visits: int = Field(
-        1000, ge=1, le=10_000_000, description="Approximate route: the most users that one search looks at."
+        50,
+        ge=1,
+        le=1_000_000,
+        description="Approximate route: the users that a search looks at, per item of the history.",
     )
 
 

@@ -41,13 +41,21 @@ class NeighbourSearch:
         last = np.searchsorted(self._column_signatures, self._row_signatures, "right")
         self._places = first + np.arange(len(first)) * 7919 % np.maximum(last - first, 1)
 
-    def best(self, prices: np.ndarray, n_edges: int, visits: int) -> tuple[np.ndarray, np.ndarray]:
+    def best(
+        self, prices: np.ndarray, n_edges: int, visits: int, start: int = 0, stop: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Per row, the `n_edges` columns found with the highest cosine less price, and their cosines.
 
+        A row looks at `visits` columns for each of its items; `start` and `stop` select rows.
         Unused places have cosine 0. A cosine is too low where a common item went unseen.
         """
         return _search(
-            (self._left.indptr, self._left.indices, self._row_signatures, self._places),
+            (
+                self._left.indptr[start:],
+                self._left.indices,
+                self._row_signatures[start:],
+                self._places[start:stop],
+            ),
             (self._holders.indptr, self._holders.indices, self._bits),
             (self._column_signatures, self._column_scale, prices),
             n_edges,
@@ -55,7 +63,7 @@ class NeighbourSearch:
         )
 
 
-@njit(cache=True, inline="always")
+@njit(cache=True)
 def _count_bits(word: int) -> int:
     word -= (word >> 1) & 0x5555555555555555
     word = (word & 0x3333333333333333) + ((word >> 2) & 0x3333333333333333)
@@ -73,10 +81,11 @@ def _search(
     cosines = np.zeros((len(places), n_edges), np.float32)
     # 0 for a column not met yet, else 1 + the common items seen outside the signature.
     marks = np.zeros(len(prices), np.int32)
-    met = np.empty(visits + 1, np.int32)
+    met = np.empty(len(prices) + 1, np.int32)
     gains = np.empty(n_edges)
     for row in range(len(places)):
-        end, n_met, budget = row_starts[row + 1], 0, visits
+        end, n_met = row_starts[row + 1], 0
+        budget = visits * (end - row_starts[row])
         for entry in range(row_starts[row], end):
             # Rare items come first, and leave what they do not use to the rest.
             item = row_items[entry]
@@ -93,7 +102,7 @@ def _search(
                 marks[column] = max(marks[column], 1) + unsigned
 
         scale = 1 / np.sqrt(max(end - row_starts[row], 1))
-        gains[:] = 0
+        gains.fill(0)
         best = edges[row]
         for column in met[:n_met]:
             common = marks[column] - 1 + _count_bits(row_signatures[row] & column_signatures[column])

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 
 
-@njit(cache=True, inline="always")
+@njit(cache=True)
 def keep(keys: np.ndarray, values: np.ndarray, key: int, value: float) -> None:
     """Insert into `values`, which fall from first to last, and drop the last. Earlier entries win ties."""
     place = len(values) - 1
