@@ -1,6 +1,8 @@
 """`recbole-fair rerank`: rerank any system's scores, from files to a file."""
 
 import argparse
+import atexit
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 def main(argv: Sequence[str]) -> None:
     arguments = _parser().parse_args(argv)
+    atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes a quarter of a short run
 
     # Imported here, so that --help does not wait for the compiled kernels.
     from recbole_fair.cli.rerank_summary import print_summary

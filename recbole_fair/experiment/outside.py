@@ -68,7 +68,7 @@ def _candidates(scores: csr_array, membership: Membership, k: int) -> tuple[Cand
     batches, n_cut = [], 0
     for padded_scores, items in _padded_batches(scores, by_length):
         found = select_candidates(padded_scores, membership, k, items=items)
-        n_cut += np.count_nonzero(found.items[:, widest : widest + 1] != NO_ITEM)
+        n_cut += int((found.items[:, widest : widest + 1] != NO_ITEM).sum())
         batches.append(Candidates(found.items[:, :widest], found.scores[:, :widest], found.ranks[:, :widest]))
     found, rows = Candidates.concatenate(batches), np.argsort(by_length)
     del batches

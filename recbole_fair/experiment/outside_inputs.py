@@ -1,5 +1,6 @@
 """Another system's scores, history and item groups, from files to arrays."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -116,7 +117,7 @@ class _Reader:
             cells = table.text[column]
             distinct = [self._split(cell) for cell in cells.values.to_pylist()]
             labels = [distinct[code] for code in cells.codes[rows].tolist()]
-            self._note_doubtful_labels(sorted({label for values in distinct for label in values}))
+            self._check_labels(sorted({label for values in distinct for label in values}))
         if () in labels and not files.allow_unlabelled:
             row = rows[labels.index(())]
             raise table.error(
@@ -128,7 +129,15 @@ class _Reader:
         parts = cell.split(self.files.group_separator) if self.files.group_separator else [cell]
         return tuple(filter(None, map(str.strip, parts)))
 
-    def _note_doubtful_labels(self, labels: list[str]) -> None:
+    def _check_labels(self, labels: list[str]) -> None:
+        wanted = self.files.grouping.contains
+        if wanted is not None and not self.files.group_separator:
+            for label in labels:
+                if label != wanted and wanted in re.split(r"\s*[|,;]\s*", label):
+                    raise InputError(
+                        f"--contains {wanted}: {self.files.items} has '{shorten(label)}', which may be one "
+                        "value or several. Say what parts values with --group-separator."
+                    )
         if joined := next((label for label in labels if LIST_SEPARATOR in label), None):
             self.notes.append(
                 f"'{shorten(joined)}' is one group. --group-separator '{LIST_SEPARATOR}' splits it."

@@ -127,6 +127,7 @@ class Splitter:
                 yield lines[-1]
 
         rows, numbers, position = [], [], 0
+        cells: list[str]
         while position < len(lines):
             line, number = lines[position], self._next_line + position
             if line.strip() == "```":  # the end of a table pasted from Markdown

@@ -31,6 +31,7 @@ def parse_intervals(written: Any, key: str) -> list[Interval] | None:
 
 
 class Filtering(Dataset):
+    inter_feat: Any
     notes: list[str]
 
     def _data_filtering(self) -> None:

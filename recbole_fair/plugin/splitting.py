@@ -24,6 +24,7 @@ _ROUNDING = "RecBole rounds timestamps to float32"
 class Splitting(Dataset):
     """`differs_from_stock` is complete after `build()`: only then is a cut across all users known."""
 
+    inter_feat: Any  # a data frame until `build()`, then an Interaction
     as_stock: bool
     notes: list[str]
     differs_from_stock: list[str]
@@ -141,6 +142,8 @@ class Splitting(Dataset):
 
 
 class Augmenting(SequentialDataset):
+    inter_feat: Interaction
+
     def data_augmentation(self) -> None:
         """Make a row of each interaction but a user's first, with the ones before it as lists."""
         self._aug_presets()

@@ -2,6 +2,7 @@
 
 import pickle
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from recbole_fair.plugin.dataset import load_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 
+SHARED_DATA = Path(__file__).parents[3] / "shared" / "data"
 INTER = ["user_id", "item_id", "rating", "timestamp"]
 EVERYTHING = {
     "inter": INTER,
@@ -131,6 +133,20 @@ def test_sequences_on_ml_100k_differ_only_by_the_rounding_of_timestamps():
     assert_same_as_stock(config, as_stock=True)
     (reason,) = load_dataset(config).differs_from_stock
     assert "float32" in reason
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="needs the outside data sets")
+@pytest.mark.parametrize(
+    ("model", "name", "settings"),
+    [
+        ("BPR", "amazon-beauty", {"load_col": {"item": ["item_id", "category", "categories"]}}),
+        ("BPR", "ml-latest-small", {"load_col": None, "item_inter_num_interval": "[5,inf)"}),
+        ("SASRec", "steam-small", {"load_col": None, "rm_dup_inter": "first"}),
+    ],
+)
+def test_real_data_loads_and_splits_as_in_recbole(model, name, settings):
+    assert_same_as_stock(build_config(model, name, {"data_path": str(SHARED_DATA), **settings}))
 
 
 def test_a_data_set_survives_pickling(folder):

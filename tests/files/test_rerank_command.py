@@ -149,6 +149,7 @@ def test_one_very_long_list_does_not_widen_all(monkeypatch):
         ("", {"items": FILES["items"] + "7,high,2\n"}, "line 6: item_id '7' is already on line 3"),
         ("", {"history": "user_id,item_id\nU,7\nV,7\n"}, "user ids mostly fail.*'U'.*'u'"),
         ("", {"history": FILES["scores"]}, "--keep-seen"),
+        ("--contains=high", {"items": FILES["items"] + "new,old|high,1\n"}, "--group-separator"),
         ("--at-least=3", {}, "items.csv, line 2: 'quality' holds"),
         ("--output=./scores.csv", {}, "is also an input"),
         ("--output=.", {}, "is not a file"),
