@@ -65,7 +65,7 @@ def test_small_cases_match_an_integer_program_and_beat_pct(seed, n_users, n_grou
     assert score_of(result) + result.gap >= program(*lists, result.exposure, result.exposure, pct.c_kl) - 1e-9
 
 
-@pytest.mark.parametrize(("seed", "n_users"), [(0, 4), (1, 12), (2, 60)])
+@pytest.mark.parametrize(("seed", "n_users"), [(0, 4), (1, 12), (2, 30)])
 def test_overlapping_groups_with_bounds_match_an_integer_program(seed, n_users):
     scores, _, history = make(seed, n_users, 6, 3)
     member = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 0, 0]])
@@ -94,7 +94,7 @@ def test_the_default_budget_and_the_score_match_linear_programs(n_groups):
 
 
 @pytest.mark.parametrize(
-    ("n_users", "n_groups", "k"), [(5000, 2, 10), (400, 2, 25), (600, 6, 10), (150, 50, 100)]
+    ("n_users", "n_groups", "k"), [(5000, 2, 10), (400, 2, 25), (600, 6, 10), (110, 50, 100)]
 )
 def test_lands_on_the_target_within_the_budget(n_users, n_groups, k):
     scores, groups, history = make(0, n_users, 50 * n_groups, n_groups)

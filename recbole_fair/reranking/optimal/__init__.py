@@ -9,7 +9,7 @@ With a price on each group's exposure and a weight on KL, users become independe
     pool          a few good lists per user
     contest       the part of the pool that nearby prices decide
     dual          the search for the prices
-    rounding      one list per user from the pool; `small` does it by integer programming
+    rounding      one list per user from the pool; `small` searches combinations if users are few
     stages        the least C_KL, then the most score
     reranker      options, and what is reported
     request       one request at fixed prices, for serving

@@ -83,10 +83,10 @@ def find_prices(
         growth = 0.5 if met else np.where(step * last_step >= 0, 2.0, 0.6)
         radius = np.clip(2 * np.abs(step), (SHRINK if met else 0.6) * radius, growth * radius)
         radius, last_step = np.maximum(radius, radius.max() / 10), step
-        if radius.max() < EXPLORED_RADIUS * level:
+        if (radius.mean() if met else 10 * radius.max()) < EXPLORED_RADIUS * level:
             break
     while temperature > FINAL_TEMPERATURE:
-        radius = np.full(len(point), max(2 * EXPLORED_RADIUS * level, temperature / TEMPERATURE))
+        radius = np.full(len(point), max(4 * EXPLORED_RADIUS * level, temperature / TEMPERATURE))
         temperature = max(temperature / 5, FINAL_TEMPERATURE)
         descend(radius, temperature, 3 * NEWTON_STEPS)
     if np.all(limits.low[:-1] == limits.high[:-1]):  # shares sum to 1, so only differences in price matter

@@ -1,7 +1,8 @@
 """One user's list for any groups and any K: a greedy start, then moves for as long as one gains.
 
 The objective is Σ r_k·value + Σ pull_g·log q_g. Without pull it is linear, and the start is exact.
-The logarithm is concave, so its slope overrates every move: most are rejected without taking one.
+The logarithm is concave, so its slope and a part of its bend overrate every move: most moves are
+rejected without taking a logarithm.
 """
 
 import numpy as np
@@ -10,7 +11,7 @@ from recbole_fair.reranking.exposure import KL_FLOOR
 from recbole_fair.reranking.optimal.queues import Kinds, add_prices, fill_queues
 from recbole_fair.reranking.parallel import kernel
 
-MAX_SWEEPS = 8
+MAX_SWEEPS = 6
 LEAST_GAIN = 1e-9
 LOG_FLOOR = np.log(KL_FLOOR)
 
@@ -32,11 +33,12 @@ def search_pattern(
     total = 0.0
     for rank in range(length):
         total += weights[rank]
-    least_share = weights[length - 1] / total / n_slots
+    per_weight, least_share = 1 / total, weights[length - 1] / total / n_slots
     entry_slope = (np.log(least_share) - LOG_FLOOR) / least_share
 
     exposure, group_slope = np.zeros(len(pull)), np.zeros(len(pull))
     slope, if_added, if_removed = np.zeros(n_kinds), np.zeros(n_kinds), np.zeros(n_kinds)
+    bend = np.zeros(n_kinds)
     used, before = np.zeros(n_kinds, np.int64), np.zeros(n_kinds, np.int64)
     present, pulled = np.zeros(n_kinds, np.int64), np.zeros(n_kinds, np.int64)
     pattern, held = np.zeros(length, np.int64), np.zeros(length)
@@ -58,14 +60,22 @@ def search_pattern(
                 exposure[group] += mix[kind, group] * weight / total
                 share = exposure[group]
                 group_slope[group] = pull[group] * (1 / share if share > KL_FLOOR else entry_slope)
+                if n_slots == 1:  # log(1 + x) ≤ x − x² / (2 + 2·largest x)
+                    curve = group_slope[group] / (2 * total * (share * total + weights[0]))
+                    bend[kind] = curve if share > KL_FLOOR else 0.0
 
     def update_slopes() -> None:
         for index in range(n_pulled):
             kind = pulled[index]
             slope[kind] = 0.0
             for slot in range(n_slots):
-                if groups[kind, slot] >= 0:
-                    slope[kind] += mix[kind, groups[kind, slot]] * group_slope[groups[kind, slot]] / total
+                group = groups[kind, slot]
+                if group < 0:
+                    break
+                slope[kind] += mix[kind, group] * group_slope[group] * per_weight
+
+    def at_best(source: int, sink: int, weight: float) -> float:
+        return weight * (slope[sink] - slope[source] - weight * (bend[source] + bend[sink]))
 
     def calibration_gain(source: int, sink: int, weight: float) -> float:
         gain = 0.0
@@ -76,16 +86,25 @@ def search_pattern(
                 gain += pull[group] * np.log(max(after, KL_FLOOR) / max(exposure[group], KL_FLOOR))
         return gain
 
-    # Start: apportion the ranks, judging each group by its share of the ranks filled so far.
+    # Start: apportion the ranks, judging each group by its share of the ranks filled so far. Showing a
+    # group at all is worth far more, which counts once the ranks left are as few as the groups missing.
     filled = 0.0
     for rank in range(length):
         filled += weights[rank]
+        n_missing = 0
+        for group in range(len(pull)):
+            n_missing += pull[group] > 0 and exposure[group] == 0
+        urgent = n_missing >= length - rank
         for index in range(n_pulled):
             kind = pulled[index]
             slope[kind] = 0.0
             for slot in range(n_slots):
                 group = groups[kind, slot]
-                if group >= 0:
+                if group < 0:
+                    break
+                if urgent and exposure[group] == 0:
+                    slope[kind] += pull[group] * entry_slope * least_share / weights[rank]
+                elif pull[group] > 0:
                     midway = exposure[group] * total + mix[kind, group] * weights[rank] / 2
                     slope[kind] += mix[kind, group] * pull[group] * filled / (midway * total)
         choice, highest = present[0], -np.inf
@@ -118,7 +137,7 @@ def search_pattern(
             for index in range(n_present):
                 kind = present[index]
                 gain = leaving + if_added[kind] + weight * values[kind, before[kind]]
-                promising = gain + weight * (slope[kind] - slope[old]) > highest
+                promising = gain + at_best(old, kind, weight) > highest
                 if promising and kind != old and used[kind] < counts[kind]:
                     gain += calibration_gain(old, kind, weight)
                     if gain > highest:
@@ -152,7 +171,7 @@ def search_pattern(
                 old, new = pattern[upper], pattern[lower]
                 weight = weights[upper] - weights[lower]
                 gain = weight * (held[lower] - held[upper])
-                promising = gain + weight * (slope[new] - slope[old]) > LEAST_GAIN
+                promising = gain + at_best(old, new, weight) > LEAST_GAIN
                 if promising and old != new and gain + calibration_gain(old, new, weight) > LEAST_GAIN:
                     pattern[upper], pattern[lower], moved = new, old, True
                     held[upper], held[lower] = held[lower], held[upper]

@@ -39,6 +39,7 @@ def upper_bounds(
     values, columns, counts = np.empty(shape), np.empty(shape, np.int64), np.empty(n_kinds, np.int64)
     used, bonus, heads = np.empty(n_kinds, np.int64), np.empty(n_kinds), np.empty(n_kinds)
     personal, excess, benefit = np.empty(n_groups), np.empty(n_groups), np.empty(n_groups)
+    offered = np.empty(n_groups, np.bool_)
     for user in range(len(scores)):
         length = fill_queues(scores[user], kind_of[user], values, columns, counts)
         total = 0.0
@@ -47,7 +48,13 @@ def upper_bounds(
         add_prices(values, counts, kinds, gains[user], prices[user], total)
         least_share = weights[length - 1] / total / groups.shape[1]
         for group in range(n_groups):
-            personal[group] = pulls[user, group] / max(exposure[user, group], least_share)
+            share, offered[group] = exposure[user, group], False
+            entry_slope = (np.log(least_share) - LOG_FLOOR) / least_share
+            personal[group] = pulls[user, group] * (1 / share if share > 0 else entry_slope)
+        for kind in range(n_kinds):
+            for slot in range(groups.shape[1] if counts[kind] else 0):
+                if groups[kind, slot] >= 0:
+                    offered[groups[kind, slot]] = True
 
         out[user], caution = np.inf, 1.0
         for _ in range(STEPS):
@@ -58,7 +65,7 @@ def upper_bounds(
                     bound += pull * LOG_FLOOR
                     share = min(max(pull / personal[group], least_share), 1.0)
                     gain = pull * (np.log(max(share, KL_FLOOR)) - LOG_FLOOR) - personal[group] * share
-                    if gain > 0:
+                    if gain > 0 and offered[group]:
                         bound += gain
                         excess[group], benefit[group] = -share, gain
                         n_shown += 1

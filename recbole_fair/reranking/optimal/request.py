@@ -105,7 +105,8 @@ def serve_exactly(
     logs: np.ndarray,
 ) -> int:
     """Write the list to `out`, for two groups and K ≤ 10. Return its length, or a key of FAULTS."""
-    if fault := _fault(scores, item_groups, history):
+    fault = _fault(scores, item_groups, history)
+    if fault < 0:
         return fault
     values, columns, counts, length = _priced_queues(
         scores, item_groups, history, salt, prices, tie_width, rescale, weights, Kinds(groups, mix)
@@ -133,7 +134,8 @@ def serve_by_search(
     mix: np.ndarray,
 ) -> int:
     """As `serve_exactly`, for any groups and K."""
-    if fault := _fault(scores, item_groups, history):
+    fault = _fault(scores, item_groups, history)
+    if fault < 0:
         return fault
     kinds = Kinds(groups, mix)
     values, columns, counts, length = _priced_queues(

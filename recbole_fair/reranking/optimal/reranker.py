@@ -11,7 +11,16 @@ from recbole_fair.reranking.exposure import NO_ITEM
 from recbole_fair.reranking.optimal.dual import Limits
 from recbole_fair.reranking.optimal.rounding import SLACK, violation
 from recbole_fair.reranking.optimal.stages import NO_BUDGET, Outcome, Stages, limits_of, stretched
-from recbole_fair.reranking.optimal.users import EXPOSURE, KL, SCORE, TIE, TIE_WIDTH, Scale, Users
+from recbole_fair.reranking.optimal.users import (
+    CONSTRAINED,
+    EXPOSURE,
+    KL,
+    SCORE,
+    TIE,
+    TIE_WIDTH,
+    Scale,
+    Users,
+)
 from recbole_fair.reranking.problem import Bounds, Problem, Selection, register_reranker, target_met
 
 MAX_GROUPS = 200
@@ -93,9 +102,12 @@ def _untouched(users: Users) -> Outcome:
 
 def _gap(users: Users, outcome: Outcome, limits: Limits) -> float:
     """How much more score any lists could have that keep each limit at least as well as these do."""
-    most = min(outcome.most_score, _untouched(users).most_score)
-    if most > outcome.mean[SCORE]:
-        prices = np.append(outcome.prices[:TIE], 0)
-        dual = users.most_worth(prices) - stretched(limits, outcome.mean).least_worth(prices)
-        most = min(most, dual * users.spread)
-    return float(max(most - outcome.mean[SCORE], 0))
+    score, top = outcome.mean[SCORE], _untouched(users).most_score
+    most, limits = min(outcome.most_score, top), stretched(limits, outcome.mean)
+    # Any prices give a bound. The relaxation's slack grows with the KL weight, so lower ones may do better.
+    for part in (1.0, 0.25, 0.06):
+        if most <= score or (part < 1 and most - score < (top - score) / 4):
+            break
+        prices = np.append(outcome.prices[CONSTRAINED] * part, [outcome.prices[SCORE], 0])
+        most = min(most, (users.most_worth(prices) - limits.least_worth(prices)) * users.spread)
+    return float(max(most - score, 0))

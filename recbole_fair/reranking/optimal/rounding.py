@@ -4,9 +4,11 @@ import numpy as np
 
 from recbole_fair.reranking.optimal.dual import FINAL_TEMPERATURE, Limits
 from recbole_fair.reranking.optimal.pool import Pool
-from recbole_fair.reranking.optimal.users import CONSTRAINED
+from recbole_fair.reranking.optimal.users import SCORE
+from recbole_fair.reranking.parallel import kernel
 
 SLACK = 1e-10
+TIED = -10.0  # the least logarithm of a tied list's odds against the best
 MAX_REPAIRS = 300
 SINGLE_MOVES = 4000
 PAIRED_CELLS = 400_000
@@ -14,21 +16,35 @@ PAIRED_CELLS = 400_000
 
 def split_ties(pool: Pool, prices: np.ndarray) -> np.ndarray:
     """Each user's slot. Tied users take in turn the list that best offsets the rounding error so far."""
-    worth = pool.worth(prices)
-    slots = worth.argmax(axis=1)
-    behind = (worth - worth.max(axis=1, keepdims=True)) / FINAL_TEMPERATURE
-    near = behind > -7
-    tied = np.flatnonzero(np.count_nonzero(near, axis=1) > 1)
-    chances = np.exp(behind[tied]) * near[tied]
-    features = pool.features[tied][..., CONSTRAINED]
-    expected = np.einsum("us,usj->uj", chances / chances.sum(axis=1, keepdims=True), features)
-    errors = features - expected[:, None]
-    sizes = np.where(near[tied], np.einsum("usj,usj->us", errors, errors), np.inf)
-    so_far = np.zeros(features.shape[2])
-    for user, error, size in zip(tied, errors, sizes, strict=True):
-        slots[user] = (size + 2 * (error @ so_far)).argmin()
-        so_far += error[slots[user]]
+    slots = np.zeros(len(pool.sizes), np.int64)
+    _diffuse(pool.features, pool.worth(prices), FINAL_TEMPERATURE, slots)
     return slots
+
+
+@kernel
+def _diffuse(features: np.ndarray, worth: np.ndarray, temperature: float, slots: np.ndarray) -> None:
+    n_constrained = features.shape[2] + SCORE
+    owed, odds = np.zeros(n_constrained), np.empty(worth.shape[1])
+    for user in range(len(slots)):
+        highest, total, nearest = -np.inf, 0.0, np.inf
+        for slot in range(len(odds)):
+            highest = max(highest, worth[user, slot])
+        for slot in range(len(odds)):
+            behind = (worth[user, slot] - highest) / temperature
+            odds[slot] = np.exp(behind) if behind > TIED else 0.0
+            total += odds[slot]
+        for slot in range(len(odds)):
+            for j in range(n_constrained if odds[slot] else 0):
+                owed[j] += odds[slot] / total * features[user, slot, j]
+        for slot in range(len(odds)):
+            if odds[slot]:
+                error = 0.0
+                for j in range(n_constrained):
+                    error += (owed[j] - features[user, slot, j]) ** 2
+                if error < nearest:
+                    nearest, slots[user] = error, slot
+        for j in range(n_constrained):
+            owed[j] -= features[user, slots[user], j]
 
 
 def violation(features: np.ndarray, limits: Limits) -> np.ndarray:

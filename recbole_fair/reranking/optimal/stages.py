@@ -7,15 +7,15 @@ import numpy as np
 from recbole_fair.reranking.optimal import small
 from recbole_fair.reranking.optimal.dual import Limits, find_prices
 from recbole_fair.reranking.optimal.pool import Pool
-from recbole_fair.reranking.optimal.rounding import repair, split_ties, violation
+from recbole_fair.reranking.optimal.rounding import SLACK, repair, split_ties, violation
 from recbole_fair.reranking.optimal.users import EXPOSURE, KL, SCORE, TIE, Users
 
 TOLERANCE = 0.000999  # on an exact share; a tenth of the share, if that is less
 NO_BUDGET = 100.0  # above any floored KL
 SAMPLE = 2000  # users on whom the prices are found first, if there are over twice as many
+NEAR_SAMPLE = 0.05  # the first radius around the sample's prices
 # Prices stop at these caps where a limit is out of reach.
 KL_STAGE_CAP, SCORE_STAGE_CAP, KL_WEIGHT_CAP = 1e3, 1e6, 1e3
-CLOSE_ENOUGH = 2e-3  # a small problem needs no integer program once this near its bound, relatively
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Outcome:
     lists: np.ndarray
     mean: np.ndarray  # the lists' mean features
     prices: np.ndarray
-    most_score: float = np.inf  # what an integer program proved, if one ran
+    most_score: float = np.inf  # a bound from the search of a small problem
 
 
 def limits_of(low: np.ndarray, high: np.ndarray, budget: float = NO_BUDGET) -> Limits:
@@ -48,7 +48,8 @@ class Stages:
 
     def __init__(self, users: Users, limits: Limits) -> None:
         self.users, self.limits = users, limits
-        self.pool = (small.is_small(users) and small.complete_pool(users)) or Pool.empty(users)
+        self.small = len(users) <= small.MAX_USERS
+        self.pool = (self.small and small.complete_pool(users)) or Pool.empty(users)
         self.sample = None
         if len(users) > 2 * SAMPLE:
             rows = np.sort(np.random.default_rng(0).choice(len(users), SAMPLE, replace=False))
@@ -62,17 +63,13 @@ class Stages:
         allowed, tilt = self._allowed(KL_STAGE_CAP, 1, 1), np.zeros(self.users.n_groups)
         if self.sample:
             prices = find_prices(self.sample, self.limits, allowed, prices, radius, tilt)
-            slots, radius = split_ties(self.sample, prices), 0.1
+            slots, radius = split_ties(self.sample, prices), NEAR_SAMPLE
             self.sample_least = self.sample.features_at(slots)[:, KL].mean()
         prices = find_prices(self.pool, self.limits, allowed, prices, radius, tilt)
         limits = accepted(self.limits)
         slots = self._round(prices, limits)
-        if small.is_small(self.users):
-            mean = self._mean(slots)
-            least = limits.least_worth(np.append(prices[EXPOSURE], [0, 0, 0]))
-            least -= self.pool.worth(prices).max(axis=1).mean()
-            if violation(mean, limits) or mean[KL] > max(enough, least + (1e-3 if enough < 0 else 0)):
-                slots = self._program(KL, prices, limits, [self.pool.lists_at(slots)])[0]
+        if self.small and (violation(mean := self._mean(slots), limits) or mean[KL] > enough):
+            slots = small.combine(self.pool, prices, limits, KL, [slots])[0]
         return Outcome(self.pool.lists_at(slots), self._mean(slots), prices)
 
     def most_score(self, budget: float, calibrated: Outcome | None) -> Outcome:
@@ -80,7 +77,7 @@ class Stages:
         aim = limits_of(self.limits.low[:-1], self.limits.high[:-1], budget)
         limits, prices = accepted(aim), np.zeros(self.users.n_groups + 3)
         if calibrated:
-            if violation(calibrated.mean, limits):  # the target is out of reach: come as near
+            if out_of_reach := bool(violation(calibrated.mean, limits)):  # then come as near as it does
                 aim = stretched(aim, calibrated.mean)
                 limits = stretched(limits, calibrated.mean)
             prices = calibrated.prices.copy()
@@ -92,32 +89,30 @@ class Stages:
             own = self.sample_least + max(budget - calibrated.mean[KL], 1e-4) if calibrated else budget
             sample_aim = replace(aim, high=np.append(aim.high[:-1], own))
             prices = find_prices(self.sample, sample_aim, allowed, prices, radius, tilt)
-            radius = 0.1 * max(1, -prices[KL])
+            radius = NEAR_SAMPLE * max(1, -prices[KL])
         prices = find_prices(self.pool, aim, allowed, prices, radius, tilt)
         slots, proved = self._round(prices, limits), np.inf
-        if small.is_small(self.users):
-            prices_alone = np.append(prices[:TIE], 0)
-            mean = self._mean(slots)
-            most = self.pool.worth(prices_alone).max(axis=1).mean() - limits.least_worth(prices)
-            near = most * self.users.spread - mean[SCORE] <= CLOSE_ENOUGH * abs(mean[SCORE])
-            if violation(mean, limits) or not near:
-                known = [self.pool.lists_at(slots), *([calibrated.lists] if calibrated else [])]
-                slots, proved = self._program(SCORE, prices_alone, limits, known)
+        if self.small:
+            known = [self.pool.lists_at(slots), *([calibrated.lists] if calibrated else [])]
+            known_slots, untied = (
+                [self.pool.add(lists, prices) for lists in known],
+                np.append(prices[:TIE], 0),
+            )
+            slots, unweighed = small.combine(self.pool, untied, limits, SCORE, known_slots)
+            if self.pool.complete and not violation(self._mean(slots), limits):
+                proved = max(
+                    self._mean(slots)[SCORE], (unweighed - limits.least_worth(prices)) * self.users.spread
+                )
         found = Outcome(self.pool.lists_at(slots), self._mean(slots), prices, proved)
-        if calibrated and violation(found.mean, limits):
-            return self._fall_back(found, calibrated, limits)
+        if calibrated:
+            # Rounding can break a limit that `calibrated` keeps. A little on exposure is the lesser evil.
+            over = self._excess(found.mean) - self._excess(calibrated.mean)
+            if found.mean[KL] > budget + SLACK or over > (TOLERANCE if out_of_reach else SLACK):
+                return replace(found, lists=calibrated.lists, mean=calibrated.mean)
         return found
 
-    def _fall_back(self, found: Outcome, calibrated: Outcome, limits: Limits) -> Outcome:
-        """Where rounding broke a limit: `calibrated`'s lists, unless `found` is over on exposure alone."""
-        excess = limits.excess(found.mean)
-        if (
-            excess[-1] == 0
-            and excess.max() <= TOLERANCE
-            and violation(calibrated.mean, accepted(self.limits))
-        ):
-            return found
-        return replace(found, lists=calibrated.lists, mean=calibrated.mean)
+    def _excess(self, mean: np.ndarray) -> float:
+        return float(accepted(self.limits).excess(mean).max())
 
     def _allowed(self, cap: float, least_weight: float, most_weight: float) -> Limits:
         barred = self.limits.high[:-1] == 0  # such a group is priced below any other from the start
@@ -129,27 +124,3 @@ class Stages:
 
     def _round(self, prices: np.ndarray, limits: Limits) -> np.ndarray:
         return repair(self.pool, prices, split_ties(self.pool, prices), limits)
-
-    def _program(
-        self, feature: int, prices: np.ndarray, limits: Limits, known: list[np.ndarray]
-    ) -> tuple[np.ndarray, float]:
-        """Slots at least as good as the `known` lists, and a bound on the score within `limits`."""
-        known_slots = [self.pool.add(lists, prices) for lists in known]
-        program = small.Program(self.pool, prices, known_slots)
-        slots, bound = program.best(feature, limits)
-        if slots is None:
-            bound = np.inf
-            nearest = program.nearest(limits)
-            if nearest is not None:
-                known_slots.append(nearest)
-                miss = np.append(np.full(self.users.n_groups, limits.excess(self._mean(nearest)).max()), 0)
-                limits = Limits(limits.low - miss, limits.high + miss)
-                slots = program.best(feature, limits)[0]
-
-        def rating(slots: np.ndarray) -> tuple[float, float]:
-            mean = self._mean(slots)
-            return -round(float(violation(mean, limits)), 8), mean[SCORE] if feature == SCORE else -mean[KL]
-
-        outside = (program.worth_outside - limits.least_worth(prices)) * self.users.spread
-        best = max([*known_slots, *([] if slots is None else [slots])], key=rating)
-        return best, max(bound, outside) if self.pool.complete else np.inf
