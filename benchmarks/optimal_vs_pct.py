@@ -20,7 +20,6 @@ from recbole_fair.plugin.checkpoints import Checkpoint
 from recbole_fair.plugin.fitting import rebuild_model
 from recbole_fair.reranking.api import solve
 from recbole_fair.reranking.exposure import list_exposure, mean_exposure, rank_weights
-from recbole_fair.reranking.optimal import OptimalOptions
 from recbole_fair.reranking.problem import Candidates, Problem, rerankers
 
 K = 10
@@ -52,7 +51,7 @@ def served_miss(problem: Problem) -> float:
         candidates=Candidates(items[fitted], scores[fitted], ranks[fitted]),
         history=problem.history[fitted],
     )
-    prices = rf.Prices.from_details(solve(half, "optimal", OptimalOptions()).details)
+    prices = rf.Prices.from_details(run(half, "optimal").details)
     groups = np.maximum(problem.membership.labels[items], 0)
     lists = [items[u, prices.rerank(scores[u], groups[u], problem.history[u], key=u)] for u in served]
     exposure = mean_exposure(list_exposure(np.array(lists), problem.membership, problem.weights))

@@ -25,11 +25,13 @@ TRAITS = {"user_side": True, "follows_target": False, "takes_bounds": True, "tak
 
 class UfrOptions(Options):
     epsilon: float | None = Field(
-        None,
+        default=None,
         ge=0,
         description="The most by which the groups' mean F1 may differ. By default half their validation gap.",
     )
-    top_n: int = Field(200, ge=1, description="How many of each user's best items a list is chosen from.")
+    top_n: int = Field(
+        default=200, ge=1, description="How many of each user's best items a list is chosen from."
+    )
 
 
 @register_reranker("ufr", options=UfrOptions, **TRAITS)

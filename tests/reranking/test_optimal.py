@@ -187,3 +187,11 @@ def test_scale_range_ignores_each_user_s_own_unit():
 def test_too_many_groups_are_refused():
     with pytest.raises(InputError, match="up to 200 groups"):
         rerank(*make(0, 3, 300, 201), np.full(201, 1 / 201), "optimal")
+
+
+def test_a_floor_missed_by_a_little_is_flagged():
+    scores, _, history = make(0, 200, 40, 2)
+    most = rank_weights(10)[:2].sum() / rank_weights(10).sum()
+    assert not rerank(
+        scores, np.arange(40) < 2, history, Bounds([0, most + 0.003], [1, 1]), "optimal"
+    ).feasible

@@ -55,7 +55,11 @@ def test_saved_prices_repeat_the_fit_and_carry_over_to_new_users(tmp_path, n_gro
     prices = Prices.load(tmp_path / "prices.json")
     lists = [prices.rerank(s, groups, p) for s, p in zip(scores, history, strict=True)]
     assert np.all(lists[:2000] == fitted.items, axis=1).mean() > (0.95 if n_groups == 2 else 0.5)
-    assert exposure_of(lists[2000:], groups, 10) == pytest.approx(target, abs=0.01)
+    assert exposure_of(lists[:2000], groups, 10) == pytest.approx(
+        target, abs=0.001 if n_groups == 2 else 0.005
+    )
+    # Two samples of 2,000 users differ by about 0.006 through chance alone.
+    assert exposure_of(lists[2000:], groups, 10) == pytest.approx(target, abs=0.015)
 
 
 def test_keys_split_identical_requests_in_the_fitted_proportion():

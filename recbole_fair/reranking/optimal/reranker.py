@@ -10,7 +10,7 @@ from recbole_fair.registry import Options
 from recbole_fair.reranking.exposure import NO_ITEM
 from recbole_fair.reranking.optimal.dual import Limits
 from recbole_fair.reranking.optimal.rounding import SLACK, violation
-from recbole_fair.reranking.optimal.stages import NO_BUDGET, Outcome, Stages, limits_of, stretched
+from recbole_fair.reranking.optimal.stages import NO_BUDGET, Outcome, Stages, accepted, limits_of, stretched
 from recbole_fair.reranking.optimal.users import (
     CONSTRAINED,
     EXPOSURE,
@@ -29,12 +29,12 @@ DEFAULT_ROOM = 0.005
 
 class OptimalOptions(Options):
     max_c_kl: float | None = Field(
-        None,
+        default=None,
         ge=0,
         description="The budget for C_KL. By default 0.005 above the least reachable; none with bounds.",
     )
     scale: Scale = Field(
-        "none", description="`range` divides each user's scores by the range of their top K first."
+        default="none", description="`range` divides each user's scores by the range of their top K first."
     )
 
 
@@ -76,9 +76,10 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
 
     columns[rows] = outcome.lists
     within_budget = max_c_kl is None or outcome.mean[KL] <= max_c_kl * part + 10 * SLACK
+    within_bounds = np.all(accepted(limits).excess(outcome.mean)[limits.low < limits.high] <= 10 * SLACK)
     prices = outcome.prices * users.spread
     details: dict[str, Any] = {
-        "feasible": bool(within_budget and target_met(outcome.mean[EXPOSURE], target)),
+        "feasible": bool(within_budget and within_bounds and target_met(outcome.mean[EXPOSURE], target)),
         "score": float(outcome.mean[SCORE]),
         "gap": _gap(users, outcome, limits_of(limits.low[:-1], limits.high[:-1], budget)),
         "max_c_kl": max_c_kl,

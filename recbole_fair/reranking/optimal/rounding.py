@@ -70,7 +70,7 @@ def repair(pool: Pool, prices: np.ndarray, slots: np.ndarray, limits: Limits) ->
     worth = pool.worth(prices)
     loss = worth.max(axis=1, keepdims=True) - worth
     loss[np.arange(len(slots)), slots] = np.inf
-    count = min(SINGLE_MOVES, np.count_nonzero(loss < np.inf))
+    count = min(SINGLE_MOVES, int(np.count_nonzero(loss < np.inf)))
     cheapest = np.argpartition(loss, max(count - 1, 0), axis=None)[:count]
     users, options = np.divmod(cheapest[np.argsort(loss.flat[cheapest], kind="stable")], loss.shape[1])
     offered = pool.features[users, options]

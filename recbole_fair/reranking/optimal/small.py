@@ -80,7 +80,7 @@ def combine(
 def _beam(
     pool: Pool, loss: np.ndarray, users: np.ndarray, width: int
 ) -> tuple[np.ndarray, np.ndarray, float]:
-    """The least costly combinations: their slots, their part of the mean features, the least loss left out."""
+    """The cheapest combinations' slots and parts of the mean features, and the least loss left out."""
     slots, means = np.zeros((1, 0), np.int32), np.zeros((1, pool.features.shape[2]))
     losses, cut = np.zeros(1), np.inf
     fingerprint = np.random.default_rng(0).random(means.shape[1] - 2)

@@ -77,11 +77,10 @@ class Stages:
         aim = limits_of(self.limits.low[:-1], self.limits.high[:-1], budget)
         limits, prices = accepted(aim), np.zeros(self.users.n_groups + 3)
         if calibrated:
-            if out_of_reach := bool(violation(calibrated.mean, limits)):  # then come as near as it does
-                aim = stretched(aim, calibrated.mean)
-                limits = stretched(limits, calibrated.mean)
-            prices = calibrated.prices.copy()
-        tilt = prices[EXPOSURE] * ((aim.low == aim.high) & (aim.high > 0))[:-1]
+            out_of_reach = bool(violation(calibrated.mean, limits))
+            aim = self._aim(aim, calibrated, out_of_reach)
+            limits, prices = stretched(limits, calibrated.mean), calibrated.prices.copy()
+        tilt = prices[EXPOSURE] * ((aim.low == aim.high) & (self.limits.high > 0))[:-1]
         prices[SCORE] = prices[TIE] = 1 / self.users.spread
         allowed, radius = self._allowed(SCORE_STAGE_CAP, 0, KL_WEIGHT_CAP if calibrated else 0), 1.0
         if self.sample:
@@ -93,16 +92,7 @@ class Stages:
         prices = find_prices(self.pool, aim, allowed, prices, radius, tilt)
         slots, proved = self._round(prices, limits), np.inf
         if self.small:
-            known = [self.pool.lists_at(slots), *([calibrated.lists] if calibrated else [])]
-            known_slots, untied = (
-                [self.pool.add(lists, prices) for lists in known],
-                np.append(prices[:TIE], 0),
-            )
-            slots, unweighed = small.combine(self.pool, untied, limits, SCORE, known_slots)
-            if self.pool.complete and not violation(self._mean(slots), limits):
-                proved = max(
-                    self._mean(slots)[SCORE], (unweighed - limits.least_worth(prices)) * self.users.spread
-                )
+            slots, proved = self._combine(prices, limits, slots, calibrated)
         found = Outcome(self.pool.lists_at(slots), self._mean(slots), prices, proved)
         if calibrated:
             # Rounding can break a limit that `calibrated` keeps. A little on exposure is the lesser evil.
@@ -110,6 +100,28 @@ class Stages:
             if found.mean[KL] > budget + SLACK or over > (TOLERANCE if out_of_reach else SLACK):
                 return replace(found, lists=calibrated.lists, mean=calibrated.mean)
         return found
+
+    def _aim(self, aim: Limits, calibrated: Outcome, out_of_reach: bool) -> Limits:
+        """`aim`, with `calibrated`'s exposure where the target itself may not fit the budget."""
+        exposure = calibrated.mean[EXPOSURE]
+        saved = calibrated.prices[EXPOSURE] @ (np.clip(exposure, aim.low[:-1], aim.high[:-1]) - exposure)
+        if not out_of_reach and saved <= (aim.high[-1] - calibrated.mean[KL]) / 2:
+            return aim
+        exact, wider = aim.low == aim.high, stretched(aim, calibrated.mean)
+        reached = calibrated.mean[:SCORE]
+        return Limits(np.where(exact, reached, wider.low), np.where(exact, reached, wider.high))
+
+    def _combine(
+        self, prices: np.ndarray, limits: Limits, slots: np.ndarray, calibrated: Outcome | None
+    ) -> tuple[np.ndarray, float]:
+        """Slots that are at least as good, and a bound on the score within `limits`."""
+        lists = [self.pool.lists_at(slots), *([calibrated.lists] if calibrated else [])]
+        known = [self.pool.add(own, prices) for own in lists]
+        slots, unweighed = small.combine(self.pool, np.append(prices[:TIE], 0), limits, SCORE, known)
+        mean = self._mean(slots)
+        if not self.pool.complete or violation(mean, limits):
+            return slots, np.inf
+        return slots, max(mean[SCORE], (unweighed - limits.least_worth(prices)) * self.users.spread)
 
     def _excess(self, mean: np.ndarray) -> float:
         return float(accepted(self.limits).excess(mean).max())
