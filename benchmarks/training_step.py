@@ -4,7 +4,6 @@ python benchmarks/training_step.py --data-path dataset
 """
 
 import argparse
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -43,20 +42,21 @@ class Batches(list):
 
 def context_of(split: Any, seed: int, plans: Path) -> TrainingContext:
     history = (csr_array(split.inter_matrix("csr")) > 0).astype(np.float32)
-    advantaged = np.append(False, split_users(UserGrouping(top=0.05), history.sum(axis=1)[1:]))
+    top = UserGrouping.model_validate({"top": 0.05})
+    advantaged = np.append(False, split_users(top, history.sum(axis=1)[1:]))
     ids = split.field2id_token
     return TrainingContext(history, advantaged, ids[split.uid_field], ids[split.iid_field], seed, plans)
 
 
-def step_times(trainers: list[Any], batches: Batches, rounds: int, clock: Callable[[], float]) -> list[float]:
-    """Median seconds per step. The trainers take turns, after a round to warm up."""
-    times: list[list[float]] = [[] for _ in trainers]
+def step_times(trainers: list[Any], batches: Batches, rounds: int, clock: Callable[[], float]) -> np.ndarray:
+    """Trainers × rounds: seconds per step. The trainers take turns, after a round to warm up."""
+    times = np.zeros((len(trainers), rounds + 1))
     for epoch in range(rounds + 1):
-        for trainer, taken in zip(trainers, times, strict=True):
+        for index, trainer in enumerate(trainers):
             start = clock()
             trainer._train_epoch(batches, epoch)
-            taken.append((clock() - start) / len(batches))
-    return [statistics.median(taken[1:]) for taken in times]
+            times[index, epoch] = (clock() - start) / len(batches)
+    return times[:, 1:]
 
 
 def measure(model: str, arguments: argparse.Namespace, folder: Path) -> None:
@@ -83,10 +83,12 @@ def measure(model: str, arguments: argparse.Namespace, folder: Path) -> None:
         times = step_times(
             trainers, batches, arguments.rounds, time.process_time if alone else time.perf_counter
         )
-        for name, (own, fixed, moving) in zip(SETTINGS, np.reshape(times, (len(SETTINGS), -1)), strict=True):
+        # Ratios within a round, so that the machine's slower moments cancel.
+        for name, (own, fixed, moving) in zip(SETTINGS, np.split(times, len(SETTINGS)), strict=True):
             print(
-                f"{model:<9}{size:>6}  {name:<8}{own * 1e3:>9.1f}{times[0] / own:>9.2f}×"
-                f"{fixed / own:>13.2f}×{moving / own:>14.2f}×"
+                f"{model:<9}{size:>6}  {name:<8}{np.median(own) * 1e3:>9.1f}"
+                f"{np.median(times[0] / own):>9.2f}×"
+                f"{np.median(fixed / own):>13.2f}×{np.median(moving / own):>14.2f}×"
             )
 
 

@@ -54,7 +54,7 @@ def test_a_weight_is_the_mean_number_of_draws(tiny, lend, shuffle):
     assert places.mean() / len(batches[0]) == pytest.approx(0.5, abs=0.1)
 
 
-@pytest.mark.parametrize("stock", [False, True])
+@pytest.mark.parametrize("stock", [pytest.param(False, marks=pytest.mark.slow), True])
 @pytest.mark.parametrize(
     ("model", "settings"),
     [
@@ -188,6 +188,7 @@ def test_borrowing_every_item_is_refused(tiny, lend, stock):
         rig(tiny, "BPR", "lend", stock=stock).fit()
 
 
+@pytest.mark.slow
 def test_dien_has_no_borrowed_item_in_its_negative_sequences(tiny):
     run = rig(tiny, "DIEN", "intra", **small_settings("DIEN"))
     batches = run.watch()

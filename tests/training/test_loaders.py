@@ -26,8 +26,8 @@ PAIRWISE = {"loss_type": "BPR", "train_neg_sample_args": {"distribution": "unifo
     ],
 )
 def test_base_is_bit_equal_to_stock_recbole(tiny, model, settings):
-    stock = rig(tiny, model, None, stock=True, epochs=3, **settings).fit()
-    ours = rig(tiny, model, epochs=3, **settings).fit()
+    stock = rig(tiny, model, None, stock=True, **settings).fit()
+    ours = rig(tiny, model, **settings).fit()
     assert torch.equal(ours.weights(), stock.weights())
     assert len(ours.loader) == len(stock.loader)
     assert ours.trainer.curves == {"loss": pytest.approx(list(stock.trainer.train_loss_dict.values()))}

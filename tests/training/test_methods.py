@@ -5,7 +5,7 @@ from tests.training.rig import rig
 from tests.training.zoo import CURVES
 
 
-@pytest.mark.parametrize("model", ["BPR", "NeuMF", "LightGCN", "MultiVAE", "SASRec"])
+@pytest.mark.parametrize("model", ["BPR", "MultiVAE"])  # test_zoo.py has all the others
 def test_every_method_acts(tiny, model):
     trained = [rig(tiny, model).fit().weights()]
     for method, names in list(CURVES.items())[1:]:

@@ -48,5 +48,5 @@ def test_a_summed_loss_is_compared_per_user(tiny):
 
 
 def test_annealing_counts_steps_not_groups(tiny):
-    run = rig(tiny, "MultiVAE", "s_dro", train_batch_size=2).fit()
+    run = rig(tiny, "MultiVAE", "s_dro", train_batch_size=16).fit()
     assert run.model.update == 2 * len(run.loader)

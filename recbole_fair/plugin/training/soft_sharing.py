@@ -19,5 +19,9 @@ def _needs(options: SoftSharingOptions) -> list[Need]:
 @register_training_method("soft_sharing", options=SoftSharingOptions, needs=_needs)
 def soft_sharing(options: SoftSharingOptions, context: TrainingContext) -> Recipe:
     planner = Planner(context)
-    terms = [InterLoss(planner.centres(TransportOptions()), options)] if options.inter_weight > 0 else []
+    terms = (
+        [InterLoss(planner.centres(TransportOptions.model_validate({})), options)]
+        if options.inter_weight > 0
+        else []
+    )
     return Recipe(borrowed=planner.borrowed(options), terms=terms, plan_files=planner.files)
