@@ -13,9 +13,9 @@ from recbole_fair.registry import Options
 
 
 class InterLossOptions(Options):
-    inter_weight: float = Field(0.001, gt=0, description="The weight of the inter loss.")
+    inter_weight: float = Field(0.0005, gt=0, description="The weight of the inter loss.")
     move_centre: bool = Field(
-        False, description="Let the inter loss also draw the advantaged centre towards its cluster."
+        True, description="Let the inter loss also draw the advantaged centre towards its cluster."
     )
 
 
