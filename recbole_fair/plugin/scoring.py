@@ -14,6 +14,7 @@ from recbole.utils import ModelType
 from scipy.sparse import csr_array
 
 from recbole_fair.plugin import ranks
+from recbole_fair.plugin.products import OneDnnProducts
 from recbole_fair.plugin.splits import HeldOut
 from recbole_fair.reranking.exposure import NO_ITEM
 from recbole_fair.reranking.problem import Candidates
@@ -92,7 +93,7 @@ class _Scorer:
         """Scores with -inf for what may not be shown and, where negatives are sampled, each one's item."""
         inputs = self.transform(self.held_out.dataset, self.held_out.inputs(rows)).to(self.device)
         scores = None
-        with contextlib.suppress(NotImplementedError):
+        with contextlib.suppress(NotImplementedError), OneDnnProducts():
             scores = self.model.full_sort_predict(inputs).reshape(-1, self.n_items).to(self.device)
         if self.held_out.sampled is not None:
             items = _padded(self.held_out.sampled[rows])
@@ -120,15 +121,14 @@ class _Scorer:
 
     def _predict(self, inputs: Interaction, columns: torch.Tensor) -> torch.Tensor:
         """Pair by pair, for the models that cannot score the whole catalogue at once."""
-        items = columns.flatten()
-        parts = []
+        scores = torch.full(columns.shape, -torch.inf, device=self.device)
         step = max(self.config["eval_batch_size"], _LEAST_PAIRS_PER_CALL)
-        for pairs in torch.arange(len(items), device=self.device).split(step):
-            rows, chosen = pairs // columns.shape[1], items[pairs]
+        for cells in columns.nonzero().split(step):  # item 0 is padding
+            rows, places = cells.T
             fields = {name: inputs[name][rows] for name in inputs}
-            fields |= {name: self.item_features[name][chosen] for name in self.item_features}
-            parts.append(self.model.predict(Interaction(fields)).reshape(-1))
-        return torch.cat(parts).view(columns.shape)
+            fields |= {name: self.item_features[name][columns[rows, places]] for name in self.item_features}
+            scores[rows, places] = self.model.predict(Interaction(fields)).reshape(-1).float()
+        return scores
 
 
 def _padded(matrix: csr_array) -> np.ndarray:
