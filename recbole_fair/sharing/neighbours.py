@@ -5,7 +5,7 @@ from numba import njit
 from scipy.sparse import csr_array
 
 from recbole_fair.sharing.history import inverse_norms, popularity
-from recbole_fair.sharing.strongest import keep
+from recbole_fair.sharing.strongest import keep_largest
 
 SIGNATURE_BITS = 62
 
@@ -56,7 +56,11 @@ class NeighbourSearch:
                 self._row_signatures[start:],
                 self._places[start:stop],
             ),
-            (self._holders.indptr, self._holders.indices, self._bits),
+            (
+                self._holders.indptr,
+                self._holders.indices.astype(np.int32, copy=False).view(np.uint32),
+                self._bits,
+            ),
             (self._column_signatures, self._column_scale, prices),
             n_edges,
             visits,
@@ -81,8 +85,8 @@ def _search(
     cosines = np.zeros((len(places), n_edges), np.float32)
     # 0 for a column not met yet, else 1 + the common items seen outside the signature.
     marks = np.zeros(len(prices), np.int32)
-    met = np.empty(len(prices) + 1, np.int32)
-    gains = np.empty(n_edges)
+    met = np.empty(len(prices) + 1, np.uint32)
+    gains = np.empty(len(prices), np.float32)
     for row in range(len(places)):
         end, n_met = row_starts[row + 1], 0
         budget = visits * (end - row_starts[row])
@@ -102,15 +106,13 @@ def _search(
                 marks[column] = max(marks[column], 1) + unsigned
 
         scale = 1 / np.sqrt(max(end - row_starts[row], 1))
-        gains.fill(0)
-        best = edges[row]
-        for column in met[:n_met]:
+        for place in range(n_met):
+            column = met[place]
             common = marks[column] - 1 + _count_bits(row_signatures[row] & column_signatures[column])
             marks[column] = 0
-            gain = common * scale * column_scale[column] - prices[column]
-            if gain > gains[-1]:
-                keep(best, gains, column, gain)
+            gains[place] = common * scale * column_scale[column] - prices[column]
+        keep_largest(met, gains[:n_met], edges[row], cosines[row])
         for edge in range(n_edges):
-            if gains[edge] > 0:
-                cosines[row, edge] = gains[edge] + prices[best[edge]]
+            if cosines[row, edge] > 0:
+                cosines[row, edge] += prices[edges[row, edge]]
     return edges, cosines

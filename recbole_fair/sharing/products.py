@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from scipy.sparse import csr_array, eye_array
 
-from recbole_fair.sharing.strongest import keep
+from recbole_fair.sharing.strongest import keep_largest
 
 N_STATISTICS = 10
 
@@ -44,8 +44,8 @@ def term_statistics(left: csr_array, right: csr_array, wanted: csr_array) -> np.
 
 def _parts(matrix: csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (
-        np.asarray(matrix.indptr, np.int32),
-        np.asarray(matrix.indices, np.int32),
+        np.asarray(matrix.indptr, np.int32).view(np.uint32),
+        np.asarray(matrix.indices, np.int32).view(np.uint32),  # spares the check for negative indices
         np.asarray(matrix.data, np.float32),
     )
 
@@ -59,11 +59,8 @@ def _top_of_product(
     without_starts, without_columns, _ = without
     n_rows = len(left_starts) - 1
     columns, values = np.zeros((n_rows, k), np.int32), np.zeros((n_rows, k), np.float32)
-    sums, met_by, met = (
-        np.zeros(width, np.float32),
-        np.full(width, -1, np.int32),
-        np.empty(width + 1, np.int32),
-    )
+    sums, met_by = np.zeros(width, np.float32), np.full(width, -1, np.int32)
+    met, totals = np.empty(width + 1, np.uint32), np.empty(width, np.float32)
     for row in range(n_rows):
         n_met = 0
         for entry in range(left_starts[row], left_starts[row + 1]):
@@ -76,11 +73,9 @@ def _top_of_product(
                 sums[column] += factor * right_values[onward]
         for column in without_columns[without_starts[row] : without_starts[row + 1]]:
             sums[column] = 0
-        best_columns, best_values = columns[row], values[row]
-        for column in met[:n_met]:
-            if sums[column] > best_values[-1]:
-                keep(best_columns, best_values, column, sums[column])
-            sums[column] = 0
+        for place in range(n_met):
+            totals[place], sums[met[place]] = sums[met[place]], 0
+        keep_largest(met, totals[:n_met], columns[row], values[row])
     return columns, values
 
 
@@ -90,7 +85,7 @@ def _term_statistics(left: tuple, right: tuple, wanted: tuple, width: int) -> np
     right_starts, right_columns, right_values = right
     wanted_starts, wanted_columns, _ = wanted
     out = np.zeros((len(wanted_columns), N_STATISTICS), np.float32)
-    slots, hits = np.full(width, -1, np.int32), np.empty(width + 1, np.int64)
+    slots, hits = np.full(width, -1, np.int32), np.empty(width + 1, np.uint32)
     for row in range(len(left_starts) - 1):
         for slot in range(wanted_starts[row], wanted_starts[row + 1]):
             slots[wanted_columns[slot]] = slot
