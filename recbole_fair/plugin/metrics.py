@@ -87,7 +87,7 @@ class GroupMetric(FairMetric):
     gap: ClassVar[str | None] = None  # "uof" or "xi_uof"
 
     def values(self, sheet: Sheet, k: int) -> dict[str, float]:
-        values = {}
+        values: dict[str, float] = {}
         for name in [self.accuracy] if self.accuracy else accuracy_names(self.config["metrics"]):
             means = GroupMeans.of(sheet.accuracy(name, k, self.config), sheet.lists.advantaged)
             values |= {f"{name}_adv": means.advantaged, f"{name}_dis": means.disadvantaged}

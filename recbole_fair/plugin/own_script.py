@@ -14,6 +14,7 @@ from recbole_fair.plugin.scenario import make_scenarios
 from recbole_fair.plugin.splits import Phase, Splits
 from recbole_fair.plugin.trainer import Validation, make_trainer, trainer_class_for
 from recbole_fair.plugin.training import training_methods
+from recbole_fair.plugin.training.negatives import NegativeSampler
 from recbole_fair.plugin.unpickling import load_allowed
 from recbole_fair.reranking.api import Reranked
 from recbole_fair.reranking.problem import rerankers
@@ -97,6 +98,11 @@ def fair_trainer(
     (scenario,) = make_scenarios(splits, fair)
     for note in notes:
         logging.getLogger("recbole_fair").warning(note)
+
+    if config["train_neg_sample_args"]["distribution"] == "popularity":
+        # RecBole's sampler counts the validation and test interactions too.
+        loader = getattr(train_data, "general_dataloader", train_data)
+        loader._sampler = NegativeSampler(config, train_data._dataset)
 
     is_base = trainings[0].method == "base"
     valid_reference: dict[str, float] | None = None if is_base else {}

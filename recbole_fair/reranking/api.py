@@ -74,6 +74,11 @@ def check_reranker(method: str, membership: Membership, target: np.ndarray | Bou
         raise InputError(
             f"There are {membership.n_groups:,} groups; the limit is {MAX_GROUPS:,}. Merge some."
         )
+    if reranker.max_groups is not None and membership.n_groups > reranker.max_groups:
+        raise InputError(
+            f"'{method}' takes up to {reranker.max_groups} groups, but there are {membership.n_groups:,}. "
+            "Merge the small ones, or use 'pct'."
+        )
     if isinstance(target, Bounds) and reranker.follows_target and not reranker.takes_bounds:
         raise InputError(
             f"'{method}' needs exact shares, but the target gives bounds (min, max). Give shares, or use "

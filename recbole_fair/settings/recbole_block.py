@@ -63,12 +63,10 @@ class _EvalArgs(Options):
     @field_validator("split")
     @classmethod
     def _one_split(cls, split: dict[str, Any]) -> dict[str, Any]:
-        ratios = split.get("RS", split.get("TS"))
-        by_ratio = isinstance(ratios, list) and len(ratios) == 3
-        by_ratio = by_ratio and all(isinstance(r, int | float) and r >= 0 for r in ratios) and ratios[0] > 0
-        if len(split) != 1 or not (
-            by_ratio or split.get("LS") in ("valid_and_test", "valid_only", "test_only")
-        ):
+        ratios = listed(split.get("RS", split.get("TS")))
+        by_ratio = len(ratios) == 3 and all(isinstance(r, int | float) and r >= 0 for r in ratios)
+        leaves_one_out = split.get("LS") in ("valid_and_test", "valid_only", "test_only")
+        if len(split) != 1 or not (leaves_one_out or (by_ratio and ratios[0] > 0)):
             raise ValueError("write {RS: [0.8, 0.1, 0.1]} or {LS: valid_and_test}")
         return split
 

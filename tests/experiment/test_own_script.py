@@ -7,8 +7,8 @@ from tests.experiment.helpers import QUICK, SMALL, by_method, run, stock_objects
 METRICS = ["NDCG", "MRR", "C_KL", "E_m", "COV_m", "UOF", "XiUOF", "GiniIndex"]
 
 
-def fitted(data_path, fair, base_model=None):
-    settings = {**QUICK, **SMALL, "data_path": data_path, "metrics": METRICS, "fair": fair}
+def fitted(data_path, fair, base_model=None, **settings):
+    settings = {**QUICK, **SMALL, "data_path": data_path, "metrics": METRICS, "fair": fair, **settings}
     config, model, (train, valid, test) = stock_objects("BPR", "tiny", settings)
     trainer = rf.fair_trainer(config, model, train, valid, test, base_model=base_model)
     trainer.fit(train, valid)
@@ -28,6 +28,12 @@ def test_a_wrapped_trainer_gives_the_scripts_numbers(data_path, tmp_path):
     settings = {"metrics": ["NDCG"], "fair.rerank": ["pct"]}
     saved = rf.run(config_dict=settings, checkpoint=trainer.saved_model_file, quiet=True).rows[1]
     assert (saved.train, saved.metrics["ndcg@10"]) == ("ii_goot", rows["ii_goot", "pct"].metrics["ndcg@10"])
+
+
+def test_popularity_negatives_count_the_training_split_alone(data_path, tmp_path):
+    sampling = {"train_neg_sample_args": {"distribution": "popularity"}}
+    trainer, _ = fitted(data_path, {}, **sampling)
+    assert trainer.curves == run(data_path, tmp_path, **sampling).rows[0].curves
 
 
 def test_xi_uof_without_a_reference_is_refused(data_path):

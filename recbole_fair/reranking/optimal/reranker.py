@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from recbole_fair.errors import InputError
 from recbole_fair.registry import Options
 from recbole_fair.reranking.exposure import NO_ITEM
 from recbole_fair.reranking.optimal.dual import Limits
@@ -38,14 +37,11 @@ class OptimalOptions(Options):
     )
 
 
-@register_reranker("optimal", options=OptimalOptions, takes_bounds=True, takes_overlapping_groups=True)
+@register_reranker(
+    "optimal", options=OptimalOptions, takes_bounds=True, takes_overlapping_groups=True, max_groups=MAX_GROUPS
+)
 def optimal(problem: Problem, options: OptimalOptions) -> Selection:
     """Maximise the mean of Σ r_k·score, subject to the exposure target and C_KL ≤ `max_c_kl`."""
-    if problem.membership.n_groups > MAX_GROUPS:
-        raise InputError(
-            f"'optimal' takes up to {MAX_GROUPS} groups, but there are {problem.membership.n_groups:,}. "
-            "Merge the small ones, or use 'pct'."
-        )
     columns = np.full((len(problem.history), problem.k), NO_ITEM, np.int32)
     served = (problem.candidates.items[:, :1] != NO_ITEM).any(axis=1)
     if not served.any():

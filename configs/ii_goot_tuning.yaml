@@ -1,0 +1,21 @@
+# Chooses BPR's settings in ii_goot_table1.yaml: three values for each method, on the validation split of one seed.
+model: BPR
+dataset: amazon-grocery
+eval_args: {split: {LS: valid_and_test}, order: RO, mode: uni99}
+valid_metric: NDCG@10
+epochs: 300
+learning_rate: 0.01
+train_batch_size: 16384
+eval_step: 10
+stopping_step: 3
+fused_optimizer: true
+csr_graph: true
+fair:
+  report_on: valid
+  train: [s_dro, ii_goot, soft_sharing]
+  s_dro: {step_size: [0.001, 0.01, 0.1]}
+  backbone:
+    - {train: base, tune: {weight_decay: [1e-6, 3e-6, 6e-6]}}
+    - {train: s_dro, set: {weight_decay: 3e-6}}
+    - {train: ii_goot, tune: {weight_decay: [1e-6, 2e-6, 4e-6]}}
+    - {train: soft_sharing, tune: {weight_decay: [1e-7, 5e-7, 1.5e-6]}}
