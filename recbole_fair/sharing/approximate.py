@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from recbole_fair.sharing.balance import UNASSIGNED, complete
 from recbole_fair.sharing.neighbours import NeighbourSearch
 
-BID_STEP = 0.002  # an auction ends within this much per row of the best total on its edges
+BID_STEP = 0.008  # an auction ends within this much per row of the best total on its edges
 ROUNDS = 3
 
 
@@ -52,9 +52,10 @@ def _auction(edges: np.ndarray, values: np.ndarray, room: np.ndarray) -> tuple[n
     starts = np.cumsum(room) - room
     bids, holders = np.zeros(room.sum(), np.float32), np.full(room.sum(), UNASSIGNED, np.int32)
     prices = np.zeros(len(room), np.float32)
-    for newcomer in range(len(edges)):
-        row = newcomer
-        while row != UNASSIGNED:
+    bidders = np.arange(len(edges))
+    while len(bidders):
+        n_outbid = 0
+        for row in bidders:
             column, value, best, second = UNASSIGNED, 0.0, 0.0, 0.0
             for edge in range(edges.shape[1]):
                 gain = values[row, edge] - prices[edges[row, edge]]
@@ -63,11 +64,15 @@ def _auction(edges: np.ndarray, values: np.ndarray, room: np.ndarray) -> tuple[n
                     if gain > best:
                         column, value, best = edges[row, edge], values[row, edge], gain
             if column == UNASSIGNED:
-                break
+                continue
             first, last = starts[column], starts[column] + room[column]
             outbid = holders[first]
             _replace_cheapest(bids[first:last], holders[first:last], value - second + BID_STEP, row)
-            prices[column], row = bids[first], outbid
+            prices[column] = bids[first]
+            if outbid != UNASSIGNED:
+                bidders[n_outbid] = outbid
+                n_outbid += 1
+        bidders = bidders[:n_outbid]
 
     won = np.full(len(edges), UNASSIGNED)
     for column in range(len(room)):

@@ -8,6 +8,9 @@ from recbole_fair.sharing.history import inverse_norms, popularity
 from recbole_fair.sharing.strongest import keep_largest
 
 SIGNATURE_BITS = 62
+# One record per column, so that a visit costs one cache miss. `mark` is 0 for a column not met yet, else
+# 1 + the common items seen outside the signature.
+COLUMN = np.dtype([("signature", "i8"), ("scale", "f4"), ("price", "f4"), ("mark", "i4")])
 
 
 class NeighbourSearch:
@@ -31,14 +34,16 @@ class NeighbourSearch:
         self.row_order = np.argsort(row_signatures, kind="stable")
         self.column_order = np.argsort(column_signatures, kind="stable")
         self._row_signatures = row_signatures[self.row_order]
-        self._column_signatures = column_signatures[self.column_order]
+        column_signatures = column_signatures[self.column_order]
         self._left = left[self.row_order].sorted_indices()
         self._holders = right[self.column_order].T.tocsr()
-        self._column_scale = inverse_norms(right)[self.column_order]
+        self._columns = np.zeros(right.shape[0], COLUMN)
+        self._columns["signature"] = column_signatures
+        self._columns["scale"] = inverse_norms(right)[self.column_order]
 
         # Users with equal signatures spread over their equals, so that they do not all find the same few.
-        first = np.searchsorted(self._column_signatures, self._row_signatures, "left")
-        last = np.searchsorted(self._column_signatures, self._row_signatures, "right")
+        first = np.searchsorted(column_signatures, self._row_signatures, "left")
+        last = np.searchsorted(column_signatures, self._row_signatures, "right")
         self._places = first + np.arange(len(first)) * 7919 % np.maximum(last - first, 1)
 
     def best(
@@ -49,6 +54,7 @@ class NeighbourSearch:
         A row looks at `visits` columns for each of its items; `start` and `stop` select rows.
         Unused places have cosine 0. A cosine is too low where a common item went unseen.
         """
+        self._columns["price"] = prices
         return _search(
             (
                 self._left.indptr[start:],
@@ -61,7 +67,7 @@ class NeighbourSearch:
                 self._holders.indices.astype(np.int32, copy=False).view(np.uint32),
                 self._bits,
             ),
-            (self._column_signatures, self._column_scale, prices),
+            self._columns,
             n_edges,
             visits,
         )
@@ -76,17 +82,14 @@ def _count_bits(word: int) -> int:
 
 @njit(cache=True)
 def _search(
-    rows: tuple, items: tuple, columns: tuple, n_edges: int, visits: int
+    rows: tuple, items: tuple, columns: np.ndarray, n_edges: int, visits: int
 ) -> tuple[np.ndarray, np.ndarray]:
     row_starts, row_items, row_signatures, places = rows
     item_starts, holders, bits = items
-    column_signatures, column_scale, prices = columns
     edges = np.zeros((len(places), n_edges), np.int32)
     cosines = np.zeros((len(places), n_edges), np.float32)
-    # 0 for a column not met yet, else 1 + the common items seen outside the signature.
-    marks = np.zeros(len(prices), np.int32)
-    met = np.empty(len(prices) + 1, np.uint32)
-    gains = np.empty(len(prices), np.float32)
+    met = np.empty(len(columns) + 1, np.uint32)
+    gains = np.empty(len(columns), np.float32)
     for row in range(len(places)):
         end, n_met = row_starts[row + 1], 0
         budget = visits * (end - row_starts[row])
@@ -102,17 +105,19 @@ def _search(
             unsigned = bits[item] == 0
             for column in users:
                 met[n_met] = column
-                n_met += marks[column] == 0
-                marks[column] = max(marks[column], 1) + unsigned
+                n_met += columns[column]["mark"] == 0
+                columns[column]["mark"] = max(columns[column]["mark"], 1) + unsigned
 
         scale = 1 / np.sqrt(max(end - row_starts[row], 1))
         for place in range(n_met):
             column = met[place]
-            common = marks[column] - 1 + _count_bits(row_signatures[row] & column_signatures[column])
-            marks[column] = 0
-            gains[place] = common * scale * column_scale[column] - prices[column]
+            common = (
+                columns[column]["mark"] - 1 + _count_bits(row_signatures[row] & columns[column]["signature"])
+            )
+            columns[column]["mark"] = 0
+            gains[place] = common * scale * columns[column]["scale"] - columns[column]["price"]
         keep_largest(met, gains[:n_met], edges[row], cosines[row])
         for edge in range(n_edges):
             if cosines[row, edge] > 0:
-                cosines[row, edge] += prices[edges[row, edge]]
+                cosines[row, edge] += columns[edges[row, edge]]["price"]
     return edges, cosines
