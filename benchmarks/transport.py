@@ -38,7 +38,7 @@ def training_history(folder: Path) -> tuple[csr_array, np.ndarray]:
     kept = place >= 2 * np.maximum(np.bincount(users) // 10, 1)[users]
     shape = (users.max() + 1, items.max() + 1)
     history = as_binary(csr_array((np.ones(kept.sum()), (users[kept], items[kept])), shape=shape))
-    return history, split_users(UserGrouping(top=0.05), lengths(history))
+    return history, split_users(UserGrouping.parse({"top": 0.05}, "user_groups"), lengths(history))
 
 
 def timed(work: Callable[[], T]) -> tuple[T, float]:

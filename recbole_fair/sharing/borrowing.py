@@ -15,20 +15,24 @@ from recbole_fair.sharing.products import strongest_entries, with_row_sums
 class BorrowingOptions(Options):
     """Which samples are borrowed, and what they are worth."""
 
-    items: int = Field(5, ge=1, le=500, description="The most items that a user borrows.")
+    items: int = Field(default=5, ge=1, le=500, description="The most items that a user borrows.")
     worth: float = Field(
-        10.0,
+        default=10.0,
         gt=0,
         le=1000,
         description="A disadvantaged user's borrowed items count as this many interactions.",
     )
-    advantaged_worth: float = Field(3.0, ge=0, le=1000, description="The same for an advantaged user.")
-    popularity_discount: float = Field(
-        0.3, ge=0, le=2, description="An item's chance is divided by its popularity to this power."
+    advantaged_worth: float = Field(
+        default=3.0, ge=0, le=1000, description="The same for an advantaged user."
     )
-    lenders: int = Field(200, ge=1, le=2000, description="The similar users who vote for each borrower.")
+    popularity_discount: float = Field(
+        default=0.3, ge=0, le=2, description="An item's chance is divided by its popularity to this power."
+    )
+    lenders: int = Field(
+        default=200, ge=1, le=2000, description="The similar users who vote for each borrower."
+    )
     candidates: int = Field(
-        40, ge=1, le=500, description="The most voted items, among which `items` are chosen."
+        default=40, ge=1, le=500, description="The most voted items, among which `items` are chosen."
     )
 
     @model_validator(mode="after")

@@ -29,23 +29,31 @@ class TransportOptions(Options):
     """How users are matched."""
 
     transport: Literal["exact", "sinkhorn"] = Field(
-        "exact", description="`exact` is the network simplex; `sinkhorn` is the paper's solver, rounded."
+        default="exact",
+        description="`exact` is the network simplex; `sinkhorn` is the paper's solver, rounded.",
     )
-    epsilon: float = Field(0.01, ge=1e-6, le=1e3, description="`sinkhorn`: the weight of the entropy.")
+    epsilon: float = Field(
+        default=0.01, ge=1e-6, le=1e3, description="`sinkhorn`: the weight of the entropy."
+    )
     max_iterations: int = Field(
-        1000, ge=1, le=1_000_000, description="`sinkhorn`: the most iterations at each value of ε."
+        default=1000, ge=1, le=1_000_000, description="`sinkhorn`: the most iterations at each value of ε."
     )
-    max_memory_gb: float = Field(4.0, gt=0, description="`sinkhorn`: a problem that needs more is refused.")
+    max_memory_gb: float = Field(
+        default=4.0, gt=0, description="`sinkhorn`: a problem that needs more is refused."
+    )
     max_exact_pairs: int = Field(
-        10_000_000,
+        default=10_000_000,
         ge=0,
         description="`exact`: above this many overlapping pairs of users, the approximate route is taken.",
     )
     strongest_edges: int = Field(
-        16, ge=1, le=1000, description="Approximate route: the partners that a user keeps from each search."
+        default=16,
+        ge=1,
+        le=1000,
+        description="Approximate route: the partners that a user keeps from each search.",
     )
     search_visits: int = Field(
-        50,
+        default=50,
         ge=1,
         le=1_000_000,
         description="Approximate route: the users that a search looks at, per item of the history.",
