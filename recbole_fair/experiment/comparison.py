@@ -1,27 +1,21 @@
 """Goes through the jobs: trains or loads each model, and collects its rows."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any
 
-from recbole_fair.errors import InputError
 from recbole_fair.experiment.console import Display
 from recbole_fair.experiment.cost_curve import cost_curve
 from recbole_fair.experiment.overview import group_sizes, groups_table, notes_on
 from recbole_fair.experiment.plan import Attempt, Job
 from recbole_fair.experiment.rows import Assessment
+from recbole_fair.experiment.saved import stored_reference
 from recbole_fair.experiment.store import RESULTS, Store
-from recbole_fair.experiment.training import References, Trained, obtain, reference_conditions
+from recbole_fair.experiment.training import References, Trained, obtain
 from recbole_fair.plugin import ranks
-from recbole_fair.plugin.checkpoint_settings import check_split
-from recbole_fair.plugin.checkpoints import Checkpoint
 from recbole_fair.plugin.measuring import smaller_is_better
-from recbole_fair.plugin.metrics import needs_reference
 from recbole_fair.plugin.scenario import Scenario
 from recbole_fair.plugin.valid_metric import ValidMetric
 from recbole_fair.results import Results, Trial
-
-logger = logging.getLogger("recbole_fair")
 
 
 @dataclass
@@ -43,20 +37,13 @@ class Comparison:
                         base = self._references(assessment)
                     self._add(assessment, base)
 
-    def assess_checkpoint(self, job: Job, scenarios: list[Scenario], checkpoint: Checkpoint) -> None:
-        record = checkpoint.record
+    def assess_saved(self, saved: Trained, scenarios: list[Scenario]) -> None:
+        job, record = saved.job, saved.checkpoint.record
+        self._introduce(job, scenarios)
         for scenario in scenarios:
-            assessment = Assessment(
-                job, scenario, Trained(job, scenario, job.config, checkpoint, {}), self.display
-            )
-            if scenario is scenarios[0]:
-                self._introduce(job, scenarios)
-            if record.split is None:
-                self._compare_validation(assessment)
-            stored = record.reference if record.reference_for == reference_conditions(job, scenario) else {}
-            self._add(
-                assessment, self._references(assessment) if record.train == "base" else References({}, stored)
-            )
+            assessment = Assessment(job, scenario, saved, self.display)
+            stored = References({}, stored_reference(record, job, scenario))
+            self._add(assessment, self._references(assessment) if record.train == "base" else stored)
 
     def note(self, note: str) -> None:
         if note not in self.results.notes:
@@ -115,35 +102,3 @@ class Comparison:
             {key for row in results.rows for key in row.metrics if smaller_is_better(key)}
         )
         results.save(self.store.run / RESULTS)
-
-    def _compare_validation(self, assessment: Assessment) -> None:
-        """A stock checkpoint does not record its data, but its validation score shows a change."""
-        config, scenario = assessment.job.config, assessment.scenario
-        state = assessment.trained.checkpoint.state
-        stored, trained_with = state.get("best_valid_score"), state["config"]
-        same_protocol = all(c["eval_args"]["mode"]["valid"] == "full" for c in (config, trained_with))
-        comparable = same_protocol and config["valid_metric"] == trained_with["valid_metric"]
-        if comparable and len(scenario.splits.valid) and stored is not None and abs(stored) < float("inf"):
-            goal = ValidMetric.of(config)
-            now = scenario.validate(assessment.trained.model, None).metrics[goal.key]
-            if abs(now - stored) > 0.001 + 0.02 * abs(stored):
-                self.note(
-                    f"The checkpoint's validation {goal.key} was {stored:.4f}, and is {now:.4f} here. "
-                    "If the data changed after training, this is not its split, and these results are wrong."
-                )
-
-
-def check_checkpoint(job: Job, scenarios: list[Scenario], checkpoint: Checkpoint) -> None:
-    check_split(checkpoint, scenarios[0].splits)
-    record = checkpoint.record
-    for scenario in scenarios:
-        stored = record.reference and record.reference_for == reference_conditions(job, scenario)
-        if (
-            record.train != "base"
-            and needs_reference(scenario.metric_names)
-            and not (stored or job.fair.reference)
-        ):
-            raise InputError(
-                f"metrics: XiUOF needs P_A, and this {record.train} checkpoint holds none for these "
-                "candidates and user groups. Set fair.reference, as in {ndcg@10: 0.07}, or leave XiUOF out."
-            )

@@ -9,6 +9,7 @@ from recbole_fair.experiment.plan import Job
 from recbole_fair.groups import UNLABELLED
 from recbole_fair.plugin.scenario import Scenario
 from recbole_fair.results import GroupSize
+from recbole_fair.settings.fair import FairBlock
 
 _MOST_SHOWN = 60
 
@@ -72,3 +73,18 @@ def notes_on(job: Job, scenario: Scenario) -> list[str]:
     if cold := int((~scenario.history[held_out.users].any(axis=1)).sum()):
         notes.append(f"{cold:,} lists are for users with no training history, and are left out of C_KL.")
     return [f"{job.dataset}: {note}" for note in notes]
+
+
+def unused_settings(job: Job) -> list[str]:
+    """Settings that are valid, and have no effect on this run."""
+    known = {*FairBlock.model_fields, *job.fair.trainings, *job.fair.rerankers}
+    notes = [
+        f"fair.{name} is not used: neither fair.train nor fair.rerank names {name}."
+        for name in job.settings.get("fair") or ()
+        if name not in known
+    ]
+    return notes + [
+        f"{key} is not used: models are stored under the output folder, and data is always read afresh."
+        for key in ("checkpoint_dir", "save_dataset", "save_dataloaders")
+        if job.settings.get(key)
+    ]

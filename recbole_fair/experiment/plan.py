@@ -9,6 +9,7 @@ from typing import Any
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.plugin import keys
 from recbole_fair.plugin.config import build_config
+from recbole_fair.plugin.fitting import build_model
 from recbole_fair.plugin.metrics import accuracy_names
 from recbole_fair.plugin.models import find_model
 from recbole_fair.plugin.scenario import Scenario, make_scenarios
@@ -97,6 +98,10 @@ def plan_jobs(settings: Mapping[str, Any]) -> list[Job]:
     fair = parse_fair(settings.get("fair"), training_methods, rerankers)
     models = list(dict.fromkeys(map(find_model, _names(settings.get("model")) or ["BPR"])))
     datasets = list(dict.fromkeys(map(str, _names(settings.get("dataset")) or ["ml-100k"])))
+    if fair.reference and (len(models) > 1 or len(datasets) > 1 or fair.block.report_on == "valid"):
+        raise InputError(
+            "fair.reference is P_A for one model on one data set's test split. Remove it, or run those apart."
+        )
     for rule in fair.backbone:
         for name in set(rule.model) - {model.__name__ for model in models}:
             find_model(name)
@@ -119,6 +124,15 @@ def plan_jobs(settings: Mapping[str, Any]) -> list[Job]:
             jobs += [Job(model, dataset, own | seed, fair) for seed in seeds]
             _check_settings(jobs[-1])
     return jobs
+
+
+def check_jobs(jobs: list[Job], as_stock: bool) -> list[Scenario]:
+    """Try each model on each data set, so that none fails after hours. Returns the first job's scenarios."""
+    for job in reversed([job for job in jobs if job.seed == jobs[0].seed]):
+        scenarios = job.load(as_stock)
+        if job.model != jobs[0].model and job.config["MODEL_TYPE"].name != "TRADITIONAL":  # those train here
+            build_model(job.model_class, job.config, scenarios[0].splits)
+    return scenarios
 
 
 def _names(value: Any) -> list[Any]:

@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from recbole_fair.errors import InputError
-from recbole_fair.experiment.comparison import Comparison, check_checkpoint
+from recbole_fair.experiment.comparison import Comparison
 from recbole_fair.experiment.console import Display
-from recbole_fair.experiment.plan import Job, plan_jobs
+from recbole_fair.experiment.overview import unused_settings
+from recbole_fair.experiment.plan import Job, check_jobs, plan_jobs
+from recbole_fair.experiment.saved import check_saved
 from recbole_fair.experiment.store import RESULTS, Store
+from recbole_fair.experiment.training import Trained
 from recbole_fair.plugin import keys, ranks
 from recbole_fair.plugin.checkpoint_settings import settings_for
 from recbole_fair.plugin.checkpoints import Checkpoint
@@ -44,36 +47,40 @@ def run(
     settings = gather_settings(listed(config_file_list), direct)
     root = _path(settings, "output") or Path(DEFAULT_OUTPUT)
     saved = Checkpoint.load(path) if (path := _path(settings, "checkpoint")) else None
-    not_run = []
+    notes = []
     if saved:
         settings = settings_for(saved, settings)
         if isinstance(settings["fair"], dict):
-            not_run = [key for key in ("train", "backbone") if settings["fair"].pop(key, None)]
+            dropped = [key for key in ("train", "backbone") if settings["fair"].pop(key, None)]
+            notes = [
+                f"fair.{key} is not used: a checkpoint is evaluated as it was trained." for key in dropped
+            ]
     jobs = plan_jobs(settings)
     config = jobs[0].config
 
     with ranks.process_group(config["device"]):
         first = ranks.rank() == 0
         display = Display(quiet=quiet or not first, animate=config["show_progress"])
-        # Last to first, so that the first job's data is at hand when all has been checked.
         with display.step("Reading the data"):
-            for job in reversed([job for job in jobs if job.seed == jobs[0].seed]):
-                scenarios = job.load(as_stock=saved is not None and saved.record.read_by_recbole)
+            scenarios = check_jobs(jobs, as_stock=saved is not None and saved.record.read_by_recbole)
         if saved:
-            check_checkpoint(jobs[0], scenarios, saved)
+            trained = Trained(jobs[0], scenarios[0], config, saved, {})
+            notes += check_saved(trained, scenarios)
+        else:
+            notes += unused_settings(jobs[0])
 
         store = ranks.from_first(Store.open(root) if first else None)
         assert store is not None
         comparison = Comparison(_empty_results(jobs), store, display)
         with display.logging_to(store.run / "run.log", config["state"] or "info") if first else nullcontext():
-            for key in not_run:
-                comparison.note(f"fair.{key} is not used: a checkpoint is evaluated as it was trained.")
+            for note in notes:
+                comparison.note(note)
             for job in jobs:
                 if job is not jobs[0]:
                     with display.step("Reading the data"):
                         scenarios = job.load()
                 if saved:
-                    comparison.assess_checkpoint(job, scenarios, saved)
+                    comparison.assess_saved(trained, scenarios)
                 else:
                     comparison.train_and_assess(job, scenarios)
             results = comparison.results

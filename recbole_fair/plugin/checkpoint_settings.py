@@ -13,7 +13,6 @@ from recbole_fair.plugin.checkpoints import Checkpoint
 from recbole_fair.plugin.config import DEFAULT_METRICS, LAUNCHER_KEYS
 from recbole_fair.plugin.metrics import install
 from recbole_fair.plugin.models import recbole_keys
-from recbole_fair.plugin.splits import Splits
 
 
 def settings_for(checkpoint: Checkpoint, given: dict[str, Any]) -> dict[str, Any]:
@@ -25,29 +24,17 @@ def settings_for(checkpoint: Checkpoint, given: dict[str, Any]) -> dict[str, Any
             for part in value.keys() - {"mode"}:
                 _require_same(f"eval_args.{part}", value[part], trained[key].get(part))
             settings[key] |= value
+        elif key == "fair":
+            continue
         elif key == "model":
             _require_same(key, getattr(value, "__name__", value), checkpoint.record.model)
             settings[key] = value
-        elif key in keys.MEASURING - {"fair"} or (key not in trained and key != "fair"):
+        elif key in keys.MEASURING | {"valid_metric"} or key not in trained:
             settings[key] = value
-        elif key not in keys.OPTIMISING | {"fair"}:
+        elif key not in keys.OPTIMISING and value != settings.get(key, trained[key]):
             _require_same(key, value, trained[key])
     settings["fair"] = _fair_block(trained.get("fair") or {}, given.get("fair") or {}, trained["seed"])
     return settings
-
-
-def check_split(checkpoint: Checkpoint, splits: Splits) -> None:
-    expected = checkpoint.record.split
-    if expected is not None and expected != splits.digest:
-        raise InputError(
-            f"checkpoint: the data in {splits.config['data_path']} is not what {checkpoint.path.name} "
-            "was trained on, so its test items may be training items. Set data_path to the original data."
-        )
-    if expected is None and splits.dataset.differs_from_stock:
-        raise InputError(
-            f"checkpoint: RecBole misread this data when it trained {checkpoint.path.name} "
-            f"({splits.dataset.differs_from_stock[0]}), so its split is lost. Train it here instead."
-        )
 
 
 def _own_settings(checkpoint: Checkpoint) -> dict[str, Any]:

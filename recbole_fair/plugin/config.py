@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from recbole.config import Config
-from recbole.utils import ModelType
+from recbole.data.dataloader import UserDataLoader
+from recbole.data.utils import get_dataloader
+from recbole.utils import InputType, ModelType
 
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.plugin import metrics, ranks
@@ -24,6 +26,8 @@ def build_config(model: str | type, dataset: str, settings: Mapping[str, Any]) -
     model_class = find_model(model)
     metrics.install()
     settings = copy.deepcopy(dict(settings))
+    if settings.get("nproc", 1) == 1 and settings.get("world_size", -1) in (-1, 1):
+        settings = {key: value for key, value in settings.items() if key not in LAUNCHER_KEYS}
     _refuse_unknown_keys(settings, model_class)
     check_recbole_settings(settings)
     metrics.check_names(listed(settings.setdefault("metrics", list(DEFAULT_METRICS))))
@@ -33,6 +37,7 @@ def build_config(model: str | type, dataset: str, settings: Mapping[str, Any]) -
         raise
     except (ValueError, TypeError, NotImplementedError) as error:
         raise InputError(f"RecBole refuses the settings for {model_class.__name__}: {error}") from None
+    _check_trainable(config, model_class)
     config.__class__ = Config  # so that checkpoints open in RecBole alone
     del config.model_class  # a user's class could not be unpickled
     config["device"] = ranks.local_device(config["use_gpu"] and config["gpu_id"] != "")
@@ -67,9 +72,7 @@ class _CompletedConfig(QuietConfig):
             final["load_col"] = {**final["load_col"], "inter": interactions}
         if kind in (ModelType.CONTEXT, ModelType.DECISIONTREE):
             final["eval_args"] = given.get("eval_args", {})
-            columns = (final["load_col"] or {}).get("inter", "*")
-            labelled = final["threshold"] or columns == "*" or final["LABEL_FIELD"] in columns
-            if not labelled and "train_neg_sample_args" not in given:
+            if not _has_labels(final) and "train_neg_sample_args" not in given:
                 final["train_neg_sample_args"] = {"distribution": "uniform"}
         return final
 
@@ -80,6 +83,34 @@ class _CompletedConfig(QuietConfig):
         if protocol.get("order") == "TO" or "TS" in protocol.get("split", ()):
             columns.append(final["TIME_FIELD"])
         return list(dict.fromkeys(columns))
+
+
+def _has_labels(config: Any) -> bool:
+    columns = (config["load_col"] or {}).get("inter", "*")
+    return bool(config["threshold"] or columns == "*" or config["LABEL_FIELD"] in columns)
+
+
+def _check_trainable(config: Config, model_class: type) -> None:
+    if zoo_ancestor(model_class) is model_class and config["learner"].lower() == "sparse_adam":
+        raise InputError(
+            f"learner: sparse_adam needs sparse gradients, and {config['model']} has none. Use adam."
+        )
+    by_rows = (
+        get_dataloader(config, "train") is not UserDataLoader
+        and config["MODEL_TYPE"] != ModelType.TRADITIONAL
+    )
+    if config["MODEL_TYPE"] == ModelType.SEQUENTIAL:
+        needs_negatives = config["loss_type"] == "BPR"
+    else:
+        needs_negatives = by_rows and (
+            config["MODEL_INPUT_TYPE"] == InputType.PAIRWISE or not _has_labels(config)
+        )
+    in_zoo = zoo_ancestor(model_class) is not None
+    if in_zoo and needs_negatives and config["train_neg_sample_args"]["distribution"] == "none":
+        raise InputError(
+            f"train_neg_sample_args: {config['model']} learns from sampled negatives. Remove this setting; "
+            "models that need none get none."
+        )
 
 
 def _refuse_unknown_keys(settings: Mapping[str, Any], model_class: type) -> None:

@@ -6,7 +6,9 @@ from typing import Any
 
 from recbole.utils import init_seed
 
+from recbole_fair.errors import InputError
 from recbole_fair.plugin.checkpoints import restore_weights
+from recbole_fair.plugin.models import zoo_ancestor
 from recbole_fair.plugin.scenario import Scenario
 from recbole_fair.plugin.splits import Splits
 from recbole_fair.plugin.trainer import make_trainer
@@ -18,7 +20,12 @@ def build_model(model_class: type, config: Any, splits: Splits) -> tuple[Any, An
     """The untrained model and its loader, which must come first: it declares fields that models read."""
     loader = train_loader(config, splits.dataset, splits.train)
     init_seed(config["seed"], config["reproducibility"])
-    return model_class(config, splits.train).to(config["device"]), loader
+    try:
+        return model_class(config, splits.train).to(config["device"]), loader
+    except (ValueError, TypeError, AssertionError, NotImplementedError) as error:
+        if isinstance(error, InputError) or zoo_ancestor(model_class) is not model_class:
+            raise  # the author of a model wants the traceback
+        raise InputError(f"{model_class.__name__} cannot be built with these settings: {error}") from None
 
 
 def rebuild_model(model_class: type, config: Any, splits: Splits, state: dict[str, Any]) -> Any:

@@ -109,8 +109,25 @@ def accuracy_names(metrics: Sequence[str]) -> list[str]:
     return [name.lower() for name in metrics if is_accuracy(name)] or ["ndcg"]
 
 
-def needs_reference(names: Sequence[str]) -> bool:
-    return any(getattr(register.metrics_dict[name.lower()], "gap", None) == "xi_uof" for name in names)
+def missing_reference(names: Sequence[str], topk: Sequence[int], reference: Mapping[str, float]) -> list[str]:
+    """A note on the ξ-UOF values that lack a P_A. Refuses if all do."""
+    classes = [register.metrics_dict[name.lower()] for name in names]
+    wanted = {
+        f"{name}@{k}"
+        for metric in classes
+        if getattr(metric, "gap", None) == "xi_uof"
+        for name in ([metric.accuracy] if metric.accuracy else accuracy_names(names))
+        for k in topk
+    }
+    missing = sorted(wanted - reference.keys())
+    if missing and len(missing) == len(wanted):
+        raise InputError(
+            "metrics: XiUOF needs P_A, and there is no base model for these candidates and user groups. Set "
+            f"fair.reference, as in {{{missing[0]}: 0.07}}, or leave XiUOF out."
+        )
+    return [
+        f"There is no P_A, and so no ξ-UOF, for {', '.join(missing)}. Add them to fair.reference."
+    ] * bool(missing)
 
 
 def register_metric(name: str, *, smaller: bool = False) -> Callable[[Measure], Measure]:

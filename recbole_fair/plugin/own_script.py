@@ -32,7 +32,7 @@ class ScriptEvaluation(Validation):
     """`evaluate` as RecBole's trainer has it, on reranked lists."""
 
     reranker: Variant
-    test_reference: Mapping[str, float] | None
+    test_reference: Mapping[str, float]
     reranked: Reranked  # the lists of the last `evaluate`
 
     def evaluate(
@@ -61,8 +61,9 @@ class ScriptEvaluation(Validation):
         self.reranked = scenario.rerank(self.reranker, target, held_out, scored.candidates, validation)
 
         reference = self.test_reference if phase == "test" else self.valid_reference
-        if reference is None:
-            reference = scenario.measure(scored.top(scenario.k), held_out, None).reference
+        if self.method == "base":
+            own = scenario.measure(scored.top(scenario.k), held_out, None).reference
+            reference = {**own, **(reference or {})}
         mean_ranks = scored.mean_ranks if self.reranker.method == "none" else None
         return self.rounded(scenario.measure(self.reranked.items, held_out, reference, mean_ranks=mean_ranks))
 
@@ -96,8 +97,6 @@ def fair_trainer(
     splits = Splits(config, train_data._dataset, train_data._dataset, parts)
     notes = vars(splits.dataset).setdefault("notes", [])  # RecBole's own data sets keep none
     (scenario,) = make_scenarios(splits, fair)
-    for note in notes:
-        logging.getLogger("recbole_fair").warning(note)
 
     if config["train_neg_sample_args"]["distribution"] == "popularity":
         # RecBole's sampler counts the validation and test interactions too.
@@ -112,10 +111,10 @@ def fair_trainer(
         lists = scenario.score(base_model, splits.test, []).top(scenario.k)
         test_reference = scenario.measure(lists, splits.test, None).reference
     test_reference |= fair.reference
-    if not is_base and not test_reference and metrics.needs_reference(scenario.metric_names):
-        raise InputError(
-            "metrics: XiUOF needs P_A. Pass `base_model`, set fair.reference, or leave XiUOF out."
-        )
+    if not is_base:
+        notes += metrics.missing_reference(scenario.metric_names, config["topk"], test_reference)
+    for note in notes:
+        logging.getLogger("recbole_fair").warning(note)
 
     # RecBole names a checkpoint by the second, so that two trainers could share one.
     stem = f"{type(model).__name__}-{trainings[0].method}-{uuid.uuid4().hex[:8]}"
@@ -133,5 +132,5 @@ def fair_trainer(
     if trainer.goal.needs_reference and not valid_reference:
         raise InputError("valid_metric: ξ-UOF needs P_A on the validation split. Pass `base_model`.")
     trainer.saved_model_file = str(folder / f"{stem}.pth")
-    trainer.reranker, trainer.test_reference = rerankings[0], test_reference or (None if is_base else {})
+    trainer.reranker, trainer.test_reference = rerankings[0], test_reference
     return trainer

@@ -53,7 +53,7 @@ class FairBlock(Options):
     seeds: Annotated[list[Seed], BeforeValidator(listed)] = Field(
         [], description="One split and one set of trainings for each. By default, RecBole's `seed`."
     )
-    reference: dict[str, float] = Field(
+    reference: dict[str, Share] = Field(
         {}, description="P_A on the test split, as in `{ndcg@10: 0.07}`, in place of the `base` run's."
     )
     weighting: Weighting = Field("log", description="Rank k weighs 1/log2(k+1), or all ranks weigh the same.")

@@ -48,7 +48,7 @@ class _Common(Options):
     unload_col: Columns = None
     val_interval: dict[str, Any] | None = None
     threshold: dict[str, float] | None = None
-    clip_grad_norm: dict[str, Any] | None = None
+    metric_decimal_place: Count = 4
     rm_dup_inter: Literal["first", "last", False] | None = None
     fused_optimizer: bool = Field(False, strict=True)
     teacher: Literal["CrossNet", "CIN"] = "CIN"  # KD_DAGFM passes this to `eval`
@@ -87,19 +87,31 @@ class _NegativeSampling(Options):
     candidate_num: Count = 0
 
 
+class _Clipping(Options):
+    max_norm: float = Field(gt=0)
+    norm_type: float | Literal["inf"] = 2
+
+
 def check_recbole_settings(settings: Mapping[str, Any]) -> None:
     _Common.parse({key: value for key, value in settings.items() if key in _Common.model_fields}, "")
     if "eval_args" in settings:
         _EvalArgs.parse(settings["eval_args"], "eval_args")
+    if settings.get("clip_grad_norm"):
+        _Clipping.parse(settings["clip_grad_norm"], "clip_grad_norm")
     if settings.get("train_neg_sample_args") is not None:
         _NegativeSampling.parse(settings["train_neg_sample_args"], "train_neg_sample_args")
 
 
 def check_against_defaults(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-    """Refuse text or a list where the default is a number or a switch."""
+    """Refuse a value of another kind than its default."""
     for key, value in settings.items():
         default = defaults.get(key)
         if isinstance(default, int | float) and isinstance(value, str | list | dict):
             wanted = "true or false" if isinstance(default, bool) else "a number"
             hint = " To try several values, use `tune` in fair.backbone." if isinstance(value, list) else ""
             raise InputError(f"{key}: expected {wanted}, not {value!r}.{hint}")
+        if key.endswith(("_size", "_layers", "_heads", "_LENGTH")) and isinstance(value, int | float):
+            if isinstance(default, list):
+                raise InputError(f"{key}: expected a list, as in [{value}].")
+            if isinstance(default, int) and not isinstance(value, int):
+                raise InputError(f"{key}: expected a whole number, not {value}.")

@@ -62,6 +62,7 @@ def gather_settings(
     direct = {
         key: parse_value(key, value) if isinstance(value, str) else value for key, value in direct.items()
     }
+    direct = {key: str(value) if isinstance(value, Path) else value for key, value in direct.items()}
     _yield_to(settings.get("fair"), direct)
     _overlay(settings, copy.deepcopy(direct))
     return settings

@@ -5,7 +5,7 @@ import pytest
 import recbole_fair as rf
 from recbole_fair.errors import InputError
 from tests.experiment.helpers import QUICK, SMALL, by_method, run, stock_run
-from tests.synthetic import write_dataset
+from tests.synthetic import interactions, write_dataset
 
 METRICS = ["Recall", "MRR", "NDCG", "Hit", "Precision", "MAP", "GAUC", "ItemCoverage", "GiniIndex"]
 METRICS += ["ShannonEntropy", "AveragePopularity", "TailPercentage"]
@@ -47,15 +47,31 @@ def test_stock_checkpoint_is_evaluated_on_its_own_split(model, data_path, tmp_pa
     assert list(rows) == [("base", "none"), ("base", "pct")]
     assert_equal_to_stock(rows["base", "none"], stock)
     assert rows["base", "pct"].metrics["c_kl@10"] < rows["base", "none"].metrics["c_kl@10"]
-    assert not results.notes
+    assert len(results.notes) == 1
     assert not (tmp_path / "out" / "models").exists()
 
 
-def test_stock_checkpoint_on_changed_data_is_noticed(tmp_path):
+@pytest.mark.parametrize(
+    ("trained_with", "evaluated_with"), [("full", "full"), ("full", "uni9"), ("uni20", "uni20")]
+)
+def test_stock_checkpoint_on_changed_data_is_refused(trained_with, evaluated_with, tmp_path):
     data_path = write_dataset(tmp_path / "data")
-    _, checkpoint = stock_run("BPR", "tiny", {**QUICK, **SMALL, "epochs": 8, "data_path": data_path})
-    write_dataset(data_path, seed=1)
-    assert "not its split" in rf.run(checkpoint=checkpoint, quiet=True).notes[0]
+    settings = {
+        **QUICK,
+        "epochs": 20,
+        "eval_step": 20,
+        "data_path": data_path,
+        "eval_args": {"mode": trained_with},
+    }
+    _, checkpoint = stock_run("BPR", "tiny", settings)
+
+    def evaluate():
+        return rf.run(config_dict={"eval_args.mode": evaluated_with}, checkpoint=checkpoint, quiet=True)
+
+    assert len(evaluate().notes) == 1
+    write_dataset(data_path, rows=interactions()[:-1])  # the same ids, and another random split
+    with pytest.raises(InputError, match="not the data or split"):
+        evaluate()
     write_dataset(data_path, n_users=40)
     with pytest.raises(InputError, match="do not fit"):
-        rf.run(checkpoint=checkpoint, quiet=True)
+        evaluate()

@@ -194,6 +194,11 @@ def test_exposure_is_judged_by_its_distance_from_the_target(data_path, tmp_path)
     assert best(0.0) < best(1.0)
 
 
+def test_settings_without_effect_are_announced(data_path, tmp_path):
+    results = run(Path(data_path), tmp_path, fair={"pct": {"solver": "lp"}}, checkpoint_dir="x", nproc=1)
+    assert [note.split()[0] for note in results.notes] == ["fair.pct", "checkpoint_dir"]
+
+
 def test_given_reference_replaces_the_base_run(data_path, tmp_path):
     row = run(data_path, tmp_path, fair={"reference": {"NDCG@10": 0.99}}).rows[0]
     assert row.metrics["xi_uof_ndcg@10"] == pytest.approx(0.99 - row.metrics["ndcg@10"])
@@ -246,6 +251,11 @@ def test_own_checkpoint_keeps_its_method_and_numbers(finished, tmp_path):
     other_users = {"fair.user_groups": {"top": 0.5}}
     with pytest.raises(rf.InputError, match="needs P_A"):
         rf.run(config_dict=other_users, checkpoint=checkpoint, output=tmp_path, quiet=True)
+    with pytest.raises(rf.InputError, match="needs P_A"):
+        rf.run(config_dict={"topk": [5]}, checkpoint=checkpoint, output=tmp_path, quiet=True)
+    partly = {**other_users, "fair.reference": {"ndcg@10": 0.5}}
+    notes = rf.run(config_dict=partly, checkpoint=checkpoint, output=tmp_path, quiet=True).notes
+    assert any("no ξ-UOF, for hit@10" in note for note in notes)
     for changed in ({"seed": 1}, {"eval_args": {"order": "TO"}}, {"embedding_size": 4}, {"model": "NeuMF"}):
         with pytest.raises(rf.InputError, match="was trained with"):
             rf.run(config_dict=changed, checkpoint=checkpoint, output=tmp_path, quiet=True)
