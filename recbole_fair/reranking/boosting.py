@@ -7,7 +7,7 @@ from recbole_fair.registry import Options
 from recbole_fair.reranking.greedy import BONUS, greedy_lists
 from recbole_fair.reranking.problem import Problem, Selection, register_reranker
 from recbole_fair.reranking.queues import Queues
-from recbole_fair.reranking.tuning import NEAR, Tuner, score_scale
+from recbole_fair.reranking.tuning import LEAST_RELEVANCE, NEAR, Tuner, score_scale
 
 MAX_STEPS = 300
 PATIENCE = 60
@@ -37,11 +37,13 @@ def boosting(problem: Problem, options: BoostingOptions) -> Selection:
         error = tuner.attempt(np.zeros(n_groups)).error
         finite = queues.scores[np.isfinite(queues.scores)]
         decisive = (2 * (float(finite.max()) - float(finite.min())) if len(finite) else 0) or 1.0
+        scale = score_scale(queues)
+        decisive = min(decisive, scale / LEAST_RELEVANCE)  # one outlier must not let α absorb the scores
         if n_groups == 2:  # exposure rises with α, so its sign is known
-            direction, scale = -np.sign(error[minority]) * for_minority, score_scale(queues)
+            direction = -np.sign(error[minority]) * for_minority
             tuner.search(lambda x: direction * min(scale * np.exp(-x), decisive))
         else:
-            _balance(tuner, score_scale(queues), decisive)
+            _balance(tuner, scale, decisive)
             nearest = tuner.nearest.setting
             tuner.search(lambda x: nearest / (1 + np.exp(x - 5)), span=4)  # give back what is not needed
         alphas = tuner.best.setting + 0.0

@@ -21,6 +21,7 @@ NEAR = 0.001  # settings this close to the nearest count as equally near
 PRECISION = 5e-5  # differences in exposure that the search does not pursue
 GRID_SPAN = 9.0
 FARTHEST = 80.0
+LEAST_RELEVANCE = 1e-9  # the scores' weight against the target's; far below, rounding absorbs them
 MAX_REFINEMENTS = 60
 
 
@@ -79,15 +80,17 @@ class Tuner:
         near = [t for t in self.trials if t.distance <= nearest.distance + NEAR and t.met == nearest.met]
         return max(near, key=lambda trial: trial.relevance)
 
-    def search(self, setting_at: Callable[[float], Any], *, span: float = GRID_SPAN) -> None:
-        """Try `setting_at(x)` for x from -inf (all for the target) to +inf (all for relevance).
+    def search(
+        self, setting_at: Callable[[float], Any], *, span: float = GRID_SPAN, lowest: float = -np.inf
+    ) -> None:
+        """Try `setting_at(x)` for x from `lowest` (all for the target) to +inf (all for relevance).
 
         The grid covers ±`span`, and grows outward as needed. Few users make a rough curve but cheap trials,
         so they get a finer grid.
         """
         cost = self.queues.heads.size * self.problem.k
         grid = np.linspace(span, -span, 2 * int(np.clip(1e6 // max(cost, 1), 4, 60)) + 1)
-        line = {x: self.attempt(setting_at(x)) for x in [np.inf, *grid.tolist(), -np.inf]}
+        line = {x: self.attempt(setting_at(x)) for x in [np.inf, *grid.tolist(), lowest]}
         for _ in range(MAX_REFINEMENTS):
             if (x := self._next_point(line)) is None:
                 break
@@ -126,7 +129,8 @@ def with_tradeoff(
     tradeoff = options.tradeoff
     if tradeoff is None:
         tuner = Tuner(problem, queues, choose)
-        tuner.search(lambda x: float(1 / (1 + scale * np.exp(-x))))
+        tuner.search(lambda x: float(1 / (1 + scale * np.exp(-x))), lowest=np.log(LEAST_RELEVANCE))
+        tuner.attempt(0.0)
         tradeoff = tuner.best.setting
     solver = options.solver if problem.personal_targets is None else "given"
     return Selection(

@@ -64,3 +64,28 @@ def test_boosting_balances_many_groups_far_apart():
     case = make_case(users=300, items=430, groups=43)
     case.scores += case.member @ np.linspace(-10, 10, 43)
     assert case.rerank("boosting").target_met
+
+
+@pytest.mark.parametrize("method", ["pct", "regexp"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tuned_tradeoff_is_zero_or_leaves_the_scores_their_say(method, seed):
+    case = make_case(seed, users=300, skew=1)
+    tradeoff = case.rerank(method, solver="global").tradeoff
+    assert tradeoff == 0 or tradeoff > 1e-10
+
+
+def test_only_a_tradeoff_of_zero_lets_the_item_index_break_a_tie_between_groups():
+    case = make_case(users=300, skew=1)
+    heads = [np.where(member, case.scores, -np.inf).argmax(axis=1) for member in case.member.T]
+    np.testing.assert_array_equal(case.rerank("regexp", tradeoff=0).items[:, 0], np.minimum(*heads))
+    np.testing.assert_array_equal(
+        case.rerank("regexp", tradeoff=1e-10).items[:, 0], case.scores.argmax(axis=1)
+    )
+
+
+def test_an_outlier_does_not_let_boosting_absorb_the_scores():
+    case = make_case(users=100, groups=5)
+    case.member = np.eye(5)[np.r_[0, 1, 2 + np.arange(58) % 3]]  # two groups of one item can never get enough
+    case.target = np.array([0.4, 0.4, 0.1, 0.05, 0.05])
+    case.scores[0, 0] = -1e30
+    assert np.abs(case.rerank("boosting").details["alphas"]).max() < 1e13
