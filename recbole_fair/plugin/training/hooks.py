@@ -16,6 +16,7 @@ from recbole_fair.plugin.training import parallel, speed
 from recbole_fair.plugin.training.adapters import Adapter
 from recbole_fair.plugin.training.borrowed import BorrowedRows
 from recbole_fair.plugin.training.hooked_loss import HookedLoss
+from recbole_fair.plugin.training.lookups import use_row_selection
 from recbole_fair.plugin.training.methods import Recipe, TrainingContext, training_methods
 from recbole_fair.plugin.training.patching import overriding
 from recbole_fair.plugin.training.support import check_support
@@ -86,6 +87,7 @@ class TrainingHooks(_Trainer):
         hooked = HookedLoss(self.model, adapter, recipe, train_data, self._borrowed)
         readings: dict[str, float] = {}
         with ExitStack() as stack:
+            use_row_selection(self.model, stack)
             if self._borrowed is not None:
                 train_data, readings["borrowed_samples"] = self._share(train_data, epoch_idx, stack)
             if self.config["csr_graph"] and speed.has_plain_propagation(type(self.model)):
