@@ -58,37 +58,37 @@ def run(
     jobs = plan_jobs(settings)
     config = jobs[0].config
 
-    with ranks.process_group(config["device"]):
-        first = ranks.rank() == 0
-        display = Display(quiet=quiet or not first, animate=config["show_progress"])
-        with display.step("Reading the data"):
-            scenarios = check_jobs(jobs, as_stock=saved is not None and saved.record.read_by_recbole)
-        if saved:
-            trained = Trained(jobs[0], scenarios[0], config, saved, {})
-            notes += check_saved(trained, scenarios)
-        else:
-            notes += unused_settings(jobs[0])
+    ranks.join_job(config["device"])
+    first = ranks.rank() == 0
+    display = Display(quiet=quiet or not first, animate=config["show_progress"])
+    with display.step("Reading the data"):
+        scenarios = check_jobs(jobs, as_stock=saved is not None and saved.record.read_by_recbole)
+    if saved:
+        trained = Trained(jobs[0], scenarios[0], config, saved, {})
+        notes += check_saved(trained, scenarios)
+    else:
+        notes += unused_settings(jobs[0])
 
-        store = ranks.from_first(Store.open(root) if first else None)
-        assert store is not None
-        comparison = Comparison(_empty_results(jobs), store, display)
-        with display.logging_to(store.run / "run.log", config["state"] or "info") if first else nullcontext():
-            for note in notes:
-                comparison.note(note)
-            for job in jobs:
-                if job is not jobs[0]:
-                    with display.step("Reading the data"):
-                        scenarios = job.load()
-                if saved:
-                    comparison.assess_saved(trained, scenarios)
-                else:
-                    comparison.train_and_assess(job, scenarios)
-            results = comparison.results
-            if first:
-                results.complete = True
-                results = store.publish(results, display.console)
-                display.say(f"Results: {root / RESULTS}\nReport:  {root / 'report.html'}")
-        return ranks.from_first(results)
+    store = ranks.from_first(Store.open(root) if first else None)
+    assert store is not None
+    comparison = Comparison(_empty_results(jobs), store, display)
+    with display.logging_to(store.run / "run.log", config["state"] or "info") if first else nullcontext():
+        for note in notes:
+            comparison.note(note)
+        for job in jobs:
+            if job is not jobs[0]:
+                with display.step("Reading the data"):
+                    scenarios = job.load()
+            if saved:
+                comparison.assess_saved(trained, scenarios)
+            else:
+                comparison.train_and_assess(job, scenarios)
+        results = comparison.results
+        if first:
+            results.complete = True
+            results = store.publish(results, display.console)
+            display.say(f"Results: {root / RESULTS}\nReport:  {root / 'report.html'}")
+    return ranks.from_first(results)
 
 
 def _path(settings: dict[str, Any], key: str) -> Path | None:

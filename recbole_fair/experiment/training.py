@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
+from inspect import isfunction
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,13 @@ from recbole_fair.experiment.plan import Attempt, Job
 from recbole_fair.experiment.store import Store, file_name
 from recbole_fair.plugin import keys, ranks
 from recbole_fair.plugin.checkpoints import Checkpoint, save_state
+from recbole_fair.plugin.code_digest import methods_digest, own_code
 from recbole_fair.plugin.dataset import data_digest
 from recbole_fair.plugin.fitting import fit, rebuild_model
-from recbole_fair.plugin.models import own_source
+from recbole_fair.plugin.metrics import list_measure
 from recbole_fair.plugin.scenario import Scenario
 from recbole_fair.plugin.training import training_methods
+from recbole_fair.plugin.training.zoo import adapter_for
 from recbole_fair.plugin.valid_metric import ValidMetric
 
 
@@ -56,6 +59,7 @@ def obtain(
     method = attempt.variant.method
     config = job.config_with(attempt.backbone)
     config["checkpoint_dir"] = str(store.models)
+    store.models.mkdir(parents=True, exist_ok=True)  # ranks would race in RecBole's own check
     config["fair"] = {
         **(config["fair"] or {}),
         "user_groups": scenario.user_grouping.model_dump(exclude_none=True),
@@ -128,15 +132,19 @@ def _fingerprint(job: Job, config: Any, scenario: Scenario, attempt: Attempt, ba
         settings,
         [file.read_bytes() for file in pretrained if file.is_file()],
         [data_digest(config), scenario.splits.digest],
-        [own_source(job.model_class), own_source(training_methods[method].prepare)],
+        [own_code(job.model_class), own_code(training_methods[method].prepare)],
         [method, attempt.variant.options.model_dump(mode="json"), goal.key],
         [version("recbole-fair"), version("recbole")],
     ]
+    if method != "base":
+        adapter = adapter_for(job.model_class, config)
+        parts.append([methods_digest(), [own_code(f) for f in vars(adapter).values() if isfunction(f)]])
     if method != "base" or goal.reads_users:
         parts.append([scenario.advantaged.tobytes()])
     if goal.reads_items:
         groups = scenario.item_groups
         parts.append([groups.membership.groups.tobytes(), groups.minority, job.fair.block.weighting])
+        parts.append([own_code(list_measure(goal.name))])
     if goal.name == "e_m":
         parts.append(list(scenario.wanted_exposure()))
     if goal.needs_reference:

@@ -12,8 +12,12 @@ from recbole.utils import InputType, ModelType
 
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.plugin import metrics, ranks
-from recbole_fair.plugin.models import find_model, own_source, recbole_keys, zoo_ancestor
+from recbole_fair.plugin.code_digest import own_code
+from recbole_fair.plugin.models import find_model, recbole_keys, zoo_ancestor
+from recbole_fair.plugin.training import training_methods
 from recbole_fair.plugin.workarounds import QuietConfig
+from recbole_fair.reranking.problem import rerankers
+from recbole_fair.settings.fair import FairBlock
 from recbole_fair.settings.recbole_block import check_against_defaults, check_recbole_settings, listed
 
 DEFAULT_METRICS = ["NDCG", "Hit", "C_KL", "E_m", "COV_m", "UOF", "XiUOF"]
@@ -115,10 +119,14 @@ def _check_trainable(config: Config, model_class: type) -> None:
 
 def _refuse_unknown_keys(settings: Mapping[str, Any], model_class: type) -> None:
     known = recbole_keys() | _OWN_KEYS
-    source = own_source(model_class)
+    code = own_code(model_class)
     for key in settings:
         if key in LAUNCHER_KEYS:
             raise InputError(f"{key}: start several processes with `torchrun --nproc-per-node=N` instead.")
-        # A user's own model may read any key that its code names.
-        if key not in known and source is not None and f'"{key}"' not in source.replace("'", '"'):
-            raise InputError(f"Unknown key '{key}'. {suggest(key, known)}")
+        if key in known or repr(key) in code:  # a user's own model may read any key that its code names
+            continue
+        if str(key).strip() in {*FairBlock.model_fields, *training_methods, *rerankers}:
+            raise InputError(
+                f"Unknown key '{key}'. It belongs in the `fair` block: indent it with spaces under `fair:`."
+            )
+        raise InputError(f"Unknown key '{key}'. {suggest(key, known)}")

@@ -109,6 +109,10 @@ def accuracy_names(metrics: Sequence[str]) -> list[str]:
     return [name.lower() for name in metrics if is_accuracy(name)] or ["ndcg"]
 
 
+def list_measure(name: str) -> Callable[[Lists], np.ndarray | float]:
+    return register.metrics_dict[name].measure
+
+
 def missing_reference(names: Sequence[str], topk: Sequence[int], reference: Mapping[str, float]) -> list[str]:
     """A note on the ξ-UOF values that lack a P_A. Refuses if all do."""
     classes = [register.metrics_dict[name.lower()] for name in names]

@@ -1,10 +1,8 @@
 """Finding RecBole's models by name, and the settings that they read."""
 
-import inspect
 import re
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import recbole
 import yaml
@@ -53,18 +51,6 @@ def zoo_ancestor(model_class: type) -> type | None:
     """The RecBole model that this class is or extends. Defaults, loader and trainer go by its name."""
     in_zoo = (c for c in model_class.__mro__ if c.__module__.startswith("recbole."))
     return next((ancestor for ancestor in in_zoo if ancestor.__name__ in model_names()), None)
-
-
-def own_source(component: Any) -> str | None:
-    """The code of a user's class or function, without the libraries'; None where Python cannot show it."""
-    libraries = {"recbole", "recbole_fair", "torch", "builtins"}
-    own = [
-        c for c in getattr(component, "__mro__", [component]) if c.__module__.split(".")[0] not in libraries
-    ]
-    try:
-        return "".join(map(inspect.getsource, own))
-    except (OSError, TypeError):
-        return None
 
 
 @cache

@@ -1,13 +1,14 @@
 """The process group of a `torchrun` job. Without one, there is a single rank 0."""
 
+import atexit
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+
+from recbole_fair.errors import InputError
 
 T = TypeVar("T")
 
@@ -33,18 +34,20 @@ def local_device(use_gpu: bool) -> torch.device:
     return torch.device("cpu")
 
 
-@contextmanager
-def process_group(device: torch.device) -> Iterator[None]:
-    """Join the job that `torchrun` started, unless there is none or the caller has joined it."""
+def join_job(device: torch.device) -> None:
+    """Join the job that `torchrun` started, unless there is none or this process has joined it."""
     if dist.is_initialized() or not launched_by_torchrun():
-        yield
         return
     if device.type == "cuda":
+        if device.index >= torch.cuda.device_count():
+            raise InputError(
+                f"gpu_id: rank {device.index} has no GPU among the {torch.cuda.device_count()} visible. "
+                "Remove gpu_id, or list one for each process."
+            )
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
-    yield
-    dist.barrier()
-    dist.destroy_process_group()
+    # Not after each run: a group that is made again can read its peers' old addresses.
+    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
 
 
 def gather(value: T) -> list[T]:

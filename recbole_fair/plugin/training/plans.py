@@ -4,7 +4,6 @@ import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +12,7 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from recbole_fair.files.writing import replacing
+from recbole_fair.plugin.code_digest import methods_digest
 from recbole_fair.plugin.ranks import from_first, rank
 from recbole_fair.plugin.training.methods import TrainingContext
 from recbole_fair.registry import Options
@@ -108,7 +108,7 @@ class Planner:
         return from_first(plan)
 
     def _digest(self, options: Options) -> str:
-        described = (FORMAT, version("recbole-fair"), options.model_dump(), self.history.shape)
+        described = (FORMAT, methods_digest(), options.model_dump(), self.history.shape)
         digest = hashlib.sha256(repr((described, self.user_ids.tolist(), self.item_ids.tolist())).encode())
         for values in (self.history.indptr, self.history.indices, self.advantaged):
             digest.update(values.astype(np.int64).data)
