@@ -1,5 +1,7 @@
 """Item groups and the user split, from training interactions and labels."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -14,6 +16,7 @@ from recbole_fair.reranking.exposure import Membership
 from recbole_fair.reranking.problem import MAX_GROUPS, Bounds
 
 FOCUS, OTHER, UNLABELLED = "focus", "other", "(unlabelled)"
+_LOOKS_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "?"}
 
 
 def as_label(value: Any) -> Any:
@@ -138,6 +141,21 @@ def group_items(
     if grouping.tail is None and grouping.at_least is None and grouping.contains is None:
         return ItemGroups(groups.names, groups.membership, int(groups.sizes[:n_labelled].argmin()))
     return groups
+
+
+def doubtful_labels(labels: Labels) -> list[str]:
+    """Notes on values that count as real and distinct, and may not be meant so."""
+    counts = Counter(name for values in labels for name in values)
+    notes, spellings = [], dict[str, str]()
+    for name in sorted(counts):
+        plain = unicodedata.normalize("NFKC", name).casefold()
+        if plain in _LOOKS_MISSING:
+            notes.append(
+                f"'{name}' counts as a real label, on {counts[name]:,} items. To mean none, leave it empty."
+            )
+        if (other := spellings.setdefault(plain, name)) != name:
+            notes.append(f"{other!a} and {name!a} count as different labels.")
+    return notes[:5]
 
 
 TargetSpec = str | Mapping[str, float | Mapping[str, float]]

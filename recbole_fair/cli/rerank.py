@@ -3,6 +3,7 @@
 import argparse
 import atexit
 import gc
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,7 +18,14 @@ if TYPE_CHECKING:
 def main(argv: Sequence[str]) -> None:
     arguments = _parser().parse_args(argv)
     atexit.register(gc.freeze)  # collecting the libraries' objects at exit takes a quarter of a short run
+    gc.disable()  # and collecting during their import takes a fifth
+    try:
+        _rerank(arguments)
+    finally:
+        gc.enable()
 
+
+def _rerank(arguments: argparse.Namespace) -> None:
     # Imported here, so that --help does not wait for the compiled kernels.
     from recbole_fair.cli.rerank_summary import print_summary
     from recbole_fair.cli.rerank_target import parse_target
@@ -94,6 +102,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--user-column", default="user_id", metavar="NAME", help="default: user_id")
     add("--item-column", default="item_id", metavar="NAME", help="default: item_id")
     add("--score-column", default="score", metavar="NAME", help="default: score")
+    add("--rank-column", metavar="NAME", help="for lists without scores: 1 is best, and the score is -rank")
     add("--encoding", help="of all text inputs (default: UTF-8)")
     add("--decimal-comma", action="store_true", help="numbers are written like 0,5")
     return parser
@@ -141,7 +150,14 @@ def _files(arguments: argparse.Namespace) -> "Files":
 
     if arguments.at_least is not None and (arguments.contains is not None or arguments.group_separator):
         raise InputError("--at-least reads one number per item. Leave out --contains and --group-separator.")
-    if len({arguments.user_column, arguments.item_column, arguments.score_column}) < 3:
+    if re.search(r"(\b|_)(rank|position|pos)$", arguments.score_column.lower()):
+        raise InputError(
+            f"A higher score is better, and a higher rank is not. Use --rank-column {arguments.score_column}."
+        )
+    if (
+        len({arguments.user_column, arguments.item_column, arguments.rank_column or arguments.score_column})
+        < 3
+    ):
         raise InputError("--user-column, --item-column and --score-column must name three different columns.")
     rule = {"field": arguments.group_column, "at_least": arguments.at_least, "contains": arguments.contains}
     flags = {

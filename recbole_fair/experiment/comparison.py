@@ -97,7 +97,7 @@ class Comparison:
         is_first = not any((row.model, row.dataset) == (job.model, job.dataset) for row in results.rows)
         assessment.add_rows(results, self.store, base.reported or {}, base.valid)
         if is_first:
-            results.cost_curve += cost_curve(assessment)
+            results.cost_curve += cost_curve(assessment, self.note)
         results.smaller_is_better = sorted(
             {key for row in results.rows for key in row.metrics if smaller_is_better(key)}
         )

@@ -57,7 +57,7 @@ class Display:
         to_file.setFormatter(_Plain("%(asctime)s %(levelname)s %(message)s"))
         to_terminal = _ToConsole(self.console)
         earlier_level = root.level
-        root.setLevel(logging.getLevelNamesMapping().get(level.upper(), logging.INFO))
+        root.setLevel(level.upper())
         root.addHandler(to_file)
         root.addHandler(to_terminal)
         try:

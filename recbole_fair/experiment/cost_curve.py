@@ -1,6 +1,8 @@
 """What a range of targets would cost, measured on candidates that are already scored."""
 
-import logging
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -8,49 +10,52 @@ from recbole_fair.errors import InputError
 from recbole_fair.experiment.rows import Assessment, defined
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.results import CostPoint
+from recbole_fair.settings.fair import Variant
 
-logger = logging.getLogger("recbole_fair")
-
-# Lists × groups beyond which the curve would take longer than the run, and must be asked for.
-_LARGEST_BY_DEFAULT = 500_000
+# Lists × groups beyond which the curve could take longer than the run, and must be asked for.
+_LARGEST_BY_DEFAULT = 1_000_000
 
 
-def cost_curve(assessment: Assessment) -> list[CostPoint]:
+def cost_curve(assessment: Assessment, note: Callable[[str], None]) -> list[CostPoint]:
     """Vary g_m's share. The other groups keep the proportions that the model gives them."""
     scenario, fair = assessment.scenario, assessment.job.fair
     groups = scenario.item_groups
     methods = [name for name in fair.rerankers if rerankers[name].follows_target]
+    others = assessment.rerank(assessment.chosen["none"], groups.catalogue_shares).exposure.copy()
     shares = fair.block.cost_curve
     if shares is None:
-        if len(assessment.held_out) * len(groups.names) > _LARGEST_BY_DEFAULT:
+        if methods and len(assessment.held_out) * len(groups.names) > _LARGEST_BY_DEFAULT:
+            note("The cost curve would be slow at this size. To measure it, list shares in fair.cost_curve.")
             return []
-        shares = [tenth / 5 / len(groups.names) for tenth in range(1, 10)]
+        reach = 1.8 * max(1 / len(groups.names), scenario.wanted_exposure()[0], others[groups.minority] / 1.5)
+        shares = [float(f"{min(reach, 0.9) * step / 9:.2g}") for step in range(1, 10)]
         methods = [name for name in methods if name in ("pct", "optimal")] or methods[:1]
-
-    others = assessment.rerank(fair.rerankers["none"][0], groups.catalogue_shares).exposure.copy()
     if others[groups.minority] == others.sum():
         others = groups.catalogue_shares
     others[groups.minority] = 0
+
     points = []
     with assessment.display.step("Measuring the cost curve") as update:
-        for done, (method, share) in enumerate((method, share) for method in methods for share in shares):
+        for done, (method, share) in enumerate(product(methods, shares)):
             update(done, len(methods) * len(shares))
             target = others / others.sum() * (1 - share) + share * (np.arange(len(others)) == groups.minority)
             try:
-                reranked = assessment.rerank(fair.rerankers[method][0], target)
+                reranked = assessment.rerank(_for_any_target(assessment.chosen[method]), target)
             except InputError as error:
-                logger.warning("The cost curve has no point for %s at %.3g: %s", method, share, error)
+                note(f"The cost curve has no point for {method} at {share:g}: {error}")
                 continue
-            measured = scenario.measure(
-                reranked.items, assessment.held_out, assessment.own_reference | fair.reference
-            )
+            reference = assessment.own_reference | fair.reference
+            metrics = defined(scenario.measure(reranked.items, assessment.held_out, reference).metrics)
             met = bool(reranked.target_met)
-            point = CostPoint(
-                **assessment.job.identity,
-                rerank=method,
-                share=share,
-                target_met=met,
-                metrics=defined(measured.metrics),
+            points.append(
+                CostPoint(
+                    **assessment.job.identity, rerank=method, share=share, target_met=met, metrics=metrics
+                )
             )
-            points.append(point)
     return points
+
+
+def _for_any_target(variant: Variant) -> Variant:
+    """Without the knobs that were fixed for one target."""
+    knobs = {"tradeoff", "alpha", "max_c_kl"} & type(variant.options).model_fields.keys()
+    return replace(variant, options=variant.options.model_copy(update=dict.fromkeys(knobs)))

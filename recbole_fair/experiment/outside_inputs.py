@@ -13,9 +13,11 @@ from recbole_fair.errors import InputError
 from recbole_fair.files.header import shorten
 from recbole_fair.files.matching import check_ids_match
 from recbole_fair.files.reading import LIST_SEPARATOR, Coded, Source, Table
-from recbole_fair.groups import ItemGrouping, ItemGroups, group_items
+from recbole_fair.groups import ItemGrouping, ItemGroups, doubtful_labels, group_items
 
-_COLUMN_REMEDY = "Name yours with --user-column, --item-column, --score-column or --group-column."
+_COLUMN_REMEDY = (
+    "Name yours with --user-column, --item-column, --score-column, --rank-column or --group-column."
+)
 _UNLABELLED_REMEDY = "Give it one, or pass --allow-unlabelled."
 
 
@@ -35,8 +37,13 @@ class Files:
     user_column: str = "user_id"
     item_column: str = "item_id"
     score_column: str = "score"
+    rank_column: str | None = None  # in place of scores: the lower, the better
     encoding: str | None = None
     decimal_comma: bool = False
+
+    @property
+    def order_column(self) -> str:
+        return self.rank_column or self.score_column
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +72,7 @@ class _Reader:
     def read(self, users_as_listed: bool) -> Inputs:
         files = self.files
         labels, listed = self._labels()
-        table = self._table(files.scores, [files.user_column, files.item_column], [files.score_column])
+        table = self._table(files.scores, [files.user_column, files.item_column], [files.order_column])
         users, items = table.ids(files.user_column), table.ids(files.item_column)
         unlisted = self._unlisted(table, items, listed)
         item_ids = _in_order(pa.concat_arrays([listed, items.values.filter(unlisted)]))
@@ -73,6 +80,7 @@ class _Reader:
         by_item = [labels.get(item, ()) for item in item_ids.to_pylist()]
         if () in by_item:
             self.notes.append(f"Items with no group, put in (unlabelled): {by_item.count(()):,}.")
+        self.notes += doubtful_labels(by_item)
         groups = group_items(files.grouping, labels=by_item, minority=files.minority)
         scores = self._scores(table, user_ids, item_ids)
         del table, users, items
@@ -142,11 +150,6 @@ class _Reader:
             self.notes.append(
                 f"'{shorten(joined)}' is one group. --group-separator '{LIST_SEPARATOR}' splits it."
             )
-        spellings: dict[str, str] = {}
-        for label in labels:
-            if (other := spellings.setdefault(label.casefold(), label)) != label:
-                self.notes.append(f"'{shorten(other)}' and '{shorten(label)}' count as different groups.")
-                break
 
     def _unlisted(self, table: Table, items: Coded, listed: pa.Array) -> np.ndarray:
         """A mask of the distinct `items` that the items file lacks, if that is allowed."""
@@ -164,7 +167,8 @@ class _Reader:
 
     def _scores(self, table: Table, user_ids: pa.Array, item_ids: pa.Array) -> csr_array:
         users, items = table.text[self.files.user_column], table.text[self.files.item_column]
-        values = table.complete_numbers(self.files.score_column)
+        values = table.complete_numbers(self.files.order_column)
+        values = -values if self.files.rank_column else values
         if values.max() == np.inf:
             raise table.error(int(values.argmax()), "the score is infinite. Give a finite one.")
         rows, columns = users.positions_in(user_ids)[users.codes], items.positions_in(item_ids)[items.codes]

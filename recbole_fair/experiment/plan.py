@@ -19,7 +19,7 @@ from recbole_fair.plugin.valid_metric import ValidMetric
 from recbole_fair.reranking.api import personal_targets
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.settings.fair import FairSettings, Variant, combinations, parse_fair
-from recbole_fair.settings.recbole_block import listed
+from recbole_fair.settings.recbole_block import by_commas
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,14 @@ class Job:
 
 def plan_jobs(settings: Mapping[str, Any]) -> list[Job]:
     fair = parse_fair(settings.get("fair"), training_methods, rerankers)
-    models = list(dict.fromkeys(map(find_model, _names(settings.get("model")) or ["BPR"])))
-    datasets = list(dict.fromkeys(map(str, _names(settings.get("dataset")) or ["ml-100k"])))
+    models = list(dict.fromkeys(map(find_model, by_commas(settings.get("model", "BPR")))))
+    datasets = list(dict.fromkeys(map(str, by_commas(settings.get("dataset", "ml-100k")))))
+    if not (models and datasets):
+        raise InputError(
+            f"{'dataset' if models else 'model'}: the value is empty. Name one, or remove the key."
+        )
+    if fair.block.report_on == "valid" and any(rerankers[name].user_side for name in fair.rerankers):
+        raise InputError("fair.report_on: UFR is fitted on the validation split, so measure it on `test`.")
     if fair.reference and (len(models) > 1 or len(datasets) > 1 or fair.block.report_on == "valid"):
         raise InputError(
             "fair.reference is P_A for one model on one data set's test split. Remove it, or run those apart."
@@ -133,10 +139,6 @@ def check_jobs(jobs: list[Job], as_stock: bool) -> list[Scenario]:
         if job.model != jobs[0].model and job.config["MODEL_TYPE"].name != "TRADITIONAL":  # those train here
             build_model(job.model_class, job.config, scenarios[0].splits)
     return scenarios
-
-
-def _names(value: Any) -> list[Any]:
-    return [name.strip() for name in value.split(",")] if isinstance(value, str) else listed(value)
 
 
 def _check_settings(job: Job) -> None:

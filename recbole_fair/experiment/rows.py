@@ -31,6 +31,7 @@ class Assessment:
         self.job, self.scenario, self.trained, self.display = job, scenario, trained, display
         self.record = trained.checkpoint.record
         self.held_out = job.held_out(scenario.splits)
+        self.chosen: dict[str, Variant] = {}  # by reranker, for the first target
         started = time.perf_counter()
         self.scored = self._score(self.held_out)
         self.scoring_seconds = time.perf_counter() - started
@@ -59,6 +60,7 @@ class Assessment:
                 with self.display.step(f"Reranking {self.job.model}/{self.record.train} with {method}"):
                     if self.job.fair.block.sweep == "select" and len(variants) > 1:
                         variants = [self._select(variants, target, valid_reference, results.trials)]
+                    self.chosen.setdefault(method, variants[0])
                     for variant in variants:
                         results.rows.append(
                             self._row(variant, label, reference, store, len(results.rows) + 1)
@@ -120,14 +122,18 @@ class Assessment:
         )
         self._write(reranked, measured, store, name)
         bounds, groups = as_bounds(scenario.targets[label]), scenario.item_groups
-        swept = self.trained.swept | variant.swept if job.fair.block.sweep == "all" else {}
+        swept = {}
+        if job.fair.block.sweep == "all":
+            of_training = {k: v for k, v in self.trained.swept.items() if k not in record.backbone_options}
+            swept = {f"{record.train}.{k}" if k in variant.swept else k: v for k, v in of_training.items()}
+            swept |= variant.swept
         return Row(
             **job.identity,
             train=record.train,
             rerank=variant.method,
             target=label,
             user_groups=scenario.user_split,
-            variant=", ".join(f"{k}={v}" for k, v in swept.items() if k not in record.backbone_options),
+            variant=", ".join(f"{k}={v}" for k, v in swept.items()),
             protocol=scenario.splits.protocol(self.held_out.phase),
             metrics=defined(measured.metrics),
             exposure=[

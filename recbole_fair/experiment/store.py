@@ -1,6 +1,8 @@
 """The output folder. Each run has a folder of its own, and trained models are shared between runs."""
 
+import hashlib
 import itertools
+import logging
 import os
 import re
 import shutil
@@ -13,10 +15,12 @@ from filelock import FileLock
 from rich.console import Console
 
 from recbole_fair.errors import InputError
+from recbole_fair.files.writing import replacing, write_text
 from recbole_fair.report import write_report
 from recbole_fair.results import Results
 
 RESULTS = "results.json"
+logger = logging.getLogger("recbole_fair")
 
 
 @dataclass(frozen=True)
@@ -73,17 +77,27 @@ class Store:
             row.recommendations, row.per_user = from_root(row.recommendations), from_root(row.per_user)
             row.checkpoint = from_root(row.checkpoint)
             row.plans = {name: from_root(path) for name, path in row.plans.items()}
+        files = {file.name: file.read_bytes() for file in write_report(self.run / RESULTS, console)}
         with self.lock(RESULTS):
-            self._keep_foreign_results()
-            shown.save(self.root / RESULTS)
-            write_report(self.root / RESULTS, console)
+            self._show({RESULTS: shown.model_dump_json(indent=1).encode(), **files})
         return shown
 
-    def _keep_foreign_results(self) -> None:
-        """A results file that no run here wrote has no other copy."""
-        finished = [file for file in self.root.glob(f"runs/*/{RESULTS}") if file.parent != self.run]
-        if (self.root / RESULTS).exists() and not finished:
-            shutil.copy2(self.root / RESULTS, self.run / f"replaced-{RESULTS}")
+    def _show(self, files: dict[str, bytes]) -> None:
+        """Replace the files at the top. One that no run wrote has no other copy, and is kept."""
+        ledger = self.root / "runs" / ".shown"
+        ours = set(ledger.read_text().split()) if ledger.exists() else set()
+        write_text(
+            ledger, "\n".join(ours | {hashlib.sha256(content).hexdigest() for content in files.values()})
+        )
+        for name, content in files.items():
+            path = self.root / name
+            if path.exists() and hashlib.sha256(path.read_bytes()).hexdigest() not in ours:
+                shutil.copy2(path, self.run / f"replaced-{name}")
+                logger.warning(
+                    "%s was not from an earlier run. It is now %s.", path, self.run / f"replaced-{name}"
+                )
+            with replacing(path) as partial:
+                partial.write_bytes(content)
 
 
 def file_name(*parts: object) -> str:

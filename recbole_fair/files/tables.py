@@ -20,6 +20,10 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError(f"Two outputs would go to {outputs[0]}. Give each its own name.")
     for path in outputs:
+        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+            raise InputError(
+                f"The output {path} would not be a workbook. End its name in .csv, .tsv or .parquet."
+            )
         if path.exists() and not path.is_file():
             raise InputError(f"The output {path} is not a file. Give a file name.")
         if path.exists() and any(given.exists() and path.samefile(given) for given in inputs):
@@ -47,7 +51,7 @@ def write_batches(
                 for batch in batches:
                     writer.write_batch(batch)
             return
-        separator = separator or ("\t" if path.suffix.lower() == ".tsv" else ",")
+        separator = separator or ("\t" if ".tsv" in map(str.lower, path.suffixes[-2:]) else ",")
         with pa.output_stream(str(partial)) as stream:
             stream.write(_lines([pa.array([name]) for name in schema.names], separator))
             for batch in batches:

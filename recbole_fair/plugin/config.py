@@ -18,7 +18,7 @@ from recbole_fair.plugin.training import training_methods
 from recbole_fair.plugin.workarounds import QuietConfig
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.settings.fair import FairBlock
-from recbole_fair.settings.recbole_block import check_against_defaults, check_recbole_settings, listed
+from recbole_fair.settings.recbole_block import by_commas, check_against_defaults, check_recbole_settings
 
 DEFAULT_METRICS = ["NDCG", "Hit", "C_KL", "E_m", "COV_m", "UOF", "XiUOF"]
 _OWN_KEYS = {"fair", "fused_optimizer", "csr_graph", "encoding"}
@@ -32,9 +32,10 @@ def build_config(model: str | type, dataset: str, settings: Mapping[str, Any]) -
     settings = copy.deepcopy(dict(settings))
     if settings.get("nproc", 1) == 1 and settings.get("world_size", -1) in (-1, 1):
         settings = {key: value for key, value in settings.items() if key not in LAUNCHER_KEYS}
+    settings |= {key: by_commas(settings[key]) for key in ("metrics", "topk") if key in settings}
     _refuse_unknown_keys(settings, model_class)
     check_recbole_settings(settings)
-    metrics.check_names(listed(settings.setdefault("metrics", list(DEFAULT_METRICS))))
+    metrics.check_names(settings.setdefault("metrics", list(DEFAULT_METRICS)))
     try:
         config = _CompletedConfig(model_class, dataset, config_dict=settings)
     except InputError:

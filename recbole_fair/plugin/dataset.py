@@ -1,6 +1,7 @@
 """The one way from a config to a RecBole data set: never from a cache, never by download."""
 
 import hashlib
+import re
 import warnings
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -96,6 +97,11 @@ def read_labels(
         return tuple(filter(None, map(str.strip, parts)))
 
     distinct = [*map(values_of, cells.values.to_pylist()), ()]
+    joined = [v[0] for v in distinct if len(v) == 1 and re.search(r"[ |,;]", v[0])]
+    if kind.endswith("seq") and joined and max(map(len, distinct)) == 1:
+        table.notes.append(
+            f"seq_separator {config['seq_separator']!r} splits no '{field}', so '{joined[0]}' is one value."
+        )
     codes = np.append(cells.codes[rows], -1)[pc.index_in(ids, listed).fill_null(-1).to_numpy()]
     labels = [distinct[code] for code in codes.tolist()]
     note = f"{labels.count(()):,} of {len(labels):,} {source}s have no '{field}' in {path.name}.{hint}"

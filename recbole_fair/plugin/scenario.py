@@ -12,6 +12,7 @@ from recbole_fair.errors import InputError
 from recbole_fair.groups import (
     ItemGroups,
     UserGrouping,
+    doubtful_labels,
     group_items,
     resolve_target,
     split_users,
@@ -170,6 +171,9 @@ def make_scenarios(splits: Splits, fair: FairSettings) -> list[Scenario]:
     groups = group_items(
         grouping, labels=item_labels, popularity=popularity, minority=fair.block.minority
     ).padded()
+    splits.dataset.notes += [
+        note for note in doubtful_labels(item_labels) if note not in splits.dataset.notes
+    ]
     pairs = splits.history.tocoo()
     history = groups.membership.distribute(pairs.row, pairs.col, 1.0, pairs.shape[0])
     targets = {target_label(target): resolve_target(target, groups) for target in fair.block.target}

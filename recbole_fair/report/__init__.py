@@ -20,7 +20,7 @@ from recbole_fair.results import Results
 __all__ = ["markdown_table", "print_results", "write_report"]
 
 
-def write_report(results_path: str | Path, console: Console | None = None) -> None:
+def write_report(results_path: str | Path, console: Console | None = None) -> list[Path]:
     """Write report.html, table.csv, table.md, table.tex and significance.csv beside the results.
 
     Given a `console`, also do what `print_results` does, without reading the per-user files again.
@@ -41,6 +41,7 @@ def write_report(results_path: str | Path, console: Console | None = None) -> No
         write_text(Path(results_path).with_name(name), text)
     if console is not None:
         _print(results, comparisons, console)
+    return [Path(results_path).with_name(name) for name in files]
 
 
 def print_results(results_path: str | Path, console: Console) -> None:

@@ -10,7 +10,8 @@ from recbole_fair.errors import InputError
 from recbole_fair.report.columns import ACCURACY, Column, in_order
 from recbole_fair.results import GroupExposure, Results, Row
 
-OWN_METHODS = frozenset({"pct", "optimal", "ii_goot", "intra", "inter", "soft_sharing"})
+# A method has to beat those of lower tiers. The papers' baselines, and methods from outside, are tier 0.
+TIERS = {"pct": 1, "ii_goot": 1, "intra": 1, "inter": 1, "optimal": 2, "soft_sharing": 2}
 ORACLE_MARK = "reads test labels"
 
 
@@ -139,15 +140,14 @@ class Block:
 
     def baselines(self, entry: Entry) -> list[Entry]:
         """The methods that one of ours has to beat; empty if the run holds no baseline but the base."""
-        others = [other for other in self.entries if other.eligible and other.rerank not in OWN_METHODS]
-        if entry.rerank in OWN_METHODS:
-            return [other for other in others if other.aims and other.shares_model_with(entry)]
-        if entry.train not in OWN_METHODS:
-            return []
+        others = [other for other in self.entries if other.eligible]
+        if tier := TIERS.get(entry.rerank):
+            lower = [other for other in others if TIERS.get(other.rerank, 0) < tier]
+            return [other for other in lower if other.aims and other.shares_model_with(entry)]
         rivals = [
             other
             for other in others
-            if other.train not in OWN_METHODS
+            if TIERS.get(other.train, 0) < TIERS.get(entry.train, 0)
             and (not other.aims if entry.rerank == "none" else other.rerank == entry.rerank)
         ]
         return [] if rivals == [self.base] else rivals

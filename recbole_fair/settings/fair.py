@@ -12,11 +12,11 @@ from recbole_fair.errors import InputError, suggest
 from recbole_fair.groups import ItemGrouping, Label, TargetSpec, UserGrouping, as_label
 from recbole_fair.registry import Options
 from recbole_fair.reranking.exposure import Weighting
-from recbole_fair.settings.recbole_block import Seed, listed
+from recbole_fair.settings.recbole_block import Seed, by_commas, listed
 
 MAX_COMBINATIONS = 1000
 
-Names = Annotated[list[Label], BeforeValidator(listed)]
+Names = Annotated[list[Label], BeforeValidator(by_commas)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -50,7 +50,7 @@ class FairBlock(Options):
     )
     train: Names = Field([], description="Training methods. `base` is always run.")
     rerank: Names = Field([], description="Rerankers, applied to each trained model. `none` is always run.")
-    seeds: Annotated[list[Seed], BeforeValidator(listed)] = Field(
+    seeds: Annotated[list[Seed], BeforeValidator(by_commas)] = Field(
         [], description="One split and one set of trainings for each. By default, RecBole's `seed`."
     )
     reference: dict[str, Share] = Field(

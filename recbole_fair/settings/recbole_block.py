@@ -16,6 +16,16 @@ def listed(value: Any) -> Any:
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
+def by_commas(value: Any) -> list[Any]:
+    """A list, which may be written without brackets."""
+    if isinstance(value, str):
+        return [
+            int(part) if part.isdecimal() and part[0] != "0" else part
+            for part in re.split(r"\s*,\s*", value.strip())
+        ]
+    return listed(value)
+
+
 def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
@@ -44,6 +54,11 @@ class _Common(Options):
     metrics: Annotated[list[str], BeforeValidator(listed), Field(min_length=1)] = []
     valid_metric: str = ""
     data_path: str = ""
+    state: Annotated[
+        Literal["debug", "info", "warning", "error", "critical"] | None, BeforeValidator(_lower)
+    ] = None
+    field_separator: str = Field("\t", min_length=1)
+    seq_separator: str = Field(" ", min_length=1)
     load_col: Columns = None
     unload_col: Columns = None
     val_interval: dict[str, Any] | None = None

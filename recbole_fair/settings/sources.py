@@ -40,9 +40,9 @@ def read_config(name: str | Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = (
-            "Indent with spaces, not tabs."
+            "Use spaces, not tabs."
             if "'\\t'" in str(error.problem)
-            else "Check its indentation, and quote intervals and text with brackets."
+            else "Check the indentation, start a title or a remark with #, and quote intervals."
         )
         raise InputError(f"{path}, line {line}, is not valid YAML: {error.problem}. {hint}") from None
     except (yaml.YAMLError, InputError, OSError) as error:

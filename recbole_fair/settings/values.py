@@ -61,6 +61,8 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
 )
+_Loader.add_implicit_resolver("!percent", re.compile(r"\d+(\.\d+)? ?%$"), list("0123456789"))
+_Loader.add_constructor("!percent", lambda _, node: float(f"{node.value.rstrip(' %')}e-2"))
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 

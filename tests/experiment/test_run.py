@@ -199,6 +199,47 @@ def test_settings_without_effect_are_announced(data_path, tmp_path):
     assert [note.split()[0] for note in results.notes] == ["fair.pct", "checkpoint_dir"]
 
 
+def test_labels_that_may_be_mistakes_are_announced(tmp_path):
+    data_path = write_dataset(tmp_path / "data")
+    items = Path(data_path, "tiny", "tiny.item")
+    items.write_text(items.read_text().replace("\tarts\t", "\tNA\t").replace("i0\tnews", "i0\tNEWS"))
+    notes = run(data_path, tmp_path, fair={"item_groups": {"field": "kind"}}).notes
+    assert "'NA' counts as a real label, on 16 items" in notes[0]
+    assert "'NEWS' and 'news'" in notes[1]
+    notes = run(data_path, tmp_path, fair={"item_groups": {"field": "tags"}}, seq_separator="|").notes
+    assert "splits no 'tags'" in notes[0]
+
+
+def test_lists_without_brackets_and_shares_in_percent(data_path, tmp_path):
+    Path("typed.yaml").write_text(
+        "epochs: 1\nmetrics: NDCG, E_m\ntopk: 5, 10\nfair:\n  rerank: pct, tfrom\n  seeds: 1, 2\n"
+        "  target: {focus: 70%, other: 30%}\n  cost_curve: []"
+    )
+    results = rf.run("BPR", "tiny", "typed.yaml", {"data_path": data_path}, tmp_path, quiet=True)
+    assert len(results.rows) == 6
+    assert [group.low for group in results.rows[0].exposure] == [0.7, 0.3]
+    assert set(results.rows[0].metrics) == {f"{name}@{k}" for name in ("ndcg", "e_m", "mrr") for k in (5, 10)}
+
+
+def test_the_cost_curve_tunes_a_knob_that_was_fixed_for_the_target(data_path, tmp_path):
+    fair = {
+        "item_groups": NEWS,
+        "rerank": ["regexp"],
+        "regexp": {"tradeoff": [1.0, 0.1]},
+        "cost_curve": [0.2, 0.6],
+    }
+    points = run(data_path, tmp_path, fair=fair).cost_curve
+    assert [point.metrics["e_m@10"] for point in points] == pytest.approx([0.2, 0.6], abs=0.03)
+
+
+def test_swept_options_of_the_same_name_stay_apart(data_path, tmp_path):
+    fair = {"train": ["intra"], "rerank": ["ufr"], "sweep": "all", "ufr": {"epsilon": [0.01, 0.02]}}
+    results = run(
+        data_path, tmp_path, fair={**fair, "intra": {"transport": "sinkhorn", "epsilon": [0.1, 0.05]}}
+    )
+    assert results.rows[-1].variant == "intra.epsilon=0.05, epsilon=0.02"
+
+
 def test_given_reference_replaces_the_base_run(data_path, tmp_path):
     row = run(data_path, tmp_path, fair={"reference": {"NDCG@10": 0.99}}).rows[0]
     assert row.metrics["xi_uof_ndcg@10"] == pytest.approx(0.99 - row.metrics["ndcg@10"])

@@ -55,10 +55,37 @@ def test_a_second_run_leaves_the_first_whole(data_path, tmp_path):
     assert main(["report", str(tmp_path / "runs/001")]) == 0
 
 
-def test_a_results_file_from_elsewhere_is_kept(data_path, tmp_path):
-    (tmp_path / "results.json").write_text("mine")
-    run(data_path, tmp_path)
-    assert (tmp_path / "runs/001/replaced-results.json").read_text() == "mine"
+def test_files_that_no_run_wrote_are_kept(data_path, tmp_path):
+    for name in ("table.tex", "results.json"):
+        (tmp_path / name).write_text("mine")
+        run(data_path, tmp_path)
+    kept = {path.relative_to(tmp_path).as_posix(): path.read_text() for path in tmp_path.rglob("replaced-*")}
+    assert kept == {"runs/001/replaced-table.tex": "mine", "runs/002/replaced-results.json": "mine"}
+
+
+NOTEBOOK = """
+from recbole.model.general_recommender import BPR
+
+SCALE = {scale}
+target = "{target}"
+
+def adjust(loss):
+    return SCALE * loss {offset}
+
+class Mine(BPR):
+    def calculate_loss(self, batch):
+        return adjust(super().calculate_loss(batch))
+"""
+
+
+def test_an_edit_to_what_an_own_model_uses_retrains_it(data_path, tmp_path):
+    def checkpoint(scale=1, offset="", target="equal"):
+        cells = {"__name__": "notebook"}
+        exec(NOTEBOOK.format(scale=scale, offset=offset, target=target), cells)
+        return run(data_path, tmp_path, cells["Mine"], epochs=1).rows[0].checkpoint
+
+    assert checkpoint() == checkpoint(target="avg_equal")
+    assert len({checkpoint(), checkpoint(scale=2), checkpoint(offset="+ 1")}) == 3
 
 
 @pytest.mark.parametrize(

@@ -198,3 +198,10 @@ def test_the_command_loads_neither_recbole_nor_torch_nor_plotly(run):
         "assert not {'recbole', 'torch', 'plotly'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, "rerank", *FLAGS, "--group-column=quality"], check=True)
+
+
+def test_ranks_stand_in_for_scores_and_are_never_read_as_scores(run):
+    ranks = "user_id,item_id,rank\nu,1e3,3\nu,7,1\nu,NA,2\nv,7,1\n"
+    assert run("--method=none --rank-column=rank", scores=ranks)[:2] == ["u,1,7,-1,[low]", "u,2,NA,-2,high"]
+    with pytest.raises(InputError, match="--rank-column rank"):
+        run("--score-column=rank", scores=ranks)

@@ -4,12 +4,12 @@ import pytest
 from scipy import stats
 
 from recbole_fair.errors import InputError
-from recbole_fair.report.blocks import gather
+from recbole_fair.report.blocks import Block, Entry, gather
 from recbole_fair.report.cells import lines
 from recbole_fair.report.comparison import compare
 from recbole_fair.report.findings import findings
 from recbole_fair.report.users import KL_EDGES
-from recbole_fair.results import Results
+from recbole_fair.results import Results, Row
 from tests.report.stored import METHODS, Method, make_row, save, store
 
 
@@ -82,6 +82,24 @@ def test_best_baseline(comparison):
     assert estimate(comparison, "ii_goot", "ndcg@10").against_baseline.other.name == "s_dro"
     assert estimate(comparison, "ii_goot + pct", "ndcg@10").against_baseline is None
     assert estimate(comparison, "s_dro", "ndcg@10").against_baseline is None
+
+
+def test_the_papers_methods_are_baselines_for_ours():
+    methods = [
+        ("base", "none"),
+        ("ii_goot", "none"),
+        ("soft_sharing", "none"),
+        ("base", "pct"),
+        ("base", "optimal"),
+    ]
+    rows = [
+        {1: Row.model_construct(checkpoint=train, target_met=None if rerank == "none" else True)}
+        for train, rerank in methods
+    ]
+    entries = [Entry(*method, "", seeds) for method, seeds in zip(methods, rows, strict=True)]
+    block = Block("data", "BPR", "equal", "top 5%", entries, [])
+    rivals = [[other.name for other in block.baselines(entry)] for entry in entries]
+    assert rivals == [[], [], ["base", "ii_goot"], [], ["base + pct"]]
 
 
 def test_a_baseline_on_another_checkpoint_is_no_rival(tmp_path):
