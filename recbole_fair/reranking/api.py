@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, get_args
 
 import numpy as np
@@ -93,7 +94,32 @@ def check_reranker(method: str, membership: Membership, target: np.ndarray | Bou
 
 
 def solve(problem: Problem, method: str, options: Options) -> Reranked:
-    """Run the reranker `method` and measure its lists."""
+    """Run the reranker `method` and measure its lists. An input that it ignores is logged only once."""
+    for message in _ignored_inputs(problem, method, options):
+        _warn_once(message)
+    return _solve(problem, method, options)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning(message)
+
+
+def _ignored_inputs(problem: Problem, method: str, options: Options) -> list[str]:
+    reranker, messages = rerankers[method], []
+    given = problem.personal_targets is not None
+    if given and reranker.follows_target and not reranker.personalised:
+        messages.append(f"'{method}' uses only the mean of the personal targets.")
+    if problem.user_weights is not None:
+        if not reranker.personalised:
+            messages.append(f"'{method}' weighs all users alike, so user_weights has no effect on it.")
+        elif isinstance(options, SolverOptions) and (given or options.solver == "global"):
+            cause = "was given personal targets" if given else "uses the solver 'global'"
+            messages.append(f"'{method}' {cause}, so user_weights has no effect on it.")
+    return messages
+
+
+def _solve(problem: Problem, method: str, options: Options) -> Reranked:
     check_reranker(method, problem.membership, problem.target, problem.k)
     reranker = rerankers[method]
     if reranker.user_side and problem.user_side is None:
@@ -130,10 +156,11 @@ def rerank(
     """Each user's list of `k` items, chosen by `method` so that the groups' exposure meets `target`.
 
     Args:
-        scores: users × items, an array or a torch tensor, with -inf for what may not be shown.
+        scores: users × items, an array or a torch tensor, with -inf or a mask for what may not be shown.
         item_groups: one integer per item, or an items × groups matrix of 0 and 1.
         history: users × groups. A row is a distribution, or all zeros for a user with no history.
-        target: one distribution, users × groups for personal targets, or `Bounds` for `optimal`.
+        target: one distribution, users × groups for personal targets, or `Bounds` for `optimal`. A method
+            that ignores the target also takes None.
         tradeoff: λ, the weight of relevance. Left out, it is tuned to the target.
         max_c_kl: `optimal`'s budget for C_KL.
         user_weights: how much each user's calibration counts.
@@ -154,6 +181,10 @@ def rerank(
         raise InputError(f"scores has {len(scores):,} rows and history {n_users:,}. Give each one per user.")
     if minority is not None and inputs.as_count(minority, "minority") >= n_groups:
         raise InputError(f"minority is {minority}, but the groups are numbered from 0 to {n_groups - 1}.")
+    if target is None:
+        if rerankers[method].follows_target:
+            raise InputError(f"'{method}' needs a target. Give one share per group.")
+        target = np.full(n_groups, 1 / n_groups)
     membership, target = inputs.as_membership(item_groups, n_groups), inputs.as_target(target, history)
     user_weights = inputs.as_user_weights(user_weights, n_users)
     check_reranker(method, membership, target, k)
@@ -166,7 +197,9 @@ def rerank(
         personal, target = target, (target[served] if served.any() else target).mean(axis=0)
     weights = rank_weights(k, weighting)
     problem = Problem(candidates, membership, history, target, weights, personal, user_weights, minority)
-    result = solve(problem, method, settings)
+    for message in _ignored_inputs(problem, method, settings):
+        logger.warning(message)
+    result = _solve(problem, method, settings)
     if result.target_met is False:
         reached = np.array2string(result.exposure, precision=4, threshold=12)
         logger.warning("'%s' missed the target: the exposure is %s.", method, reached)

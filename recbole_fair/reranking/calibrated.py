@@ -16,7 +16,11 @@ class CalibratedOptions(Options):
 
 
 @register_reranker(
-    "calibrated", options=CalibratedOptions, follows_target=False, takes_overlapping_groups=True
+    "calibrated",
+    options=CalibratedOptions,
+    follows_target=False,
+    personalised=False,
+    takes_overlapping_groups=True,
 )
 def calibrated(problem: Problem, options: CalibratedOptions) -> Selection:
     """At each rank, take the highest λ·score − (1−λ)·KL(p_u ‖ 0.99·q + 0.01·p_u)."""

@@ -82,7 +82,7 @@ def needs_top_n(membership: Membership, k: int) -> bool:
 
 
 def as_scores(scores: Any) -> Any:
-    """A matrix of real numbers: an array, or a tensor if it lies on an accelerator."""
+    """A matrix of real numbers: an array, or a tensor if it lies on an accelerator. Masked is -inf."""
     if _is_tensor(scores):
         scores = scores.detach()
         if scores.is_floating_point() and scores.element_size() < 4:
@@ -91,11 +91,14 @@ def as_scores(scores: Any) -> Any:
             scores = scores.numpy()
     if not _is_tensor(scores):
         try:
-            scores = np.asarray(scores)
+            scores = np.ma.asarray(scores, order="K")
         except ValueError:
             raise InputError("scores has rows of unequal length. Pad the short ones with -inf.") from None
         if scores.dtype.kind not in "fiub":
             raise InputError(f"scores must be a dense array of numbers, not of {scores.dtype}.")
+        scores = (
+            np.where(scores.mask, -np.inf, scores.data) if np.ma.is_masked(scores) else np.asarray(scores)
+        )
     if scores.ndim != 2:
         raise InputError(f"scores must be users × items, but its shape is {tuple(scores.shape)}.")
     return scores

@@ -83,6 +83,8 @@ def as_count(value: Any, name: str) -> int:
 
 
 def _non_negative(values: Any, name: str) -> np.ndarray:
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked entries, which only scores may have. Fill them in.")
     try:
         array = np.asarray(values, dtype=float)
     except (TypeError, ValueError):

@@ -15,6 +15,7 @@ from recbole_fair.errors import InputError
 from recbole_fair.files.writing import write_text
 from recbole_fair.registry import Options
 from recbole_fair.reranking import api
+from recbole_fair.reranking.candidates import as_scores
 from recbole_fair.reranking.exposure import Weighting, rank_weights
 from recbole_fair.reranking.optimal import request, two_groups
 from recbole_fair.reranking.optimal.queues import single_kinds
@@ -106,6 +107,8 @@ class Prices(Options):
             history: the user's distribution over groups; all zeros if they have no history.
             key: a user or request id. It lets identical requests fall on different sides of a tie.
         """
+        if isinstance(scores, np.ma.MaskedArray):
+            scores = as_scores(scores.reshape(1, -1)).reshape(scores.shape)
         try:
             scores, history = np.ascontiguousarray(scores, float), np.ascontiguousarray(history, float)
             item_groups = np.ascontiguousarray(item_groups)
@@ -122,20 +125,20 @@ class Prices(Options):
             )
         if history.shape != (len(self.prices),):
             raise InputError(f"history must have a share for each of the {len(self.prices)} groups.")
-        serve, fixed = self._kernel
         salt = 0 if key is None else zlib.crc32(str(key).encode())
         positions = np.empty(self.k, np.int32)
-        length = serve(scores, item_groups.astype(np.int64, copy=False), history, salt, positions, *fixed)
+        length = request.serve(
+            scores, item_groups.astype(np.int64, copy=False), history, salt, positions, *self._fixed
+        )
         if length < 0:
             raise InputError(request.FAULTS[length].format(last=len(self.prices) - 1))
         return positions[:length]
 
     @cached_property
-    def _kernel(self) -> tuple[Any, tuple[Any, ...]]:
-        """The compiled function for this shape of problem, and the arguments that never change."""
+    def _fixed(self) -> tuple[Any, ...]:
+        """The arguments of `request.serve` that never change."""
         weights = rank_weights(self.k, self.weighting)
-        fixed = (np.array(self.prices), self.kl_weight, self.tie_width, self.scale == "range", weights)
-        groups, mix = single_kinds(len(self.prices))
-        if len(self.prices) == 2 and self.k <= two_groups.MAX_RANKS and self.kl_weight > 0:
-            return request.serve_exactly, (*fixed, groups, mix, two_groups.log_exposures(tuple(weights)))
-        return request.serve_by_search, (*fixed, groups, mix)
+        exact = len(self.prices) == 2 and self.k <= two_groups.MAX_RANKS and self.kl_weight > 0
+        logs = two_groups.log_exposures(tuple(weights)) if exact else None
+        pricing = np.array(self.prices), self.kl_weight, self.tie_width, self.scale == "range"
+        return *pricing, weights, *single_kinds(len(self.prices)), logs

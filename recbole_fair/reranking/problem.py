@@ -131,6 +131,7 @@ class Reranker:
     follows_target: bool = True
     takes_bounds: bool = False
     takes_overlapping_groups: bool = False
+    personalised: bool = True  # False if it is known to read neither personal targets nor user weights
     max_groups: int | None = None  # a limit of its own, below `MAX_GROUPS`
     user_side: bool = False  # needs `Problem.user_side` and each user's overall top N
     reads_test_labels: bool = False

@@ -20,7 +20,13 @@ from recbole_fair.reranking.problem import (
 )
 
 RIDGE = 1e-2  # keeps the fit finite where a user group has no validation hit
-TRAITS = {"user_side": True, "follows_target": False, "takes_bounds": True, "takes_overlapping_groups": True}
+TRAITS = {
+    "user_side": True,
+    "follows_target": False,
+    "personalised": False,
+    "takes_bounds": True,
+    "takes_overlapping_groups": True,
+}
 
 
 class UfrOptions(Options):

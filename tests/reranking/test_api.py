@@ -5,8 +5,11 @@ import numpy as np
 import pytest
 
 from recbole_fair.errors import InputError
-from recbole_fair.reranking.api import personal_targets, rerank
-from recbole_fair.reranking.problem import Bounds, Reranker, Selection, rerankers, target_met
+from recbole_fair.registry import Options
+from recbole_fair.reranking.api import _warn_once, personal_targets, rerank, solve
+from recbole_fair.reranking.candidates import select_candidates
+from recbole_fair.reranking.exposure import Membership
+from recbole_fair.reranking.problem import Bounds, Problem, Reranker, Selection, rerankers, target_met
 
 GOOD = {
     "scores": [[4, 3, 2, 1], [1, 2, 3, 4]],
@@ -69,6 +72,8 @@ def test_when_a_target_counts_as_met(exposure, target, met):
         ({"history": [[1, 0], [np.nan, 1]]}, r"history\[1, 0\] is nan"),
         ({"history": [0.5, 0.5]}, "users × groups"),
         ({"target": [0.5, 0.6]}, "sums to 1.1"),
+        ({"target": None}, "'pct' needs a target"),
+        ({"history": np.ma.masked_equal(GOOD["history"], 0)}, "history has masked entries"),
         ({"target": [0, 0]}, "sums to 0"),
         ({"target": [1.5, -0.5]}, "not negative"),
         ({"target": [0.2, 0.3, 0.5]}, "one share per group"),
@@ -124,3 +129,51 @@ def test_reranking_arrays_loads_no_heavy_library():
         "assert not {'torch', 'pandas', 'recbole', 'plotly', 'scipy.optimize'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("dtype", [int, np.float32, float])
+@pytest.mark.parametrize("form", [np.ma.copy, list])
+def test_masked_scores_are_never_shown(dtype, form):
+    scores = np.ma.array(GOOD["scores"], dtype, mask=[[1, 0, 0, 0], [0, 1, 0, 1]])
+    out = rerank(**GOOD | {"scores": form(scores)}, method="none")
+    assert out.items.tolist() == [[1, 2, 3], [2, 0, -1]]
+    assert scores.data.tolist() == GOOD["scores"]
+
+
+@pytest.mark.parametrize("method", ["none", "calibrated"])
+def test_a_method_that_ignores_the_target_needs_none(method):
+    out = rerank(**GOOD | {"target": None}, method=method)
+    assert out.items.tolist() == rerank(**GOOD, method=method).items.tolist() and out.target_met is None
+
+
+PERSONAL, WEIGHTED = {"target": [[0.6, 0.4], [0.4, 0.6]]}, {"user_weights": [1, 2]}
+
+
+@pytest.mark.parametrize(
+    ("method", "change", "ignored"),
+    [
+        *[(method, PERSONAL, "only the mean") for method in ("tfrom", "boosting", "optimal")],
+        *[(m, WEIGHTED, "no effect") for m in ("tfrom", "boosting", "optimal", "calibrated", "regexp")],
+        ("pct", WEIGHTED | {"solver": "global"}, "no effect"),
+        ("pct", WEIGHTED | PERSONAL, "no effect"),
+        ("pct", WEIGHTED, None),
+        ("regexp", WEIGHTED | {"solver": "kl"}, None),
+        ("regexp", PERSONAL, None),
+        ("tfrom", {}, None),
+    ],
+)
+def test_an_ignored_input_is_reported(method, change, ignored, caplog):
+    rerank(**GOOD | change, method=method)
+    notes = [message for message in caplog.messages if "missed" not in message]
+    assert [ignored in note for note in notes] == ([True] if ignored else [])
+
+
+def test_a_run_reports_ignored_user_weights_once(caplog):
+    _warn_once.cache_clear()
+    membership = Membership.from_labels(np.array(GOOD["item_groups"]), 2)
+    candidates = select_candidates(np.array(GOOD["scores"], float), membership, 3, top_n=3)
+    history, target = np.array(GOOD["history"]), np.array(GOOD["target"])
+    problem = Problem(candidates, membership, history, target, np.ones(3), user_weights=np.array([1, 2.0]))
+    for method in ["none", "tfrom", "tfrom"]:
+        solve(problem, method, Options())
+    assert caplog.messages == ["'tfrom' weighs all users alike, so user_weights has no effect on it."]

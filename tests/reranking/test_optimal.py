@@ -195,3 +195,32 @@ def test_a_floor_missed_by_a_little_is_flagged():
     assert not rerank(
         scores, np.arange(40) < 2, history, Bounds([0, most + 0.003], [1, 1]), "optimal"
     ).feasible
+
+
+@pytest.mark.parametrize(
+    ("n_users", "low", "high"),
+    [
+        (500, [0.5, 0.5], [1, 1]),
+        (500, [0, 0], [0.3, 0.7]),
+        (300, [0.2, 0.3, 0.5], [1, 1, 1]),
+        (300, [0, 0, 0], [0.2, 0.3, 0.5]),
+    ],
+)
+def test_bounds_that_sum_to_one_are_exact_shares(n_users, low, high):
+    inputs, shares = make(0, n_users, 60, len(low)), low if any(low) else high
+    result = rerank(*inputs, Bounds(low, high), "optimal")
+    assert result.feasible and result.target_met
+    assert result.exposure == pytest.approx(shares, abs=0.001)
+    assert score_of(result) == pytest.approx(
+        score_of(rerank(*inputs, shares, "optimal", max_c_kl=50)), rel=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "feasible"),
+    [([0.505, 0.485], [1, 1], True), ([0.505, 0], [0.515, 1], True), ([0.515, 0.48], [1, 1], False)],
+)
+def test_bounds_finer_than_the_lists_count_as_shares_do(low, high, feasible):
+    # Exposure moves in steps of 1/30 here.
+    result = rerank(*make(0, 3, 60, 2), Bounds(low, high), "optimal", weighting="uniform")
+    assert result.feasible == result.target_met == feasible

@@ -127,3 +127,9 @@ def test_bad_files(tmp_path, text, message):
         (tmp_path / "prices.json").write_text(text)
     with pytest.raises(InputError, match=message):
         Prices.load(tmp_path / "prices.json")
+
+
+def test_masked_scores_are_not_served():
+    settings = {"kl_weight": 0, "k": 3, "weighting": "log", "scale": "none", "tie_width": 0}
+    prices = Prices(group_names=("a", "b"), prices=(0, 0), **settings)
+    assert prices.rerank(np.ma.masked_equal([4, 3, 2, 1], 3), [0, 0, 1, 1], [0, 0]).tolist() == [0, 2, 3]

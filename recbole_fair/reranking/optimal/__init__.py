@@ -10,6 +10,7 @@ With a price on each group's exposure and a weight on KL, users become independe
     contest       the part of the pool that nearby prices decide
     dual          the search for the prices
     rounding      one list per user from the pool; `small` searches combinations if users are few
+    annealing     changes to single ranks, where whole lists are too coarse
     stages        the least C_KL, then the most score
     reranker      options, and what is reported
     request       one request at fixed prices, for serving

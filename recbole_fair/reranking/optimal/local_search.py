@@ -8,7 +8,7 @@ rejected without taking a logarithm.
 import numpy as np
 
 from recbole_fair.reranking.exposure import KL_FLOOR
-from recbole_fair.reranking.optimal.queues import Kinds, add_prices, fill_queues
+from recbole_fair.reranking.optimal.queues import Kinds, fill_priced_queues
 from recbole_fair.reranking.parallel import kernel
 
 MAX_SWEEPS = 6
@@ -201,9 +201,7 @@ def good_lists(
     shape = (len(kinds.groups), len(weights) + 1)
     values, columns, counts = np.empty(shape), np.empty(shape, np.int64), np.empty(shape[0], np.int64)
     for user in range(len(scores)):
-        length = fill_queues(scores[user], kind_of[user], values, columns, counts)
-        total = 0.0
-        for rank in range(length):
-            total += weights[rank]
-        add_prices(values, counts, kinds, gains[user], prices[user], total)
+        length, _ = fill_priced_queues(
+            scores[user], kind_of[user], gains[user], prices[user], kinds, weights, values, columns, counts
+        )
         search_pattern(values, columns, counts, weights, length, pulls[user], kinds, out[user])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recbole_fair.reranking.exposure import Membership
-from recbole_fair.reranking.parallel import kernel
+from recbole_fair.reranking.parallel import inlined, kernel
 
 
 class Kinds(NamedTuple):
@@ -74,3 +74,24 @@ def add_prices(
         for slot in range(counts[kind]):
             values[kind, slot] = gain * values[kind, slot] + price
         values[kind, counts[kind]] = -np.inf
+
+
+@inlined
+def fill_priced_queues(
+    scores: np.ndarray,
+    kind_of: np.ndarray,
+    gain: float,
+    prices: np.ndarray,
+    kinds: Kinds,
+    weights: np.ndarray,
+    values: np.ndarray,
+    columns: np.ndarray,
+    counts: np.ndarray,
+) -> tuple[int, float]:
+    """`fill_queues`, then `add_prices`. Returns the list's length and the sum of its rank weights."""
+    length = fill_queues(scores, kind_of, values, columns, counts)
+    total = 0.0
+    for rank in range(length):
+        total += weights[rank]
+    add_prices(values, counts, kinds, gain, prices, total)
+    return length, total

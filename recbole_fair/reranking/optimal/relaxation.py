@@ -12,7 +12,7 @@ closed form. Subgradient steps on λ tighten the bound.
 import numpy as np
 
 from recbole_fair.reranking.exposure import KL_FLOOR
-from recbole_fair.reranking.optimal.queues import Kinds, add_prices, fill_queues
+from recbole_fair.reranking.optimal.queues import Kinds, fill_priced_queues
 from recbole_fair.reranking.parallel import kernel
 
 STEPS = 25
@@ -41,11 +41,9 @@ def upper_bounds(
     personal, excess, benefit = np.empty(n_groups), np.empty(n_groups), np.empty(n_groups)
     offered = np.empty(n_groups, np.bool_)
     for user in range(len(scores)):
-        length = fill_queues(scores[user], kind_of[user], values, columns, counts)
-        total = 0.0
-        for rank in range(length):
-            total += weights[rank]
-        add_prices(values, counts, kinds, gains[user], prices[user], total)
+        length, total = fill_priced_queues(
+            scores[user], kind_of[user], gains[user], prices[user], kinds, weights, values, columns, counts
+        )
         least_share = weights[length - 1] / total / groups.shape[1]
         for group in range(n_groups):
             share, offered[group] = exposure[user, group], False

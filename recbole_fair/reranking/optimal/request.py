@@ -89,7 +89,7 @@ def _priced_queues(
 
 
 @kernel
-def serve_exactly(
+def serve(
     scores: np.ndarray,
     item_groups: np.ndarray,
     history: np.ndarray,
@@ -102,38 +102,12 @@ def serve_exactly(
     weights: np.ndarray,
     groups: np.ndarray,
     mix: np.ndarray,
-    logs: np.ndarray,
+    logs: np.ndarray | None,
 ) -> int:
-    """Write the list to `out`, for two groups and K ≤ 10. Return its length, or a key of FAULTS."""
-    fault = _fault(scores, item_groups, history)
-    if fault < 0:
-        return fault
-    values, columns, counts, length = _priced_queues(
-        scores, item_groups, history, salt, prices, tie_width, rescale, weights, Kinds(groups, mix)
-    )
-    pull = np.zeros(2)
-    if history[0] + history[1] > 0:
-        pull[0], pull[1] = kl_weight * max(history[0], KL_FLOOR), kl_weight * max(history[1], KL_FLOOR)
-    best_pattern(values, columns, counts, weights, length, pull, logs, np.empty((WORK_ROWS, LANES)), out)
-    return length
+    """Write the list to `out`. Return its length, or a key of FAULTS.
 
-
-@kernel
-def serve_by_search(
-    scores: np.ndarray,
-    item_groups: np.ndarray,
-    history: np.ndarray,
-    salt: int,
-    out: np.ndarray,
-    prices: np.ndarray,
-    kl_weight: float,
-    tie_width: float,
-    rescale: bool,
-    weights: np.ndarray,
-    groups: np.ndarray,
-    mix: np.ndarray,
-) -> int:
-    """As `serve_exactly`, for any groups and K."""
+    With `logs`, for two groups and K ≤ 10, every pattern is tried.
+    """
     fault = _fault(scores, item_groups, history)
     if fault < 0:
         return fault
@@ -141,9 +115,14 @@ def serve_by_search(
     values, columns, counts, length = _priced_queues(
         scores, item_groups, history, salt, prices, tie_width, rescale, weights, kinds
     )
-    pull = np.empty(len(history))
-    for group in range(len(history)):
-        pull[group] = kl_weight * history[group] if history[group] > KL_FLOOR else 0.0
-    if length:
-        search_pattern(values, columns, counts, weights, length, pull, kinds, out)
+    pull = np.zeros(len(history))
+    if logs is None:
+        for group in range(len(history)):
+            pull[group] = kl_weight * history[group] if history[group] > KL_FLOOR else 0.0
+        if length:
+            search_pattern(values, columns, counts, weights, length, pull, kinds, out)
+    else:
+        if history[0] + history[1] > 0:
+            pull[0], pull[1] = kl_weight * max(history[0], KL_FLOOR), kl_weight * max(history[1], KL_FLOOR)
+        best_pattern(values, columns, counts, weights, length, pull, logs, np.empty((WORK_ROWS, LANES)), out)
     return length

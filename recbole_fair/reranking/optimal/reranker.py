@@ -1,5 +1,7 @@
 """The `optimal` reranker: its options, its steps and what it reports."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,15 @@ from recbole_fair.registry import Options
 from recbole_fair.reranking.exposure import NO_ITEM
 from recbole_fair.reranking.optimal.dual import Limits
 from recbole_fair.reranking.optimal.rounding import SLACK, violation
-from recbole_fair.reranking.optimal.stages import NO_BUDGET, Outcome, Stages, accepted, limits_of, stretched
+from recbole_fair.reranking.optimal.stages import (
+    NO_BUDGET,
+    Outcome,
+    Stages,
+    accepted,
+    exposure_limits,
+    limits_of,
+    stretched,
+)
 from recbole_fair.reranking.optimal.users import (
     CONSTRAINED,
     EXPOSURE,
@@ -20,6 +30,7 @@ from recbole_fair.reranking.optimal.users import (
     Scale,
     Users,
 )
+from recbole_fair.reranking.pct import PctOptions, pct
 from recbole_fair.reranking.problem import Bounds, Problem, Selection, register_reranker, target_met
 
 MAX_GROUPS = 200
@@ -38,7 +49,12 @@ class OptimalOptions(Options):
 
 
 @register_reranker(
-    "optimal", options=OptimalOptions, takes_bounds=True, takes_overlapping_groups=True, max_groups=MAX_GROUPS
+    "optimal",
+    options=OptimalOptions,
+    takes_bounds=True,
+    takes_overlapping_groups=True,
+    personalised=False,
+    max_groups=MAX_GROUPS,
 )
 def optimal(problem: Problem, options: OptimalOptions) -> Selection:
     """Maximise the mean of Σ r_k·score, subject to the exposure target and C_KL ≤ `max_c_kl`."""
@@ -49,7 +65,7 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
     rows = slice(None) if served.all() else np.flatnonzero(served)
     users = Users.of(problem, rows, options.scale)
     target = problem.target
-    limits = limits_of(target.low, target.high) if isinstance(target, Bounds) else limits_of(target, target)
+    limits, narrow = exposure_limits(target, problem.weights[-1] / problem.weights.sum() / len(users))
 
     # C_KL is a mean over the users with a history, and the features' means are over everyone.
     part = float(np.mean(users.history[:, 0] > 0))
@@ -60,7 +76,7 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
     outcome, calibrated = _untouched(users), None
     complies = not violation(outcome.mean, limits_of(limits.low[:-1], limits.high[:-1], budget))
     if by_default or not complies:
-        stages = Stages(users, limits)
+        stages = Stages(users, limits, _pct_lists(problem, rows, limits))
         if by_default or max_c_kl is not None:
             calibrated = stages.least_kl(-np.inf if by_default else budget)
             if by_default or calibrated.mean[KL] > budget + SLACK:
@@ -72,7 +88,7 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
 
     columns[rows] = outcome.lists
     within_budget = max_c_kl is None or outcome.mean[KL] <= max_c_kl * part + 10 * SLACK
-    within_bounds = np.all(accepted(limits).excess(outcome.mean)[limits.low < limits.high] <= 10 * SLACK)
+    within_bounds = np.all(accepted(limits).excess(outcome.mean)[:-1][~narrow] <= 10 * SLACK)
     prices = outcome.prices * users.spread
     details: dict[str, Any] = {
         "feasible": bool(within_budget and within_bounds and target_met(outcome.mean[EXPOSURE], target)),
@@ -89,6 +105,15 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
         "overlapping": problem.membership.overlapping,
     }
     return Selection(columns, details)
+
+
+def _pct_lists(problem: Problem, rows: np.ndarray | slice, limits: Limits) -> Callable[[], np.ndarray] | None:
+    """A way to get PCT's lists for the same shares, if it takes them."""
+    shares = limits.low[:-1]
+    if problem.membership.overlapping or np.any(shares != limits.high[:-1]):
+        return None
+    plain = replace(problem, target=shares, personal_targets=None, user_weights=None)
+    return lambda: pct(plain, PctOptions.parse({}, "pct")).columns[rows]
 
 
 def _untouched(users: Users) -> Outcome:

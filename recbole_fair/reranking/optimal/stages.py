@@ -1,18 +1,21 @@
 """The two optimisations: the least C_KL that meets the target, and the most score within a budget."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recbole_fair.reranking.optimal import small
+from recbole_fair.reranking.optimal import annealing, small
 from recbole_fair.reranking.optimal.dual import Limits, find_prices
 from recbole_fair.reranking.optimal.pool import Pool
 from recbole_fair.reranking.optimal.rounding import SLACK, repair, split_ties, violation
 from recbole_fair.reranking.optimal.users import EXPOSURE, KL, SCORE, TIE, Users
+from recbole_fair.reranking.problem import Bounds, target_met
 
 TOLERANCE = 0.000999  # on an exact share; a tenth of the share, if that is less
 NO_BUDGET = 100.0  # above any floored KL
 SAMPLE = 2000  # users on whom the prices are found first, if there are over twice as many
+USERS_PER_GROUP = 10
 NEAR_SAMPLE = 0.05  # the first radius around the sample's prices
 # Prices stop at these caps where a limit is out of reach.
 KL_STAGE_CAP, SCORE_STAGE_CAP, KL_WEIGHT_CAP = 1e3, 1e6, 1e3
@@ -31,6 +34,20 @@ def limits_of(low: np.ndarray, high: np.ndarray, budget: float = NO_BUDGET) -> L
     return Limits(np.append(low, -1.0), np.append(high, budget))
 
 
+def exposure_limits(target: np.ndarray | Bounds, step: float) -> tuple[Limits, np.ndarray]:
+    """The target's limits, and which groups' are too narrow for exposure that moves by `step` at a time."""
+    if not isinstance(target, Bounds):
+        return limits_of(target, target), np.ones(len(target), bool)
+    low, high = target.low, target.high
+    # Shares sum to 1, so floors that leave next to nothing over are ceilings too, and the reverse.
+    spare, lacking, needed = 1 - low.sum(), high.sum() - 1, step * (len(low) - 1) + 1e-9
+    if spare < min(needed, lacking):
+        high = np.minimum(high, low + spare * (spare > 1e-9))
+    elif lacking < needed:
+        low = np.maximum(low, high - lacking * (lacking > 1e-9))
+    return limits_of(low, high), (high - low < step) | (min(spare, lacking) < needed)
+
+
 def accepted(limits: Limits) -> Limits:
     """`limits`, with room around exact shares, which whole lists cannot hit exactly."""
     middle = (limits.low + limits.high) / 2
@@ -44,12 +61,19 @@ def stretched(limits: Limits, mean: np.ndarray) -> Limits:
 
 
 class Stages:
-    """Solves both stages over one pool, each first on a sample of the users if they are many."""
+    """Solves both stages over one pool, each first on a sample of the users if they are many.
 
-    def __init__(self, users: Users, limits: Limits) -> None:
-        self.users, self.limits = users, limits
+    `fallback` gives another method's lists, to start from if the target is missed.
+    """
+
+    def __init__(self, users: Users, limits: Limits, fallback: Callable[[], np.ndarray] | None) -> None:
+        self.users, self.limits, self.fallback = users, limits, fallback
         self.small = len(users) <= small.MAX_USERS
         self.pool = (self.small and small.complete_pool(users)) or Pool.empty(users)
+        # With few users to a group, rounding to whole lists loses much.
+        self.coarse = len(users) <= USERS_PER_GROUP * users.n_groups and not (
+            self.pool.complete or users.exact
+        )
         self.sample = None
         if len(users) > 2 * SAMPLE:
             rows = np.sort(np.random.default_rng(0).choice(len(users), SAMPLE, replace=False))
@@ -70,7 +94,10 @@ class Stages:
         slots = self._round(prices, limits)
         if self.small and (violation(mean := self._mean(slots), limits) or mean[KL] > enough):
             slots = small.combine(self.pool, prices, limits, KL, [slots])[0]
-        return Outcome(self.pool.lists_at(slots), self._mean(slots), prices)
+        found = Outcome(self.pool.lists_at(slots), self._mean(slots), prices)
+        if violation(found.mean, limits) or (self.coarse and found.mean[KL] > enough):
+            found = self._refine(found, limits, KL)
+        return found
 
     def most_score(self, budget: float, calibrated: Outcome | None) -> Outcome:
         """The most relevant lists within `budget`. `calibrated`, from `least_kl`, is known to fit it."""
@@ -94,10 +121,13 @@ class Stages:
         if self.small:
             slots, proved = self._combine(prices, limits, slots, calibrated)
         found = Outcome(self.pool.lists_at(slots), self._mean(slots), prices, proved)
+        if violation(found.mean, limits) or self.coarse:
+            found = self._refine(found, limits, SCORE, calibrated)
         if calibrated:
             # Rounding can break a limit that `calibrated` keeps. A little on exposure is the lesser evil.
             over = self._excess(found.mean) - self._excess(calibrated.mean)
-            if found.mean[KL] > budget + SLACK or over > (TOLERANCE if out_of_reach else SLACK):
+            lost = self._met(calibrated.mean) and not self._met(found.mean)
+            if lost or found.mean[KL] > budget + SLACK or over > (TOLERANCE if out_of_reach else SLACK):
                 return replace(found, lists=calibrated.lists, mean=calibrated.mean)
         return found
 
@@ -122,6 +152,34 @@ class Stages:
         if not self.pool.complete or violation(mean, limits):
             return slots, np.inf
         return slots, max(mean[SCORE], (unweighed - limits.least_worth(prices)) * self.users.spread)
+
+    def _refine(
+        self, found: Outcome, limits: Limits, feature: int, calibrated: Outcome | None = None
+    ) -> Outcome:
+        """`found`, or better lists from changing single ranks."""
+
+        def rating(outcome: Outcome) -> tuple[bool, bool, float, float]:
+            mean, excess = outcome.mean, np.maximum(limits.excess(outcome.mean) - SLACK, 0)
+            cost = -mean[SCORE] if feature == SCORE else mean[KL]
+            return excess[-1] > 0, not self._met(mean), round(excess.max(), 9), cost
+
+        def outcome_of(lists: np.ndarray) -> Outcome:
+            return replace(found, lists=lists, mean=self.users.describe(lists).mean(axis=0))
+
+        def annealer(start: Outcome) -> annealing.Annealer:
+            return annealing.Annealer(self.users, start.lists, limits, feature)
+
+        anneals, best = len(self.users) <= annealing.MAX_USERS, found
+        if anneals:
+            best = min(best, outcome_of(annealer(best).land(found.prices)), key=rating)
+        if calibrated and anneals:
+            best = min(best, outcome_of(calibrated.lists), key=rating)
+        if not calibrated and self.fallback and not self._met(best.mean):
+            best = min(best, outcome_of(self.fallback()), key=rating)
+        return min(best, outcome_of(annealer(best).settle()), key=rating) if anneals else best
+
+    def _met(self, mean: np.ndarray) -> bool:
+        return target_met(mean[EXPOSURE], Bounds(self.limits.low[:-1], self.limits.high[:-1]))
 
     def _excess(self, mean: np.ndarray) -> float:
         return float(accepted(self.limits).excess(mean).max())
