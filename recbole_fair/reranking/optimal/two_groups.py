@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from recbole_fair.reranking.exposure import KL_FLOOR
-from recbole_fair.reranking.optimal.queues import Kinds, fill_priced_queues
+from recbole_fair.reranking.optimal.queues import Kinds, add_prices, fill_queues
 from recbole_fair.reranking.parallel import kernel
 
 MAX_RANKS = 10
@@ -108,7 +108,10 @@ def best_lists(
     values, columns = np.empty((2, len(weights) + 1)), np.empty((2, len(weights) + 1), np.int64)
     counts, work = np.empty(2, np.int64), np.empty((WORK_ROWS, LANES))
     for user in range(len(scores)):
-        length, _ = fill_priced_queues(
-            scores[user], kind_of[user], gains[user], prices[user], kinds, weights, values, columns, counts
-        )
+        # Not `fill_priced_queues`: its overhead shows in a loop this short.
+        length = fill_queues(scores[user], kind_of[user], values, columns, counts)
+        total = 0.0
+        for rank in range(length):
+            total += weights[rank]
+        add_prices(values, counts, kinds, gains[user], prices[user], total)
         best_pattern(values, columns, counts, weights, length, pulls[user], logs, work, out[user])
