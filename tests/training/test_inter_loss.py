@@ -79,3 +79,17 @@ def test_a_graph_is_propagated_once_per_step(tiny, method):
     propagations = run.watch("get_ego_embeddings")
     run.fit()
     assert len(propagations) == len(run.loader)
+
+
+def test_a_table_that_the_backbone_leaves_alone_gets_the_inter_gradient(tiny):
+    run = rig(tiny, "KD_DAGFM", "inter", {"inter_weight": 0.5}, **ONE_STEP)
+    run.model.phase = "distillation"
+    weight = run.model.token_embedding_table.embedding.weight
+    start = weight.detach().clone().requires_grad_()
+    batches = run.watch()
+    run.fit()
+    centres = torch.from_numpy(Planner(run.context).centres(TransportOptions()))
+    users = batches[0]["user_id"][centres[batches[0]["user_id"]] > 0]
+    rows = start[run.model.token_field_offsets[run.model.token_field_names.index("user_id")] :]
+    (0.5 * (rows[users] - rows[centres[users]]).square().sum(dim=1).mean()).backward()
+    torch.testing.assert_close(weight, start - start.grad)

@@ -2,10 +2,12 @@ import pytest
 import torch
 from recbole.model.abstract_recommender import AutoEncoderMixin, GeneralRecommender
 from recbole.model.general_recommender import BPR, LightGCN, MultiVAE
+from recbole.model.sequential_recommender import DIEN
 from recbole.utils import InputType
 
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.training import Adapter, Recipe, TrainingMethod, register_adapter, training_methods
+from recbole_fair.plugin.training.zoo import _registered, adapter_for
 from tests.training.rig import rig
 
 
@@ -56,6 +58,23 @@ def test_a_method_and_an_adapter_give_the_same_training(tiny):
 def test_a_subclass_inherits_its_adapter(tiny, parent):
     child = type("Renamed", (parent,), {})
     torch.testing.assert_close(*(rig(tiny, model, "ii_goot").fit().weights() for model in (parent, child)))
+
+
+def test_an_adapter_changes_only_the_fields_that_it_names(tiny, monkeypatch):
+    def code(model, users):
+        return model.encoder(model.get_rating_matrix(users))
+
+    monkeypatch.setitem(_registered, MultiVAE, Adapter(represent=code))
+    monkeypatch.setitem(_registered, DIEN, Adapter(represent=code))
+    assert rig(tiny, "MultiVAE", "ii_goot").fit().trainer.curves["inter_loss"][0] > 0
+    assert adapter_for(DIEN, {}).negative_columns == ("NEG_ITEM_SEQ",)
+
+    child = type("Child", (MultiVAE,), {})
+    monkeypatch.setitem(_registered, child, Adapter(reuse=None))
+    adapter = adapter_for(child, {})
+    assert (adapter.reuse, adapter.represent, adapter.by_user) == (None, code, True)
+    monkeypatch.setitem(_registered, child, Adapter(encode=code))
+    assert adapter_for(child, {}).represent is None
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,13 @@
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 import torch
 
+from recbole_fair.plugin.training.hooked_loss import HookedLoss
 from recbole_fair.plugin.training.s_dro import GroupWeights, SDROOptions
 from tests.training.rig import rig
+from tests.training.zoo import small_settings
 
 
 def test_training_follows_the_definition(tiny):
@@ -40,11 +44,45 @@ def test_an_absent_group_keeps_its_running_loss(tiny):
     assert weights.readings()["advantaged_weight"] == pytest.approx(1 / (1 + np.exp(3)))
 
 
-def test_a_summed_loss_is_compared_per_user(tiny):
-    # Nine in ten users are disadvantaged, but the advantaged have more items, and so the larger mean loss.
-    settings = {"loss_type": "MSE", "out_activation": "relu", "reg_weight_1": 1.0, "epochs": 1}
-    run = rig(tiny, "CDAE", "s_dro", {"step_size": 0.01, "smoothing": 1}, **settings).fit()
-    assert run.trainer.curves["advantaged_weight"][0] > 0.5
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [("MultiDAE", {"dropout_prob": 0.0, "mlp_hidden_size": [8]}), ("ENMF", {"dropout_prob": 0.0})],
+)
+def test_whole_users_are_compared_per_interaction(tiny, model, settings):
+    settings = {"epochs": 1, "reg_weight": 0.0, **settings}
+    run, start = rig(tiny, model, "s_dro", {"smoothing": 1}, **settings).fit(), rig(tiny, model, **settings)
+    expected = []
+    for members in (start.context.advantaged, start.context.disadvantaged):
+        users = np.flatnonzero(members)
+        loss = start.model.calculate_loss({"user_id": torch.tensor(users)}).item()
+        expected.append(loss * (1 if model == "ENMF" else len(users)) / start.context.history[users].sum())
+    assert run.trainer._recipe.objective.running.tolist() == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_lopsided_weight_is_announced_once(tiny, caplog):
+    weights = GroupWeights(rig(tiny).context, SDROOptions(step_size=1, smoothing=1))
+    for expected in (0, 0, 1, 1):  # the weights are 0.88, 0.98, 0.998, ...
+        weights.update(torch.tensor([0.0, 2.0]).double(), torch.tensor([True, True]))
+        assert caplog.text.count("over 0.99 of the weight on the disadvantaged") == expected
+
+
+@pytest.mark.parametrize(
+    ("model", "column", "nothing"), [("BERT4Rec", "MASK_INDEX", 0), ("DIEN", "ITEM_SEQ_LEN", 1)]
+)
+@pytest.mark.parametrize("whole_batch", [False, True])
+def test_rows_that_carry_no_loss_are_absent(tiny, model, column, nothing, whole_batch):
+    run = rig(tiny, model, "s_dro", **small_settings(model) | {"train_batch_size": 256})
+    batch = next(iter(run.loader))
+    advantaged = torch.from_numpy(run.context.advantaged)[batch["user_id"]]
+    assert advantaged.any()
+    batch[getattr(run.model, column)][advantaged | whole_batch] = nothing
+    with ExitStack() as stack:
+        HookedLoss(run.model, run.trainer._adapter, run.trainer._recipe, run.loader, None).install(stack)
+        loss = run.model.calculate_loss(batch)
+    loss.backward()
+    assert all(p.grad.isfinite().all() for p in run.model.parameters() if p.grad is not None)
+    assert loss == 0 if whole_batch else loss > 0
+    assert (run.trainer._recipe.objective.running != 0).tolist() == [False, not whole_batch]
 
 
 def test_annealing_counts_steps_not_groups(tiny):

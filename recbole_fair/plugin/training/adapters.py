@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from recbole.data.interaction import Interaction
 from scipy.sparse import csr_array
@@ -42,3 +42,19 @@ class Adapter:
     # The loss is a sum over rows, and `penalty` is the part of it that no row causes.
     summed: bool = False
     penalty: Callable[[Any], Tensor] | None = None
+    # (model, rows) -> false where the loss of these rows would be a mean of nothing.
+    has_loss: Callable[[Any, Interaction], bool | Tensor] | None = None
+
+    _given: ClassVar[frozenset[str]]  # set on each instance; `ClassVar` keeps it from being a field
+
+    def __new__(cls, **given: Any) -> Self:
+        adapter = super().__new__(cls)
+        object.__setattr__(adapter, "_given", frozenset(given))
+        return adapter
+
+    def over(self, inherited: "Adapter") -> "Adapter":
+        """`inherited`, with the fields that were given to this adapter."""
+        changes = {name: getattr(self, name) for name in self._given}
+        if self.encode is not None:
+            changes.setdefault("represent", None)  # which would be preferred
+        return replace(inherited, **changes)

@@ -13,6 +13,7 @@ from recbole_fair.plugin.training import parallel
 from recbole_fair.plugin.training.adapters import Adapter
 from recbole_fair.plugin.training.methods import Recipe
 from recbole_fair.plugin.training.patching import overriding
+from recbole_fair.plugin.training.representations import beside
 from recbole_fair.plugin.training.rows import BatchLayout
 from recbole_fair.plugin.training.step import Step, as_parts
 
@@ -68,9 +69,10 @@ class HookedLoss:
                 parts = self.recipe.objective(step)
             else:
                 parts = [part * step.share for part in step.backbone_loss(step.batch)]
-            for term in self.recipe.terms:
-                value = term(step)
-                self.sums[term.name] += value.detach()
-                # Not a further part: trainers drop the last one, or expect a single number.
-                parts[0] = parts[0] + value
+            with beside(parts[0]):
+                for term in self.recipe.terms:
+                    value = term(step)
+                    self.sums[term.name] += value.detach()
+                    # Not a further part: trainers drop the last one, or expect a single number.
+                    parts[0] = parts[0] + value
         return parts

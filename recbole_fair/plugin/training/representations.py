@@ -1,6 +1,8 @@
 """User representations of RecBole's model families."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from operator import attrgetter
 from typing import Any
 
@@ -12,9 +14,34 @@ from torch.nn import functional
 Represent = Callable[[Any, Tensor], Tensor]
 Encode = Callable[[Any, Interaction], Tensor]
 
+_backbone_loss: ContextVar[Tensor | None] = ContextVar("backbone_loss", default=None)
+
+
+@contextmanager
+def beside(backbone_loss: Tensor) -> Iterator[None]:
+    """What is looked up within this block will be differentiated together with `backbone_loss`."""
+    token = _backbone_loss.set(backbone_loss)
+    try:
+        yield
+    finally:
+        _backbone_loss.reset(token)
+
 
 def table_rows(model: Any, table: torch.nn.Embedding, rows: Tensor) -> Tensor:
-    return _JoiningLookup.apply(table.weight, rows) if is_recbole(type(model)) else table(rows)
+    joins = is_recbole(type(model)) and _trains(_backbone_loss.get(), table.weight)
+    return _JoiningLookup.apply(table.weight, rows) if joins else table(rows)
+
+
+def _trains(loss: Tensor | None, weight: Tensor) -> bool:
+    """Whether the graph of `loss` leads to `weight`."""
+    waiting, seen = [None if loss is None else loss.grad_fn], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            if getattr(node, "variable", None) is weight:
+                return True
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return False
 
 
 def is_recbole(model_class: type) -> bool:

@@ -1,13 +1,21 @@
 """Streaming distributionally robust optimisation (Wen et al. 2022) over the two user groups."""
 
+import logging
+
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
+from recbole_fair.plugin.ranks import rank
 from recbole_fair.plugin.training.methods import Recipe, TrainingContext, register_training_method
 from recbole_fair.plugin.training.parallel import total
 from recbole_fair.plugin.training.step import Step
 from recbole_fair.registry import Options
+
+logger = logging.getLogger("recbole_fair")
+
+LOPSIDED = 0.99
 
 
 class SDROOptions(Options):
@@ -21,20 +29,28 @@ class GroupWeights:
     def __init__(self, context: TrainingContext, options: SDROOptions) -> None:
         self.options = options
         self.members = torch.stack([torch.tensor(context.advantaged), torch.tensor(context.disadvantaged)])
+        self.lengths = torch.tensor(np.diff(context.history.indptr))
         self.running = torch.zeros(2, dtype=torch.float64)
+        self.warned = False
         self.log_weights = self.running.log_softmax(0)
 
     def __call__(self, step: Step) -> list[Tensor]:
-        self.members = self.members.to(step.users.device)
-        counts = self.members[:, step.users].sum(1)
+        users = step.users
+        self.members, self.lengths = self.members.to(users.device), self.lengths.to(users.device)
         losses = self._group_losses(step)
-        sums = torch.zeros(2, device=counts.device)
+        totals = torch.zeros(3, 2, device=users.device)
+        sums, counts, interactions = totals
         for group, parts in losses.items():
+            inside = self.members[group, users]
+            counts[group] = inside.sum()
             sums[group] = counts[group] * sum(part.detach().sum() for part in parts)
-        all_sums, all_counts = total(torch.stack([sums, counts.float()])).cpu().double()
-        self.update(all_sums / all_counts / (step.size if step.adapter.summed else 1), all_counts > 0)
+            # A whole user's loss grows with their history, which says nothing of how well they are served.
+            interactions[group] = self.lengths[users[inside]].sum() if step.adapter.by_user else counts[group]
+        all_sums, all_counts, all_interactions = total(totals).cpu().double()
+        means = all_sums / all_interactions / (step.size if step.adapter.summed else 1)
+        self.update(means, all_interactions > 0)
 
-        if not losses:  # the padding user alone
+        if not losses:  # the padding user alone, or rows that carry no loss
             return [part * 0 for part in step.backbone_loss(step.batch)]
         scales = (self.log_weights.exp() * counts.cpu() / all_counts).tolist()
         weighted = [[part * scales[group] for part in parts] for group, parts in losses.items()]
@@ -43,6 +59,14 @@ class GroupWeights:
     def update(self, means: Tensor, present: Tensor) -> None:
         self.running = torch.where(present, self.running.lerp(means, self.options.smoothing), self.running)
         self.log_weights = (self.log_weights + self.options.step_size * self.running).log_softmax(0)
+        if not self.warned and self.log_weights.max().exp() > LOPSIDED and rank() == 0:
+            self.warned = True
+            logger.warning(
+                "s_dro has put over %g of the weight on the %s users, so the others are hardly trained. "
+                "Lower its step_size.",
+                LOPSIDED,
+                ("advantaged", "disadvantaged")[int(self.log_weights.argmax())],
+            )
 
     def readings(self) -> dict[str, float]:
         return {"advantaged_weight": float(self.log_weights[0].exp())}
@@ -53,11 +77,11 @@ class GroupWeights:
         losses = {}
         for group, members in enumerate(self.members):
             samples = members[step.users].nonzero().squeeze(1)
-            if len(samples) > 0:
+            # Some models fail on a single row; two copies have the same mean.
+            samples = samples.repeat(2 if len(samples) == 1 else 1)
+            if len(samples) > 0 and step.has_loss(rows := step.layout.select(step.batch, samples)):
                 vars(step.model).update(counters)
-                # Some models fail on a single row; two copies have the same mean.
-                samples = samples.repeat(2 if len(samples) == 1 else 1)
-                losses[group] = step.backbone_loss(step.layout.select(step.batch, samples))
+                losses[group] = step.backbone_loss(rows)
         return losses
 
 

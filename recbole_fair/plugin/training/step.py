@@ -35,11 +35,17 @@ class Step:
     def users(self) -> Tensor:
         return self.layout.users(self.batch)
 
+    def has_loss(self, rows: Interaction) -> bool:
+        return self.adapter.has_loss is None or bool(self.adapter.has_loss(self.model, rows))
+
     def backbone_loss(self, rows: Interaction) -> list[Tensor]:
         """The parts of the model's loss, as if the whole batch were like `rows`."""
         parts = as_parts(self.loss(rows))
         # Only now: a model may repeat a call within its loss on purpose, for two views under dropout.
         self._reusable = len(self._calls)
+        if not self.has_loss(rows):
+            trained = next(parameter for parameter in self.model.parameters() if parameter.requires_grad)
+            return [trained.sum() * 0 for _ in parts]
         if self.borrowed is not None and self.adapter.reconstruct is not None:
             users = self.layout.users(rows)
             weights = torch.from_numpy(self.borrowed[users.cpu().numpy()].toarray()).to(users.device)

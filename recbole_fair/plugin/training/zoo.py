@@ -15,23 +15,27 @@ _registered: dict[type, Adapter] = {}
 
 
 def register_adapter(model_class: type, adapter: Adapter) -> None:
-    """Use `adapter` for this class and its subclasses."""
+    """For this class and its subclasses, the fields given to `adapter` replace those that it inherits."""
     _registered[model_class] = adapter
 
 
 def adapter_for(model_class: type, config: Any) -> Adapter:
-    """The adapter of the nearest class that has one, with the model's own `user_representation` if any."""
-    represent = None
+    """The nearest built-in adapter, under what each class from there down registers or defines."""
+    layers = []
     for ancestor in model_class.__mro__:
-        if represent is None and "user_representation" in vars(ancestor):
-            represent = _own_representation
-        if adapter := _registered.get(ancestor) or _built_in(ancestor, config):
+        if "user_representation" in vars(ancestor):
+            layers.append(Adapter(represent=_own_representation))
+        if ancestor in _registered:
+            layers.append(_registered[ancestor])
+        if adapter := _built_in(ancestor, config):
             break
     else:
         adapter = Adapter(by_user=issubclass(model_class, AutoEncoderMixin))
+    for layer in reversed(layers):
+        adapter = layer.over(adapter)
     if getattr(model_class, "type", None) == ModelType.TRADITIONAL:
         adapter = replace(adapter, by_gradient=False)
-    return replace(adapter, represent=represent) if represent else adapter
+    return adapter
 
 
 def recbole_lineage(model_class: type) -> list[str]:
@@ -109,7 +113,7 @@ _ZOO: dict[str, Adapter] = {
     **_each("Caser HGN HRM NPE SHAN TransRec", _TABLE),
     "FPMC": Adapter(represent=vectors.table("UI_emb")),
     **_each(
-        "FDSA GCSAN GRU4Rec GRU4RecF GRU4RecKG KSR LightSANs NARM SASRec SASRecF SINE SRGNN STAMP",
+        "FDSA GCSAN GRU4Rec GRU4RecF GRU4RecKG LightSANs NARM SASRec SASRecF SINE SRGNN STAMP",
         _sequence(*_PREFIX),
     ),
     **_each("CORE NextItNet", _sequence("ITEM_SEQ")),
@@ -129,8 +133,12 @@ _ZOO: dict[str, Adapter] = {
         encode=vectors.last_position(vectors.bert4rec_positions),
         retarget=targets.bert4rec,
         negative_columns=("NEG_ITEMS",),
+        has_loss=lambda model, rows: rows[model.MASK_INDEX].any(),
     ),
-    "DIEN": Adapter(negative_columns=("NEG_ITEM_SEQ",)),
+    "DIEN": Adapter(
+        negative_columns=("NEG_ITEM_SEQ",),
+        has_loss=lambda model, rows: (rows[model.ITEM_SEQ_LEN] > 1).any(),  # for its auxiliary loss
+    ),
     # Context models that leave the shared table of the others unused
     **_each("LR FFM", Adapter()),
     # Knowledge-graph models
