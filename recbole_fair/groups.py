@@ -48,7 +48,9 @@ class ItemGrouping(Options):
 class UserGrouping(Options):
     """`fair.user_groups`."""
 
-    top: float | None = Field(None, gt=0, lt=1, description="This share of most active users is advantaged.")
+    top: float | None = Field(
+        None, gt=0, lt=1, description="The most active share of users with training data is advantaged."
+    )
     field: Label | None = Field(None, description="A column of the `.user` file.")
     advantaged: Label | None = Field(None, description="With `field`: the advantaged users' value.")
 
@@ -219,7 +221,7 @@ def split_users(grouping: UserGrouping, activity: np.ndarray, labels: Labels = (
     """A mask of the advantaged users, from their training `activity` or their `labels`."""
     if grouping.top is not None:
         advantaged = np.zeros(len(activity), dtype=bool)
-        count = max(_share_of(len(activity), grouping.top), 1)
+        count = max(_share_of(np.count_nonzero(activity), grouping.top), 1)
         advantaged[np.argsort(-activity, kind="stable")[:count]] = True
     else:
         assert grouping.advantaged is not None

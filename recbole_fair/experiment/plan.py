@@ -18,6 +18,7 @@ from recbole_fair.plugin.training import check_support, training_methods
 from recbole_fair.plugin.valid_metric import ValidMetric
 from recbole_fair.reranking.api import personal_targets
 from recbole_fair.reranking.problem import rerankers
+from recbole_fair.reranking.ufr import UfrOptions, check_ufr
 from recbole_fair.settings.fair import FairSettings, Variant, combinations, parse_fair
 from recbole_fair.settings.recbole_block import by_commas
 
@@ -172,8 +173,16 @@ def _check_data(job: Job, scenario: Scenario) -> None:
     accuracy = [f"{name}@{k}" for name in accuracy_names(scenario.metric_names) for k in job.config["topk"]]
     for key in fair.reference.keys() - set(accuracy):
         raise InputError(f"fair.reference: '{key}' is not measured in this run. {suggest(key, accuracy)}")
-    # The linear program can be infeasible, and needs no model to say so.
+    context = scenario.training_context(None)
+    for method in fair.trainings:
+        if check := training_methods[method].check:
+            for attempt in (attempt for contest in job.contests(method) for attempt in contest):
+                check(attempt.variant.options, context.under(job.config_with(attempt.backbone)))
     for variant in (variant for variants in fair.rerankers.values() for variant in variants):
+        if isinstance(variant.options, UfrOptions):
+            masks = (scenario.advantaged[part.users] for part in (held_out, splits.valid))
+            check_ufr(variant.options, scenario.k, *masks)
+        # The linear program can be infeasible, and needs no model to say so.
         if getattr(variant.options, "solver", None) == "lp":
             options = variant.options.model_dump(include={"solver", "chunk_size", "seed"})
             for target in scenario.targets.values():

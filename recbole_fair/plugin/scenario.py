@@ -73,6 +73,7 @@ class Scenario:
             splits.item_ids,
             self.config["seed"],
             plan_folder,
+            splits.disliked,
         )
 
     def score(self, model: Any, held_out: HeldOut, variants: Iterable[Variant], **options: Any) -> Scored:

@@ -92,6 +92,18 @@ class Splits:
         return self.counts.sign()
 
     @cached_property
+    def disliked(self) -> csr_array | None:
+        """The training items that no row labels above 0; None where there are no labels."""
+        rows, label = self.train.inter_feat, self.config["LABEL_FIELD"]
+        if label not in rows:
+            return None
+        (users, items), positive = _pairs(self.train), rows[label].numpy().ravel() > 0
+        liked, rejected = (
+            pairs_matrix(users[kept], items[kept], self.history.shape) for kept in (positive, ~positive)
+        )
+        return (rejected > liked).astype(np.float32)
+
+    @cached_property
     def digest(self) -> str:
         """Changes with any id, or any pair in any split."""
         digest = hashlib.sha256("\n".join([*self.user_ids, *self.item_ids]).encode())

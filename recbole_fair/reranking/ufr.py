@@ -88,16 +88,21 @@ def hit_chances(
     return chances
 
 
-def _user_side(problem: Problem, options: UfrOptions) -> UserSide:
-    side = problem.user_side
-    assert side is not None, "`solve` refuses a problem without it"
-    if options.top_n < problem.k:
-        raise InputError(f"UFR's top_n is {options.top_n}, but lists have {problem.k} items. Raise top_n.")
-    for split, advantaged in (("reranked", side.advantaged), ("validation", side.validation.advantaged)):
+def check_ufr(options: UfrOptions, k: int, reranked: np.ndarray, validation: np.ndarray) -> None:
+    """Refuse what needs no scores to tell. The masks mark the advantaged rows of each split."""
+    if options.top_n < k:
+        raise InputError(f"UFR's top_n is {options.top_n}, but lists have {k} items. Raise top_n.")
+    for split, advantaged in (("reranked", reranked), ("validation", validation)):
         if advantaged.all() or not advantaged.any():
             raise InputError(
                 f"UFR compares two user groups, but the {split} users are all in one. Change user_groups."
             )
+
+
+def _user_side(problem: Problem, options: UfrOptions) -> UserSide:
+    side = problem.user_side
+    assert side is not None, "`solve` refuses a problem without it"
+    check_ufr(options, problem.k, side.advantaged, side.validation.advantaged)
     return side
 
 

@@ -4,6 +4,8 @@ from recbole_fair.sharing.borrowing import BorrowingOptions, borrow_samples
 from recbole_fair.sharing.matching import (
     Matching,
     TransportOptions,
+    check_clustering,
+    check_pairing,
     cluster_users,
     pair_users,
     shared_samples,
@@ -14,6 +16,8 @@ __all__ = [
     "Matching",
     "TransportOptions",
     "borrow_samples",
+    "check_clustering",
+    "check_pairing",
     "cluster_users",
     "pair_users",
     "shared_samples",

@@ -26,14 +26,15 @@ def assign_approximately(left: csr_array, right: csr_array, n_edges: int, visits
             break
         search = NeighbourSearch(left[rows], right[columns])
         rows, columns = rows[search.row_order], columns[search.column_order]
-        edges, cosines = search.best(np.zeros(len(columns)), n_edges, visits)
+        edges, cosines = search.best(n_edges, visits)
         if attempt == 0 and low > 0:
             demand = np.bincount(edges[:, 0], cosines[:, 0], n_columns)
             room[columns[np.argsort(-demand, kind="stable")[:n_larger]]] += 1
         won, prices = _auction(edges, cosines, room[columns])
         if attempt == 0:
             # Everyone's strongest edges lead to the same short histories. Prices point to the others.
-            more_edges, more_cosines = search.best(prices, n_edges, visits)
+            search.set_prices(prices)
+            more_edges, more_cosines = search.best(n_edges, visits)
             won, _ = _auction(
                 np.hstack([edges, more_edges]), np.hstack([cosines, more_cosines]), room[columns]
             )

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from scipy.sparse import csr_array, diags_array, vstack
 
 from recbole_fair.registry import Options
-from recbole_fair.sharing.history import as_binary, as_mask, popularity
+from recbole_fair.sharing.history import as_binary, as_disliked, as_mask, popularity
 from recbole_fair.sharing.lending import item_chances
 from recbole_fair.sharing.products import strongest_entries, with_row_sums
 
@@ -42,18 +42,22 @@ class BorrowingOptions(Options):
         return self
 
 
-def borrow_samples(history: csr_array, advantaged: np.ndarray, options: BorrowingOptions) -> csr_array:
+def borrow_samples(
+    history: csr_array, advantaged: np.ndarray, options: BorrowingOptions, disliked: csr_array | None = None
+) -> csr_array:
     """Users × items: the worth, in real interactions, of each item that a user borrows.
 
-    A user who has no item in common with anyone borrows nothing.
+    A user who has no item in common with anyone borrows nothing, and nobody an item that they `disliked`.
     """
     history = as_binary(history)
+    disliked = as_disliked(disliked, history)
     worth = np.where(as_mask(advantaged, history), options.advantaged_worth, options.worth)
     # The backbone learns popular items more readily than rare ones, and would overshoot on them.
     discount = diags_array(np.maximum(popularity(history), 1.0) ** -options.popularity_discount)
     users = [np.flatnonzero(worth == 0)]
     rows = [csr_array((len(users[0]), history.shape[1]), dtype=np.float32)]
-    for block, chances in item_chances(history, np.flatnonzero(worth), options.lenders, options.candidates):
+    borrowers = np.flatnonzero(worth)
+    for block, chances in item_chances(history, disliked, borrowers, options.lenders, options.candidates):
         users.append(block)
         rows.append(with_row_sums(strongest_entries(chances @ discount, options.items), worth[block]))
     return vstack(rows, format="csr")[np.argsort(np.concatenate(users))].sorted_indices()

@@ -32,7 +32,12 @@ class Evidence:
 
 
 def gather_evidence(
-    history: csr_array, users: np.ndarray, n_lenders: int, n_candidates: int, rng: np.random.Generator
+    history: csr_array,
+    disliked: csr_array,
+    users: np.ndarray,
+    n_lenders: int,
+    n_candidates: int,
+    rng: np.random.Generator,
 ) -> Iterator[Evidence]:
     """Evidence for `users`, a block at a time and in no particular order.
 
@@ -43,20 +48,21 @@ def gather_evidence(
     loans = scale_rows(_capped(history, rng), inverse_norms(history))
     rarity = diags_array(counts**-0.25)
     itself = eye_array(len(counts), format="csr")
-    related = top_of_product(history.T.tocsr(), loans @ rarity, RELATED_ITEMS, itself)
-    lent_items = vstack([loans @ rarity, related], format="csr")
+    rare_loans = loans @ rarity
+    related = top_of_product(history.T.tocsr(), rare_loans, RELATED_ITEMS, itself)
+    lent_items = vstack([rare_loans, related], format="csr")
 
     search = NeighbourSearch(history[users], history)
-    no_prices = np.zeros(history.shape[0])
     for start in range(0, len(users), BLOCK):
         block = users[search.row_order[start : start + BLOCK]]
-        found, cosines = search.best(no_prices, n_lenders + 1, VISITS, start, start + BLOCK)
+        found, cosines = search.best(n_lenders + 1, VISITS, start, start + BLOCK)
         found = search.column_order[found]
         lenders = from_table(found, cosines * (found != block[:, None]), history.shape[0])
         own = history[block]
         seeds = scale_rows(own @ rarity, inverse_norms(own))
 
-        votes = top_of_product(hstack([lenders, seeds], format="csr"), lent_items, n_candidates, own)
+        known = own + disliked[block]
+        votes = top_of_product(hstack([lenders, seeds], format="csr"), lent_items, n_candidates, known)
         leaders = with_row_sums(strongest_entries(votes, LEADERS), 1.0) @ rarity @ rarity
         of_user = np.column_stack(
             [lengths(own), seeds.sum(axis=1), own @ counts, lenders.sum(axis=1), votes.sum(axis=1)]

@@ -27,6 +27,13 @@ def as_mask(advantaged: np.ndarray, history: csr_array) -> np.ndarray:
     return mask
 
 
+def as_disliked(disliked: csr_array | None, history: csr_array) -> csr_array:
+    disliked = as_binary(csr_array(history.shape) if disliked is None else disliked)
+    if disliked.shape != history.shape:
+        raise InputError(f"`disliked` must have the history's shape, {history.shape}; got {disliked.shape}.")
+    return disliked
+
+
 def lengths(history: csr_array) -> np.ndarray:
     return np.diff(history.indptr)
 

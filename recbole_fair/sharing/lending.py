@@ -14,19 +14,19 @@ MAX_ROUNDS = 8
 
 
 def item_chances(
-    history: csr_array, users: np.ndarray, n_lenders: int, n_candidates: int
+    history: csr_array, disliked: csr_array, users: np.ndarray, n_lenders: int, n_candidates: int
 ) -> Iterator[tuple[np.ndarray, csr_array]]:
     """Blocks of `users`, each with a row of chances over items that they lack. A row sums to 1 or 0."""
     rng = np.random.default_rng(0)
-    logits = _learn_logits(history, n_lenders, n_candidates, rng)
-    for evidence in gather_evidence(history, users, n_lenders, n_candidates, rng):
+    logits = _learn_logits(history, disliked, n_lenders, n_candidates, rng)
+    for evidence in gather_evidence(history, disliked, users, n_lenders, n_candidates, rng):
         votes = evidence.votes
         chances = softmax_by_user(logits(evidence.features), lengths(votes))
         yield evidence.users, csr_array((chances, votes.indices, votes.indptr), shape=votes.shape)
 
 
 def _learn_logits(
-    history: csr_array, n_lenders: int, n_candidates: int, rng: np.random.Generator
+    history: csr_array, disliked: csr_array, n_lenders: int, n_candidates: int, rng: np.random.Generator
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Hide one item of some users, gather evidence from what is left, and learn to find the hidden item."""
     eligible = np.flatnonzero(lengths(history) > 1)
@@ -41,7 +41,7 @@ def _learn_logits(
         rest = history.copy()
         rest.data[entries] = 0
         rest.eliminate_zeros()
-        for evidence in gather_evidence(rest, asked, n_lenders, n_candidates, rng):
+        for evidence in gather_evidence(rest, disliked, asked, n_lenders, n_candidates, rng):
             runs = lengths(evidence.votes)
             owners = np.repeat(evidence.users, runs)
             is_hidden = evidence.votes.indices == hidden[owners]

@@ -14,6 +14,7 @@ from recbole_fair.sharing.approximate import assign_approximately
 from recbole_fair.sharing.exact import assign_exactly
 from recbole_fair.sharing.history import (
     as_binary,
+    as_disliked,
     as_mask,
     cosine_by_row,
     cosine_matrix,
@@ -73,36 +74,41 @@ class Matching:
 def pair_users(history: csr_array, advantaged: np.ndarray, options: TransportOptions) -> Matching:
     """The intra stage: pair the less active half of the disadvantaged users with the more active half.
 
-    With an odd count, one of the more active half stays unpaired.
+    With an odd count, one of the more active half stays unpaired. Users with no history take no part.
     """
     history = as_binary(history)
-    disadvantaged = np.flatnonzero(~as_mask(advantaged, history))
-    if len(disadvantaged) < 2:
-        raise InputError(
-            f"Pairing needs at least 2 disadvantaged users, and there are {len(disadvantaged)}. "
-            "Choose user_groups that leave more."
-        )
-    by_activity = disadvantaged[np.argsort(lengths(history)[disadvantaged], kind="stable")]
-    half = len(by_activity) // 2
-    return _match(history, np.sort(by_activity[:half]), np.sort(by_activity[half:]), options)
+    return _match(history, *_halves(history, advantaged), options)
 
 
 def cluster_users(history: csr_array, advantaged: np.ndarray, options: TransportOptions) -> Matching:
-    """The inter stage: an advantaged centre for each disadvantaged user, in clusters of even size."""
+    """The inter stage: an advantaged centre for each disadvantaged user, in clusters of even size.
+
+    Users with no history take no part.
+    """
     history = as_binary(history)
-    advantaged = as_mask(advantaged, history)
-    if advantaged.all() or not advantaged.any():
-        raise InputError(
-            f"Clustering needs users in both groups, and {advantaged.sum():,} of {len(advantaged):,} are "
-            "advantaged. Choose user_groups that split them."
-        )
-    return _match(history, np.flatnonzero(~advantaged), np.flatnonzero(advantaged), options)
+    return _match(history, *_members_and_centres(history, advantaged), options)
 
 
-def shared_samples(history: csr_array, pairs: Matching, weight: float) -> csr_array:
+def check_pairing(history: csr_array, advantaged: np.ndarray, options: TransportOptions) -> None:
+    """Refuse, in linear time, what `pair_users` would refuse."""
+    history = as_binary(history)
+    less_active, more_active = _halves(history, advantaged)
+    _check_memory(history[less_active], history[more_active], options)
+
+
+def check_clustering(history: csr_array, advantaged: np.ndarray, options: TransportOptions) -> None:
+    """Refuse, in linear time, what `cluster_users` would refuse."""
+    history = as_binary(history)
+    members, centres = _members_and_centres(history, advantaged)
+    _check_memory(history[members], history[centres], options)
+
+
+def shared_samples(
+    history: csr_array, pairs: Matching, weight: float, disliked: csr_array | None = None
+) -> csr_array:
     """Users × items: `weight` on each item that a user lacks and their partner has, both ways.
 
-    Partners with nothing in common share nothing.
+    Partners with nothing in common share nothing, and nobody gets an item that they `disliked`.
     """
     history = as_binary(history)
     alike = pairs.similarity > 0
@@ -111,23 +117,59 @@ def shared_samples(history: csr_array, pairs: Matching, weight: float) -> csr_ar
         (np.ones(ends.size), (ends.ravel(), ends[::-1].ravel())), shape=(history.shape[0],) * 2
     )
     offered = as_binary(lenders @ history)
-    shared = (offered - offered * history).astype(float) * weight
+    shared = (offered - offered * as_binary(history + as_disliked(disliked, history))).astype(float) * weight
     shared.eliminate_zeros()
     return shared
 
 
+def _groups(history: csr_array, advantaged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The disadvantaged and the advantaged users who have a history."""
+    advantaged, active = as_mask(advantaged, history), lengths(history) > 0
+    return np.flatnonzero(active & ~advantaged), np.flatnonzero(active & advantaged)
+
+
+def _halves(history: csr_array, advantaged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    disadvantaged, _ = _groups(history, advantaged)
+    if len(disadvantaged) < 2:
+        raise InputError(
+            "Pairing needs at least 2 disadvantaged users with a training history, and there are "
+            f"{len(disadvantaged)}. Choose user_groups that leave more."
+        )
+    by_activity = disadvantaged[np.argsort(lengths(history)[disadvantaged], kind="stable")]
+    half = len(by_activity) // 2
+    return np.sort(by_activity[:half]), np.sort(by_activity[half:])
+
+
+def _members_and_centres(history: csr_array, advantaged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    members, centres = _groups(history, advantaged)
+    if not (len(members) and len(centres)):
+        raise InputError(
+            f"Clustering needs users in both groups, and {len(centres):,} of the "
+            f"{len(members) + len(centres):,} with a training history are advantaged. "
+            "Choose user_groups that split them."
+        )
+    return members, centres
+
+
+def _check_memory(left: csr_array, right: csr_array, options: TransportOptions) -> None:
+    if options.transport != "sinkhorn":
+        return
+    if (needed := overlap_bound(left, right) * BYTES_PER_PAIR / 1e9) > options.max_memory_gb:
+        raise InputError(
+            f"transport: sinkhorn on {left.shape[0]:,} × {right.shape[0]:,} users needs up to "
+            f"{needed:.3g} GB, and max_memory_gb is {options.max_memory_gb:g}. "
+            "Raise it, or use transport: exact."
+        )
+
+
 def _match(history: csr_array, users: np.ndarray, others: np.ndarray, options: TransportOptions) -> Matching:
     left, right = history[users], history[others]
+    _check_memory(left, right, options)
     n_pairs = overlap_bound(left, right)
     exact = options.transport == "exact" and n_pairs <= options.max_exact_pairs
     if exact:
         chosen = assign_exactly(cosine_matrix(left, right))
     elif options.transport == "sinkhorn":
-        if (needed := n_pairs * BYTES_PER_PAIR / 1e9) > options.max_memory_gb:
-            raise InputError(
-                f"transport: sinkhorn on {len(users):,} × {len(others):,} users needs up to {needed:.3g} GB, "
-                f"and max_memory_gb is {options.max_memory_gb:g}. Raise it, or use transport: exact."
-            )
         chosen = assign_by_sinkhorn(cosine_matrix(left, right), options.epsilon, options.max_iterations)
     else:
         logger.info(

@@ -46,15 +46,18 @@ class NeighbourSearch:
         last = np.searchsorted(column_signatures, self._row_signatures, "right")
         self._places = first + np.arange(len(first)) * 7919 % np.maximum(last - first, 1)
 
+    def set_prices(self, prices: np.ndarray) -> None:
+        """One for each column, for the searches that follow. They start at 0."""
+        self._columns["price"] = prices
+
     def best(
-        self, prices: np.ndarray, n_edges: int, visits: int, start: int = 0, stop: int | None = None
+        self, n_edges: int, visits: int, start: int = 0, stop: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Per row, the `n_edges` columns found with the highest cosine less price, and their cosines.
 
         A row looks at `visits` columns for each of its items; `start` and `stop` select rows.
         Unused places have cosine 0. A cosine is too low where a common item went unseen.
         """
-        self._columns["price"] = prices
         return _search(
             (
                 self._left.indptr[start:],

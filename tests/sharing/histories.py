@@ -9,11 +9,11 @@ def from_lists(lists, n_items):
     return csr_array(dense)
 
 
-def random_history(seed, n_users, n_items=100, length=4):
-    """Popular and rare items; some histories are empty."""
+def random_history(seed, n_users, n_items=100, length=4, shortest=0):
+    """Popular and rare items; by default some histories are empty."""
     rng = np.random.default_rng(seed)
     chance = 1 / np.arange(2, n_items + 2)
-    sizes = rng.poisson(length * rng.exponential(size=n_users))
+    sizes = np.maximum(rng.poisson(length * rng.exponential(size=n_users)), shortest)
     return from_lists([rng.choice(n_items, size, p=chance / chance.sum()) for size in sizes], n_items)
 
 

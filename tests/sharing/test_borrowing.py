@@ -45,6 +45,15 @@ def test_borrowed_items_come_from_the_users_own_community():
     assert np.average(borrowed.col // 20 == communities[borrowed.row], weights=borrowed.data) > 0.9
 
 
+def test_a_disliked_item_gives_its_place_to_the_next():
+    history, options = from_lists([[0, 1, 2], [0, 1], [0]], 3), BorrowingOptions(items=1, candidates=1)
+    assert borrow_samples(history, first(1, 3), options).toarray()[2].tolist() == [0, 10, 0]
+    disliked = from_lists([[], [], [1]], 3)
+    assert borrow_samples(history, first(1, 3), options, disliked).toarray()[2].tolist() == [0, 0, 10]
+    with pytest.raises(InputError, match="history's shape"):
+        borrow_samples(history, first(1, 3), options, disliked[:2])
+
+
 def test_the_discount_favours_rare_items():
     history = random_history(1, 150)
     plain, discounted = (

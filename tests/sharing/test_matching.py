@@ -7,7 +7,15 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 
 from recbole_fair.errors import InputError
-from recbole_fair.sharing import Matching, TransportOptions, cluster_users, pair_users, shared_samples
+from recbole_fair.sharing import (
+    Matching,
+    TransportOptions,
+    check_clustering,
+    check_pairing,
+    cluster_users,
+    pair_users,
+    shared_samples,
+)
 from recbole_fair.sharing.history import as_binary
 from recbole_fair.sharing.neighbours import NeighbourSearch
 from recbole_fair.sharing.sinkhorn import entropic_plan
@@ -44,7 +52,7 @@ def test_pairs_join_the_less_active_half_with_the_most_alike_of_the_other():
 @pytest.mark.parametrize("seed", range(12))
 def test_exact_plans_are_optimal(seed):
     n_users, n_advantaged = (30 + seed, 4) if seed % 3 else (11, 7)
-    history, advantaged = random_history(seed, n_users, 30), first(n_advantaged, n_users)
+    history, advantaged = random_history(seed, n_users, 30, shortest=1), first(n_advantaged, n_users)
     similarity = cosines(history)
     clusters = cluster_users(history, advantaged, EXACT)
     assert clusters.similarity.sum() == pytest.approx(best_total(similarity[~advantaged][:, advantaged]))
@@ -58,7 +66,7 @@ def test_exact_plans_are_optimal(seed):
     ("n_users", "n_advantaged", "length"), [(3, 1, 4), (12, 1, 4), (19, 15, 4), (9, 2, 0), (200, 11, 4)]
 )
 def test_plans_are_valid_and_repeatable(options, n_users, n_advantaged, length):
-    history, advantaged = random_history(1, n_users, length=length), first(n_advantaged, n_users)
+    history, advantaged = random_history(1, n_users, length=length, shortest=1), first(n_advantaged, n_users)
     pairs, clusters = pair_users(history, advantaged, options), cluster_users(history, advantaged, options)
 
     paired = np.concatenate([pairs.users, pairs.partners])
@@ -84,10 +92,21 @@ def test_other_routes_come_close_and_say_that_they_are_not_exact(match, route, s
     assert share <= plan.similarity.sum() / best.similarity.sum() <= 1 + 1e-9
 
 
+@every_route
+@pytest.mark.parametrize("match", [pair_users, cluster_users])
+def test_users_without_a_history_change_nothing(match, options):
+    history, advantaged = random_history(7, 40, shortest=1), first(6, 40)
+    padded = np.zeros((120, 100))
+    padded[::3] = history.toarray()
+    plan, among_empty = match(history, advantaged, options), match(csr_array(padded), first(18, 120), options)
+    assert np.array_equal(among_empty.users, 3 * plan.users)
+    assert np.array_equal(among_empty.partners, 3 * plan.partners)
+
+
 def test_an_unbounded_search_finds_the_nearest_users():
     history = as_binary(random_history(3, 120, 200, 8))
     search = NeighbourSearch(history[:50], history[50:])
-    _, found = search.best(np.zeros(70), 5, visits=10_000)
+    _, found = search.best(5, visits=10_000)
     nearest = -np.sort(-cosines(history)[:50, 50:], axis=1)[:, :5]
     assert found == pytest.approx(nearest[search.row_order], abs=1e-6)
 
@@ -117,17 +136,23 @@ def test_sinkhorn_warns_when_it_stops_early(caplog):
     assert "raise max_iterations" in caplog.text
 
 
-def test_unusable_problems_are_refused():
+@pytest.mark.parametrize(
+    ("pair", "cluster"), [(pair_users, cluster_users), (check_pairing, check_clustering)]
+)
+def test_unusable_problems_are_refused(pair, cluster):
     history = random_history(6, 200)
-    with pytest.raises(InputError, match="max_memory_gb"):
-        pair_users(history, first(10, 200), TransportOptions(transport="sinkhorn", max_memory_gb=1e-6))
+    for match in (pair, cluster):
+        with pytest.raises(InputError, match="max_memory_gb"):
+            match(history, first(10, 200), TransportOptions(transport="sinkhorn", max_memory_gb=1e-6))
+        with pytest.raises(InputError, match="with a training history"):
+            match(from_lists([[0], [], []], 1), first(1, 3), EXACT)
     with pytest.raises(InputError, match="at least 2 disadvantaged"):
-        pair_users(history, first(199, 200), EXACT)
+        pair(history, first(199, 200), EXACT)
     for count in (0, 200):
         with pytest.raises(InputError, match="both groups"):
-            cluster_users(history, first(count, 200), EXACT)
+            cluster(history, first(count, 200), EXACT)
     with pytest.raises(InputError, match="True or False"):
-        cluster_users(history, np.arange(200), EXACT)
+        cluster(history, np.arange(200), EXACT)
 
 
 def test_partners_share_what_the_other_lacks_unless_they_have_nothing_in_common():
@@ -136,3 +161,5 @@ def test_partners_share_what_the_other_lacks_unless_they_have_nothing_in_common(
     shared = shared_samples(history, pairs, 0.5)
     assert shared.toarray().tolist() == [[0, 0, 0.5, 0.5], [0.5, 0, 0, 0], [0] * 4, [0] * 4, [0] * 4]
     assert shared.nnz == 3
+    disliked = from_lists([[2], [], [], [], []], 4)
+    assert dict(shared_samples(history, pairs, 0.5, disliked).todok()) == {(0, 3): 0.5, (1, 0): 0.5}

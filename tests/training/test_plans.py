@@ -53,11 +53,13 @@ def test_a_plan_is_computed_once_for_an_input(context, monkeypatch):
 
 def test_any_change_of_input_makes_a_new_plan(context):
     moved = context.history.toarray()[:, [0, 2, 1, 3, 4]]
+    rejected = csr_array(([1.0], ([2], [4])), shape=moved.shape)
     recipes = [
         prepare(context),
         prepare(context, transport="sinkhorn"),
         prepare(replace(context, history=csr_array(moved))),
         prepare(replace(context, advantaged=np.array([False, False, True, False]))),
+        prepare(replace(context, history=context.history + rejected, disliked=rejected)),
         prepare(replace(context, user_ids=["[PAD]", "keen", "7", "NA"])),
     ]
     assert len({recipe.plan_files["pairs"] for recipe in recipes}) == len(recipes)

@@ -48,6 +48,7 @@ class TrainingHooks(_Trainer):
         method = training_methods[name]
         options = method.options() if options is None else options
         check_support(type(self.model), self.config, name, options)
+        context = context.under(self.config)
         self._recipe, self._context = method.prepare(options, context), context
         self._borrowed = self._borrowed_rows = None
         if self._recipe.borrowed is not None:

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from recbole_fair.plugin.training.inter_loss import InterLoss, InterLossOptions
 from recbole_fair.plugin.training.methods import Need, Recipe, TrainingContext, register_training_method
-from recbole_fair.plugin.training.plans import Planner
+from recbole_fair.plugin.training.plans import Planner, check_centres, check_pairs
 from recbole_fair.sharing import TransportOptions
 
 
@@ -22,20 +22,27 @@ class IIGOOTOptions(InterOptions, IntraOptions):
     pass
 
 
-@register_training_method("ii_goot", options=IIGOOTOptions, needs=[Need.TARGETS, Need.REPRESENTATION])
+def _check_both(options: IIGOOTOptions, context: TrainingContext) -> None:
+    check_pairs(options, context)
+    check_centres(options, context)
+
+
+@register_training_method(
+    "ii_goot", options=IIGOOTOptions, needs=[Need.TARGETS, Need.REPRESENTATION], check=_check_both
+)
 def ii_goot(options: IIGOOTOptions, context: TrainingContext) -> Recipe:
     pairs, clusters = intra(options, context), inter(options, context)
     files = pairs.plan_files | clusters.plan_files
     return Recipe(borrowed=pairs.borrowed, terms=clusters.terms, plan_files=files)
 
 
-@register_training_method("intra", options=IntraOptions, needs=[Need.TARGETS])
+@register_training_method("intra", options=IntraOptions, needs=[Need.TARGETS], check=check_pairs)
 def intra(options: IntraOptions, context: TrainingContext) -> Recipe:
     planner = Planner(context)
     return Recipe(borrowed=planner.shared(options, options.share_weight), plan_files=planner.files)
 
 
-@register_training_method("inter", options=InterOptions, needs=[Need.REPRESENTATION])
+@register_training_method("inter", options=InterOptions, needs=[Need.REPRESENTATION], check=check_centres)
 def inter(options: InterOptions, context: TrainingContext) -> Recipe:
     planner = Planner(context)
     return Recipe(terms=[InterLoss(planner.centres(options), options)], plan_files=planner.files)

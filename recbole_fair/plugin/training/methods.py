@@ -1,12 +1,15 @@
 """What a training method is given and what it returns, and the registry of methods."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from recbole.data.dataloader import UserDataLoader
+from recbole.data.utils import get_dataloader
+from recbole.utils import ModelType
 from scipy.sparse import csr_array
 
 from recbole_fair.plugin.training.step import LossTerm, Objective
@@ -23,12 +26,27 @@ class TrainingContext:
     item_ids: Sequence[str] | np.ndarray
     seed: int
     plan_folder: Path | None = None
+    disliked: csr_array | None = None  # the part of `history` that the model is trained to reject
+
+    @property
+    def liked(self) -> csr_array:
+        return self.history if self.disliked is None else self.history - self.disliked
 
     @property
     def disadvantaged(self) -> np.ndarray:
         mask = ~self.advantaged
         mask[0] = False
         return mask
+
+    def under(self, config: Any) -> Self:
+        """For a training by these settings: nothing is disliked unless it reads the rows' labels."""
+        sampling = config["train_neg_sample_args"]
+        ignores_labels = (
+            "none" not in (sampling["distribution"], sampling["sample_num"])  # every row becomes a positive
+            or (config["MODEL_TYPE"] == ModelType.SEQUENTIAL and config["loss_type"] == "CE")
+            or get_dataloader(config, "train") is UserDataLoader
+        )
+        return replace(self, disliked=None) if ignores_labels else self
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +74,8 @@ class TrainingMethod:
     prepare: Prepare
     options: type[Options] = Options
     needs: Collection[Need] | Callable[[Any], Collection[Need]] = ()  # may depend on the options
+    # Raises, cheaply and before any training, the `InputError` that `prepare` would raise.
+    check: Callable[[Any, TrainingContext], None] | None = None
 
 
 training_methods: Registry[TrainingMethod] = Registry("training method")

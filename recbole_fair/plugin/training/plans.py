@@ -21,6 +21,8 @@ from recbole_fair.sharing import (
     Matching,
     TransportOptions,
     borrow_samples,
+    check_clustering,
+    check_pairing,
     cluster_users,
     pair_users,
     shared_samples,
@@ -41,7 +43,8 @@ class Planner:
     files: dict[str, Path] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.history = csr_array(self.context.history[1:, 1:]).sorted_indices()
+        self.history = csr_array(self.context.liked[1:, 1:]).sorted_indices()
+        self.disliked = csr_array((self.context.history - self.context.liked)[1:, 1:]).sorted_indices()
         self.advantaged = self.context.advantaged[1:]
         self.user_ids = np.asarray(self.context.user_ids, dtype=object)[1:]
         self.item_ids = np.asarray(self.context.item_ids, dtype=object)[1:]
@@ -49,7 +52,7 @@ class Planner:
     def shared(self, options: TransportOptions, weight: float) -> csr_array:
         """Users × items: the items of each user's partner."""
         pairs = self._matching("pairs", "partner_id", pair_users, options)
-        return self._padded(self._entries(shared_samples(self.history, pairs, weight)))
+        return self._padded(self._entries(shared_samples(self.history, pairs, weight, self.disliked)))
 
     def centres(self, options: TransportOptions) -> np.ndarray:
         """Each user's centre, or 0."""
@@ -67,7 +70,7 @@ class Planner:
             return {"user_id": users, "item_id": items, "weight": plan["weights"]}
 
         def compute() -> Arrays:
-            return self._entries(borrow_samples(self.history, self.advantaged, options))
+            return self._entries(borrow_samples(self.history, self.advantaged, options, self.disliked))
 
         return self._padded(self._plan("borrowed", options, compute, table))
 
@@ -110,7 +113,8 @@ class Planner:
     def _digest(self, options: Options) -> str:
         described = (FORMAT, methods_digest(), options.model_dump(), self.history.shape)
         digest = hashlib.sha256(repr((described, self.user_ids.tolist(), self.item_ids.tolist())).encode())
-        for values in (self.history.indptr, self.history.indices, self.advantaged):
+        liked, disliked = self.history, self.disliked
+        for values in (liked.indptr, liked.indices, disliked.indptr, disliked.indices, self.advantaged):
             digest.update(values.astype(np.int64).data)
         return digest.hexdigest()[:16]
 
@@ -122,6 +126,14 @@ class Planner:
     def _padded(self, entries: Arrays) -> csr_array:
         places = (entries["users"] + 1, entries["items"] + 1)
         return csr_array((entries["weights"], places), shape=self.context.history.shape)
+
+
+def check_pairs(options: TransportOptions, context: TrainingContext) -> None:
+    check_pairing(context.liked[1:, 1:], context.advantaged[1:], options)
+
+
+def check_centres(options: TransportOptions, context: TrainingContext) -> None:
+    check_clustering(context.liked[1:, 1:], context.advantaged[1:], options)
 
 
 def _only(kind: type[OptionsT], options: Options) -> OptionsT:

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from recbole_fair.plugin.training.inter_loss import InterLoss, InterLossOptions
 from recbole_fair.plugin.training.methods import Need, Recipe, TrainingContext, register_training_method
-from recbole_fair.plugin.training.plans import Planner
+from recbole_fair.plugin.training.plans import Planner, check_centres
 from recbole_fair.sharing import BorrowingOptions, TransportOptions
 
 
@@ -16,7 +16,12 @@ def _needs(options: SoftSharingOptions) -> list[Need]:
     return [Need.TARGETS, Need.REPRESENTATION] if options.inter_weight > 0 else [Need.TARGETS]
 
 
-@register_training_method("soft_sharing", options=SoftSharingOptions, needs=_needs)
+def _check(options: SoftSharingOptions, context: TrainingContext) -> None:
+    if options.inter_weight > 0:
+        check_centres(TransportOptions.model_validate({}), context)
+
+
+@register_training_method("soft_sharing", options=SoftSharingOptions, needs=_needs, check=_check)
 def soft_sharing(options: SoftSharingOptions, context: TrainingContext) -> Recipe:
     planner = Planner(context)
     terms = (
