@@ -6,9 +6,11 @@ from scipy.sparse import csr_array
 
 from recbole_fair.sharing.balance import UNASSIGNED, complete
 from recbole_fair.sharing.neighbours import NeighbourSearch
+from recbole_fair.sharing.prefetch import prefetch
 
 BID_STEP = 0.008  # an auction ends within this much per row of the best total on its edges
 ROUNDS = 3
+AHEAD = 8  # bidders whose edges are on their way from memory
 
 
 def assign_approximately(left: csr_array, right: csr_array, n_edges: int, visits: int) -> np.ndarray:
@@ -50,23 +52,31 @@ def _auction(edges: np.ndarray, values: np.ndarray, room: np.ndarray) -> tuple[n
 
     A column's seats are a heap by bid, and its price is that of the cheapest.
     """
-    starts = np.cumsum(room) - room
+    starts = np.append(0, np.cumsum(room)).astype(np.int32)
     bids, holders = np.zeros(room.sum(), np.float32), np.full(room.sum(), UNASSIGNED, np.int32)
     prices = np.zeros(len(room), np.float32)
-    bidders = np.arange(len(edges))
+    bidders, width = np.arange(len(edges)), edges.shape[1]
     while len(bidders):
         n_outbid = 0
-        for row in bidders:
+        for turn, row in enumerate(bidders):
+            if turn + AHEAD < len(bidders):
+                for edge in range(0, width + 15, 16):
+                    prefetch(edges, bidders[turn + AHEAD] * width + min(edge, width - 1))
+                    prefetch(values, bidders[turn + AHEAD] * width + min(edge, width - 1))
+                for wanted in edges[bidders[turn + AHEAD // 2]]:
+                    prefetch(prices, wanted)
             column, value, best, second = UNASSIGNED, 0.0, 0.0, 0.0
-            for edge in range(edges.shape[1]):
+            for edge in range(width):
                 gain = values[row, edge] - prices[edges[row, edge]]
                 if gain > second and edges[row, edge] != column:
                     second = min(gain, best)
                     if gain > best:
                         column, value, best = edges[row, edge], values[row, edge], gain
+                        prefetch(bids, starts[column])
+                        prefetch(holders, starts[column])
             if column == UNASSIGNED:
                 continue
-            first, last = starts[column], starts[column] + room[column]
+            first, last = starts[column], starts[column + 1]
             outbid = holders[first]
             _replace_cheapest(bids[first:last], holders[first:last], value - second + BID_STEP, row)
             prices[column] = bids[first]
@@ -77,7 +87,7 @@ def _auction(edges: np.ndarray, values: np.ndarray, room: np.ndarray) -> tuple[n
 
     won = np.full(len(edges), UNASSIGNED)
     for column in range(len(room)):
-        for holder in holders[starts[column] : starts[column] + room[column]]:
+        for holder in holders[starts[column] : starts[column + 1]]:
             if holder != UNASSIGNED:
                 won[holder] = column
     return won, prices.astype(np.float64)

@@ -5,12 +5,13 @@ from numba import njit
 from scipy.sparse import csr_array
 
 from recbole_fair.sharing.history import inverse_norms, popularity
+from recbole_fair.sharing.prefetch import prefetch
 from recbole_fair.sharing.strongest import keep_largest
 
 SIGNATURE_BITS = 62
-# One record per column, so that a visit costs one cache miss. `mark` is 0 for a column not met yet, else
-# 1 + the common items seen outside the signature.
-COLUMN = np.dtype([("signature", "i8"), ("scale", "f4"), ("price", "f4"), ("mark", "i4")])
+# One record per column, of a size that never straddles two cache lines.
+COLUMN = np.dtype([("signature", "i8"), ("scale", "f4"), ("price", "f4")])
+MOST_MARKS = 2**16 - 1
 
 
 class NeighbourSearch:
@@ -38,6 +39,8 @@ class NeighbourSearch:
         self._left = left[self.row_order].sorted_indices()
         self._holders = right[self.column_order].T.tocsr()
         self._columns = np.zeros(right.shape[0], COLUMN)
+        # 0 for a column not met yet, else 1 + the common items seen outside the signature.
+        self._marks = np.zeros(right.shape[0], np.uint16)
         self._columns["signature"] = column_signatures
         self._columns["scale"] = inverse_norms(right)[self.column_order]
 
@@ -58,22 +61,20 @@ class NeighbourSearch:
         A row looks at `visits` columns for each of its items; `start` and `stop` select rows.
         Unused places have cosine 0. A cosine is too low where a common item went unseen.
         """
-        return _search(
-            (
-                self._left.indptr[start:],
-                self._left.indices,
-                self._row_signatures[start:],
-                self._places[start:stop],
-            ),
-            (
-                self._holders.indptr,
-                self._holders.indices.astype(np.int32, copy=False).view(np.uint32),
-                self._bits,
-            ),
+        places = self._places[start:stop]
+        # NumPy, unlike Numba, asks for huge pages, which make large arrays much quicker to fill.
+        edges, cosines = (np.zeros((len(places), n_edges), kind) for kind in (np.int32, np.float32))
+        holders = self._holders.indices.astype(np.int32, copy=False).view(np.uint32)
+        _search(
+            (self._left.indptr[start:], self._left.indices, self._row_signatures[start:], places),
+            (self._holders.indptr, holders, self._bits),
             self._columns,
-            n_edges,
+            self._marks,
             visits,
+            edges,
+            cosines,
         )
+        return edges, cosines
 
 
 @njit(cache=True)
@@ -84,16 +85,48 @@ def _count_bits(word: int) -> int:
 
 
 @njit(cache=True)
+def _advance(users: np.ndarray, position: int, place: int) -> int:
+    """`searchsorted(users, place)`, which is known to be at `position` or, most often, just after it."""
+    step = 1
+    while position + step <= len(users) and users[position + step - 1] < place:
+        position += step
+        step *= 2
+    while step > 1:
+        step //= 2
+        if position + step <= len(users) and users[position + step - 1] < place:
+            position += step
+    return position
+
+
+@njit(cache=True)
 def _search(
-    rows: tuple, items: tuple, columns: np.ndarray, n_edges: int, visits: int
-) -> tuple[np.ndarray, np.ndarray]:
+    rows: tuple,
+    items: tuple,
+    columns: np.ndarray,
+    marks: np.ndarray,
+    visits: int,
+    edges: np.ndarray,
+    cosines: np.ndarray,
+) -> None:
     row_starts, row_items, row_signatures, places = rows
     item_starts, holders, bits = items
-    edges = np.zeros((len(places), n_edges), np.int32)
-    cosines = np.zeros((len(places), n_edges), np.float32)
+    n_edges = edges.shape[1]
     met = np.empty(len(columns) + 1, np.uint32)
     gains = np.empty(len(columns), np.float32)
-    for row in range(len(places)):
+    # Rows go by place, so that each list is read forwards and neighbouring rows find it in the cache.
+    order, positions = np.argsort(places, kind="mergesort"), np.zeros(len(bits), np.int32)
+    for turn, row in enumerate(order):
+        if turn + 3 < len(order):
+            prefetch(row_starts, order[turn + 3])
+            prefetch(row_items, row_starts[order[turn + 2]])
+            following = order[turn + 1]
+            prefetch(row_signatures, following)
+            prefetch(edges, following * n_edges)
+            prefetch(cosines, following * n_edges)
+            for item in row_items[row_starts[following] : row_starts[following + 1]]:
+                for offset in range(-32, 48, 16):
+                    prefetch(holders, item_starts[item] + max(positions[item] + offset, 0))
+
         end, n_met = row_starts[row + 1], 0
         budget = visits * (end - row_starts[row])
         for entry in range(row_starts[row], end):
@@ -103,24 +136,23 @@ def _search(
             share = min(len(users), -(-budget // (end - entry)))
             budget -= share
             if share < len(users):
-                start = min(max(np.searchsorted(users, places[row]) - share // 2, 0), len(users) - share)
+                positions[item] = _advance(users, positions[item], places[row])
+                start = min(max(positions[item] - share // 2, 0), len(users) - share)
                 users = users[start : start + share]
             unsigned = bits[item] == 0
             for column in users:
+                prefetch(columns, column)
                 met[n_met] = column
-                n_met += columns[column]["mark"] == 0
-                columns[column]["mark"] = max(columns[column]["mark"], 1) + unsigned
+                n_met += marks[column] == 0
+                marks[column] = min(max(marks[column], 1) + unsigned, MOST_MARKS)
 
-        scale = 1 / np.sqrt(max(end - row_starts[row], 1))
+        scale, signature = 1 / np.sqrt(max(end - row_starts[row], 1)), row_signatures[row]
         for place in range(n_met):
             column = met[place]
-            common = (
-                columns[column]["mark"] - 1 + _count_bits(row_signatures[row] & columns[column]["signature"])
-            )
-            columns[column]["mark"] = 0
+            common = marks[column] - 1 + _count_bits(signature & columns[column]["signature"])
+            marks[column] = 0
             gains[place] = common * scale * columns[column]["scale"] - columns[column]["price"]
         keep_largest(met, gains[:n_met], edges[row], cosines[row])
         for edge in range(n_edges):
             if cosines[row, edge] > 0:
                 cosines[row, edge] += columns[edges[row, edge]]["price"]
-    return edges, cosines

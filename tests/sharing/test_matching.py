@@ -17,7 +17,7 @@ from recbole_fair.sharing import (
     shared_samples,
 )
 from recbole_fair.sharing.history import as_binary
-from recbole_fair.sharing.neighbours import NeighbourSearch
+from recbole_fair.sharing.neighbours import NeighbourSearch, _advance
 from recbole_fair.sharing.sinkhorn import entropic_plan
 from tests.sharing.histories import cosines, first, from_lists, random_history
 
@@ -109,6 +109,21 @@ def test_an_unbounded_search_finds_the_nearest_users():
     _, found = search.best(5, visits=10_000)
     nearest = -np.sort(-cosines(history)[:50, 50:], axis=1)[:, :5]
     assert found == pytest.approx(nearest[search.row_order], abs=1e-6)
+
+
+def test_a_bounded_search_gives_the_same_rows_in_blocks():
+    history = as_binary(random_history(3, 400, 200, 8))
+    search = NeighbourSearch(history[:200], history[200:])
+    blocks = [search.best(5, 3, start, start + 7) for start in range(0, 200, 7)]
+    for whole, parts in zip(search.best(5, 3), zip(*blocks, strict=True), strict=True):
+        assert np.array_equal(whole, np.vstack(parts))
+
+
+def test_advancing_agrees_with_a_binary_search():
+    users = np.arange(1, 40, 2, dtype=np.uint32)
+    for place in range(42):
+        expected = users.searchsorted(place)
+        assert {_advance(users, np.int32(start), place) for start in range(expected + 1)} == {expected}
 
 
 @pytest.mark.parametrize("epsilon", [2.0, 0.1, 0.03])
