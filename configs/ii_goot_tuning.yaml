@@ -3,11 +3,11 @@ model: BPR
 dataset: amazon-grocery
 eval_args: {split: {LS: valid_and_test}, order: RO, mode: uni99}
 valid_metric: NDCG@10
-epochs: 300
-learning_rate: 0.01
+epochs: 150
+learning_rate: 0.02
 train_batch_size: 16384
 eval_step: 10
-stopping_step: 3
+stopping_step: 2
 fused_optimizer: true
 csr_graph: true
 fair:
@@ -15,7 +15,7 @@ fair:
   train: [s_dro, ii_goot, soft_sharing]
   s_dro: {step_size: [0.001, 0.01, 0.1]}
   backbone:
-    - {train: base, tune: {weight_decay: [1e-6, 3e-6, 6e-6]}}
-    - {train: s_dro, set: {weight_decay: 3e-6}}
-    - {train: ii_goot, tune: {weight_decay: [1e-6, 2e-6, 4e-6]}}
-    - {train: soft_sharing, tune: {weight_decay: [1e-7, 5e-7, 1.5e-6]}}
+    - {train: base, tune: {weight_decay: [3e-6, 6e-6, 1.2e-5]}}
+    - {train: s_dro, set: {weight_decay: 6e-6}}
+    - {train: ii_goot, tune: {weight_decay: [4e-6, 8e-6, 1.6e-5]}}
+    - {train: soft_sharing, tune: {weight_decay: [1e-6, 2.5e-6, 5e-6]}}

@@ -12,9 +12,9 @@ fair:
   rerank: [calibrated, boosting, tfrom, regexp, pct, optimal]
   backbone:
     - model: [BPR, LightGCN]
-      set: {learning_rate: 0.01, train_batch_size: 16384, eval_step: 10, stopping_step: 3}
-    - {model: BPR, set: {weight_decay: 3e-6}}
-    - {model: LightGCN, set: {n_layers: 3, require_pow: true, reg_weight: 1e-3}}
+      set: {learning_rate: 0.01, train_batch_size: 16384, epochs: 200, eval_step: 10, stopping_step: 3}
+    - {model: BPR, set: {weight_decay: 2e-6}}
+    - {model: LightGCN, set: {require_pow: true, reg_weight: 3e-3}}
     - model: SASRec   # small, so that it trains on a CPU
       set: {MAX_ITEM_LIST_LENGTH: 10, n_layers: 1, inner_size: 128, attn_dropout_prob: 0.0,
-            learning_rate: 0.005, train_batch_size: 1024, epochs: 12, stopping_step: 2}
+            learning_rate: 0.005, train_batch_size: 1024, epochs: 10, stopping_step: 1}

@@ -1,0 +1,17 @@
+# soft_sharing against a tuned backbone, with all items ranked. soft_sharing_tuning.yaml chose the regularisation.
+model: BPR
+dataset: [amazon-beauty, amazon-grocery, amazon-health]
+valid_metric: NDCG@10
+epochs: 400
+train_batch_size: 16384
+fused_optimizer: true
+csr_graph: true
+fair:
+  seeds: [2020, 2021, 2022]
+  train: [soft_sharing]
+  backbone:
+    - {train: base, set: {learning_rate: 0.01, eval_step: 10, stopping_step: 5}}
+    - {train: soft_sharing, set: {learning_rate: 0.005, eval_step: 5, stopping_step: 3}}
+    - {model: BPR, train: base, set: {weight_decay: 2e-6}}
+    - {model: BPR, train: base, dataset: amazon-grocery, set: {weight_decay: 3e-6}}
+    - {model: BPR, train: soft_sharing, set: {weight_decay: 1e-7}}
