@@ -41,9 +41,14 @@ def training_history(folder: Path) -> tuple[csr_array, np.ndarray]:
     return history, split_users(UserGrouping.parse({"top": 0.05}, "user_groups"), lengths(history))
 
 
-def timed(work: Callable[[], T]) -> tuple[T, float]:
-    start = time.process_time()
-    return work(), time.process_time() - start
+def timed(work: Callable[[], T], repeats: int = 1) -> tuple[T, float]:
+    """The result, and the least time that it took."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return result, min(times)
 
 
 def dense_optimum(left: csr_array, right: csr_array, sizes: np.ndarray) -> float:
@@ -56,7 +61,7 @@ def compare_routes(history: csr_array, advantaged: np.ndarray, dense: bool) -> N
         runs = {}
         for route, options in ROUTES.items():
             match(history[:200], np.arange(200) < 10, options)  # compiles
-            runs[route] = timed(partial(match, history, advantaged, options))
+            runs[route] = timed(partial(match, history, advantaged, options), repeats=2)
         best, best_seconds = runs["exact"]
         total = best.similarity.sum()
         for route, (plan, seconds) in runs.items():

@@ -6,7 +6,7 @@ from scipy.sparse import coo_array, csr_array
 from recbole_fair.sharing.balance import UNASSIGNED, complete
 from recbole_fair.sharing.sinkhorn import entropic_plan
 
-NEARLY_TIGHT = 0.04
+NEARLY_TIGHT = 0.03
 
 
 def assign_exactly(similarity: csr_array) -> np.ndarray:
@@ -19,7 +19,7 @@ def assign_exactly(similarity: csr_array) -> np.ndarray:
     pairs = similarity.tocoo()
     active = np.ones(pairs.nnz, dtype=bool)
     if pairs.shape[0] > pairs.shape[1]:
-        rough = entropic_plan(similarity, epsilon=0.005, max_iterations=30)
+        rough = entropic_plan(similarity, epsilon=0.003, max_iterations=20)
         active = (
             pairs.data + rough.row_potential[pairs.row] + rough.column_potential[pairs.col] > -NEARLY_TIGHT
         )
