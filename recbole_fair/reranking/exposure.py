@@ -1,4 +1,8 @@
-"""Position weights, group exposure and miscalibration (PCT, Eqs. 1, 2 and 9)."""
+"""Position weights, group exposure and miscalibration (PCT, Eqs. 1, 2 and 9).
+
+These are the definitions. A compiled kernel that must inline one says so, and is held to the same values by
+`tests/reranking/test_inlined_formulas.py`.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +13,7 @@ import numpy as np
 Weighting = Literal["log", "uniform"]
 
 KL_FLOOR = 1e-6
+LOG_FLOOR = np.log(KL_FLOOR)
 NO_ITEM = -1
 
 

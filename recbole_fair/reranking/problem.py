@@ -60,9 +60,19 @@ class Bounds:
         object.__setattr__(self, "high", np.asarray(self.high, dtype=float))
 
 
+def as_bounds(target: np.ndarray | Bounds) -> Bounds:
+    """Exact shares are bounds whose floors and ceilings agree."""
+    return target if isinstance(target, Bounds) else Bounds(target, target)
+
+
+def nearest_allowed(exposure: np.ndarray, target: np.ndarray | Bounds) -> np.ndarray:
+    """For each group, the share nearest to its exposure that `target` allows."""
+    return np.clip(exposure, target.low, target.high) if isinstance(target, Bounds) else target
+
+
 def target_met(exposure: np.ndarray, target: np.ndarray | Bounds) -> bool:
     """Whether every group is within 0.01 of its share (a tenth of it, for shares under 0.1)."""
-    wanted = np.clip(exposure, target.low, target.high) if isinstance(target, Bounds) else target
+    wanted = nearest_allowed(exposure, target)
     return bool(np.all(np.abs(exposure - wanted) <= np.minimum(0.01, wanted / 10) + 1e-9))
 
 

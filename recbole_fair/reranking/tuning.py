@@ -158,7 +158,7 @@ def _measure(
     totals: np.ndarray,
     exposure: np.ndarray,
 ) -> float:
-    """Add each list's `list_exposure` to `exposure`, and return the sum of the lists' mean scores."""
+    """Add each list's `list_exposure`, inlined, to `exposure`. Returns the sum of the lists' mean scores."""
     relevance = 0.0
     for user in range(len(columns)):
         per_weight = 1 / totals[lengths[user] - 1]

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from recbole_fair.errors import InputError
 from recbole_fair.registry import Options
+from recbole_fair.reranking.candidates import DEFAULT_TOP_N
 from recbole_fair.reranking.coupled import choose_within
 from recbole_fair.reranking.exposure import NO_ITEM
 from recbole_fair.reranking.problem import (
@@ -36,7 +37,7 @@ class UfrOptions(Options):
         description="The most by which the groups' mean F1 may differ. By default half their validation gap.",
     )
     top_n: int = Field(
-        default=200, ge=1, description="How many of each user's best items a list is chosen from."
+        default=DEFAULT_TOP_N, ge=1, description="How many of each user's best items a list is chosen from."
     )
 
 

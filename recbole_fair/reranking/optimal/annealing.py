@@ -129,6 +129,7 @@ def _walk(
     """Try `moves` moves. One gives a rank to another kind, or exchanges the kinds of two ranks of any lists.
 
     `best` gets the patterns with the lowest `record`: KL's excess, the worst group's, and then the cost.
+    `exposure` and `sums` follow `list_exposure` and `kl_divergence` by their changes, move by move.
     """
     groups, mix = kinds
     (n_kinds, n_slots), kl = groups.shape, len(low) - 1

@@ -2,18 +2,18 @@
 
 The objective is Σ r_k·value + Σ pull_g·log q_g. Without pull it is linear, and the start is exact.
 The logarithm is concave, so its slope and a part of its bend overrate every move: most moves are
-rejected without taking a logarithm.
+rejected without taking a logarithm. q is `exposure.list_exposure`, and Σ p_g·log q_g is the part of
+`exposure.kl_divergence` that a list changes; both are inlined here.
 """
 
 import numpy as np
 
-from recbole_fair.reranking.exposure import KL_FLOOR
+from recbole_fair.reranking.exposure import KL_FLOOR, LOG_FLOOR
 from recbole_fair.reranking.optimal.queues import Kinds, fill_priced_queues
 from recbole_fair.reranking.parallel import kernel
 
 MAX_SWEEPS = 6
 LEAST_GAIN = 1e-9
-LOG_FLOOR = np.log(KL_FLOOR)
 
 
 @kernel

@@ -21,7 +21,7 @@ class Pool:
         capacity = int(np.clip(40_000 // len(users), 8, 256))
         column_type = np.int16 if users.scores.shape[1] < 2**15 else np.int32
         lists = np.zeros((len(users), capacity, len(users.weights)), column_type)
-        features = np.zeros((len(users), capacity, users.n_groups + 3))
+        features = np.zeros((len(users), capacity, users.n_features))
         return cls(users, lists, features, np.zeros(len(users), np.int64))
 
     def add(self, lists: np.ndarray, prices: np.ndarray) -> np.ndarray:

@@ -6,17 +6,17 @@ For any personal prices λ ≥ 0,
 
 where each t is 0 or lies between the least share that an item can give and 1, and no more of them are
 positive than a list can hold. The first maximum is a merge of the queues, and the others have a
-closed form. Subgradient steps on λ tighten the bound.
+closed form. Subgradient steps on λ tighten the bound. q and the floored logarithm are inlined from
+`exposure.list_exposure` and `exposure.kl_divergence`.
 """
 
 import numpy as np
 
-from recbole_fair.reranking.exposure import KL_FLOOR
+from recbole_fair.reranking.exposure import KL_FLOOR, LOG_FLOOR
 from recbole_fair.reranking.optimal.queues import Kinds, fill_priced_queues
 from recbole_fair.reranking.parallel import kernel
 
 STEPS = 25
-LOG_FLOOR = np.log(KL_FLOOR)
 
 
 @kernel

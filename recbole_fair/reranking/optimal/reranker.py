@@ -17,8 +17,8 @@ from recbole_fair.reranking.optimal.stages import (
     Stages,
     accepted,
     exposure_limits,
-    limits_of,
     stretched,
+    with_budget,
 )
 from recbole_fair.reranking.optimal.users import (
     CONSTRAINED,
@@ -74,7 +74,7 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
     by_default = part > 0 and max_c_kl is None and not isinstance(target, Bounds)
 
     outcome, calibrated = _untouched(users), None
-    complies = not violation(outcome.mean, limits_of(limits.low[:-1], limits.high[:-1], budget))
+    complies = not violation(outcome.mean, with_budget(limits, budget))
     if by_default or not complies:
         stages = Stages(users, limits, _pct_lists(problem, rows, limits))
         if by_default or max_c_kl is not None:
@@ -83,7 +83,7 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
                 budget = calibrated.mean[KL] + DEFAULT_ROOM * part
             if by_default:
                 max_c_kl = float(budget / part)
-        if violation(outcome.mean, limits_of(limits.low[:-1], limits.high[:-1], budget)):
+        if violation(outcome.mean, with_budget(limits, budget)):
             outcome = stages.most_score(budget, calibrated)
 
     columns[rows] = outcome.lists
@@ -93,7 +93,7 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
     details: dict[str, Any] = {
         "feasible": bool(within_budget and within_bounds and target_met(outcome.mean[EXPOSURE], target)),
         "score": float(outcome.mean[SCORE]),
-        "gap": _gap(users, outcome, limits_of(limits.low[:-1], limits.high[:-1], budget)),
+        "gap": _gap(users, outcome, with_budget(limits, budget)),
         "max_c_kl": max_c_kl,
         "least_c_kl": float(calibrated.mean[KL] / part) if calibrated else None,
         "prices": prices[EXPOSURE].tolist(),
@@ -117,7 +117,7 @@ def _pct_lists(problem: Problem, rows: np.ndarray | slice, limits: Limits) -> Ca
 
 
 def _untouched(users: Users) -> Outcome:
-    lists, prices = users.top_lists(), np.zeros(users.n_groups + 3)
+    lists, prices = users.top_lists(), np.zeros(users.n_features)
     mean, prices[SCORE] = users.describe(lists).mean(axis=0), 1 / users.spread
     return Outcome(lists, mean, prices, most_score=mean[SCORE])
 

@@ -33,7 +33,7 @@ def complete_pool(users: Users) -> Pool | None:
         everyone.append(lists)
     sizes = np.array([len(lists) for lists in everyone])
     lists = np.zeros((len(users), sizes.max(), len(users.weights)), np.int16)
-    features = np.zeros((*lists.shape[:2], users.n_groups + 3))
+    features = np.zeros((*lists.shape[:2], users.n_features))
     for user, own in enumerate(everyone):
         lists[user, : len(own)] = own
         features[user, : len(own)] = users.take(np.full(len(own), user)).describe(own.astype(np.int32))

@@ -29,9 +29,14 @@ class Outcome:
     most_score: float = np.inf  # a bound from the search of a small problem
 
 
-def limits_of(low: np.ndarray, high: np.ndarray, budget: float = NO_BUDGET) -> Limits:
+def limits_of(low: np.ndarray, high: np.ndarray) -> Limits:
+    """These limits on exposure, and none on KL."""
+    return Limits(np.append(low, -1.0), np.append(high, NO_BUDGET))
+
+
+def with_budget(limits: Limits, budget: float) -> Limits:
     """`budget` is for the mean KL over all users, where those with no history count 0."""
-    return Limits(np.append(low, -1.0), np.append(high, budget))
+    return replace(limits, high=np.append(limits.high[:-1], budget))
 
 
 def exposure_limits(target: np.ndarray | Bounds, step: float) -> tuple[Limits, np.ndarray]:
@@ -82,7 +87,7 @@ class Stages:
 
     def least_kl(self, enough: float) -> Outcome:
         """The best-calibrated lists that meet the target or come nearest. A KL of `enough` will do."""
-        prices, radius = np.zeros(self.users.n_groups + 3), 1.0
+        prices, radius = np.zeros(self.users.n_features), 1.0
         prices[KL] = -1
         allowed, tilt = self._allowed(KL_STAGE_CAP, 1, 1), np.zeros(self.users.n_groups)
         if self.sample:
@@ -101,8 +106,8 @@ class Stages:
 
     def most_score(self, budget: float, calibrated: Outcome | None) -> Outcome:
         """The most relevant lists within `budget`. `calibrated`, from `least_kl`, is known to fit it."""
-        aim = limits_of(self.limits.low[:-1], self.limits.high[:-1], budget)
-        limits, prices = accepted(aim), np.zeros(self.users.n_groups + 3)
+        aim = with_budget(self.limits, budget)
+        limits, prices = accepted(aim), np.zeros(self.users.n_features)
         if calibrated:
             out_of_reach = bool(violation(calibrated.mean, limits))
             aim = self._aim(aim, calibrated, out_of_reach)
@@ -113,8 +118,7 @@ class Stages:
         if self.sample:
             # The sample has a least KL of its own, so it gets the same room above that.
             own = self.sample_least + max(budget - calibrated.mean[KL], 1e-4) if calibrated else budget
-            sample_aim = replace(aim, high=np.append(aim.high[:-1], own))
-            prices = find_prices(self.sample, sample_aim, allowed, prices, radius, tilt)
+            prices = find_prices(self.sample, with_budget(aim, own), allowed, prices, radius, tilt)
             radius = NEAR_SAMPLE * max(1, -prices[KL])
         prices = find_prices(self.pool, aim, allowed, prices, radius, tilt)
         slots, proved = self._round(prices, limits), np.inf

@@ -21,7 +21,10 @@ WORK_ROWS = HALF + 3
 
 @cache
 def log_exposures(weights: tuple[float, ...]) -> np.ndarray:
-    """log q of every pattern, as list length × group × head × tail."""
+    """log q of every pattern, as list length × group × head × tail.
+
+    q is `exposure.list_exposure`, floored as in `exposure.kl_divergence`.
+    """
     table = np.zeros((len(weights) + 1, 2, LANES, LANES))
     bits = (np.arange(LANES)[:, None] >> np.arange(HALF)) & 1
     for length in range(1, len(weights) + 1):

@@ -71,6 +71,10 @@ class Users:
         return self.history.shape[1]
 
     @property
+    def n_features(self) -> int:
+        return self.n_groups + len((KL, SCORE, TIE))
+
+    @property
     def exact(self) -> bool:
         """Whether `best_lists` is sure to find the best."""
         return self.kinds.groups.shape == (self.n_groups, 1) == (2, 1) and (
@@ -93,7 +97,7 @@ class Users:
 
     def describe(self, lists: np.ndarray) -> np.ndarray:
         """The features of one list per user."""
-        features = np.zeros((len(self), self.n_groups + 3))
+        features = np.zeros((len(self), self.n_features))
         by_user = (self.scores, self.kind_of, self.gains, self.history, self.own_term, self.ties, lists)
         _describe(*by_user, features, self.kinds, self.weights)
         return features
@@ -144,6 +148,7 @@ def _describe(
     kinds: Kinds,
     weights: np.ndarray,
 ) -> None:
+    """`exposure.list_exposure` and `exposure.kl_divergence`, inlined, beside the score and the tie."""
     groups, mix = kinds
     log_floor = np.log(KL_FLOOR)
     for user in range(len(lists)):

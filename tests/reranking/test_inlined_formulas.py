@@ -1,0 +1,91 @@
+"""The kernels that inline exposure and KL agree with the definitions in `reranking/exposure.py`.
+
+The list solvers and their bound are held to `kl_divergence` in `test_optimal_lists.py`.
+"""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from recbole_fair.reranking.candidates import select_candidates
+from recbole_fair.reranking.exposure import (
+    KL_FLOOR,
+    NO_ITEM,
+    Membership,
+    kl_divergence,
+    list_exposure,
+    mean_exposure,
+    rank_weights,
+)
+from recbole_fair.reranking.optimal import two_groups
+from recbole_fair.reranking.optimal.annealing import Annealer
+from recbole_fair.reranking.optimal.stages import limits_of
+from recbole_fair.reranking.optimal.users import CONSTRAINED, SCORE, Users
+from recbole_fair.reranking.plain import plain_columns
+from recbole_fair.reranking.problem import Problem
+from recbole_fair.reranking.queues import Queues
+from recbole_fair.reranking.tuning import Tuner
+from tests.reranking.cases import make_case
+
+K = 5
+
+
+@pytest.fixture(params=[False, True], ids=["one group each", "overlapping"])
+def problem(request):
+    """Has short and empty lists, users without a history, and interests that a list misses."""
+    case = make_case(users=12, groups=4, overlapping=request.param, awkward=True)
+    membership = Membership.from_pairs(*np.nonzero(case.member), *case.member.shape)
+    candidates = select_candidates(case.scores, membership, K)
+    return Problem(candidates, membership, case.history, case.target, rank_weights(K))
+
+
+def served(problem):
+    return np.flatnonzero(problem.candidates.items[:, 0] != NO_ITEM)
+
+
+def by_definition(problem, columns, rows=slice(None)):
+    """Each list's exposure, then its KL, which counts 0 where it is undefined."""
+    items = np.take_along_axis(problem.candidates.items[rows], columns, axis=1)
+    exposure = list_exposure(
+        np.where(columns == NO_ITEM, NO_ITEM, items), problem.membership, problem.weights
+    )
+    return np.column_stack([exposure, np.nan_to_num(kl_divergence(problem.history[rows], exposure))])
+
+
+def test_the_tuner_measures_the_exposure(problem):
+    columns = plain_columns(problem)
+    trial = Tuner(problem, Queues.of(problem), lambda _: columns).attempt(None)
+    expected = mean_exposure(by_definition(problem, columns)[:, :-1])
+    assert trial.error + problem.target == pytest.approx(expected, abs=1e-12)
+
+
+def test_optimal_describes_a_list_by_its_exposure_and_kl(problem):
+    users = Users.of(problem, served(problem), "none")
+    columns = users.top_lists()
+    expected = by_definition(problem, columns, served(problem))
+    assert users.describe(columns)[:, CONSTRAINED] == pytest.approx(expected, abs=1e-12)
+
+
+def test_annealing_keeps_its_running_sums_true(problem):
+    users = Users.of(problem, served(problem), "none")
+    annealer = Annealer(users, users.top_lists(), limits_of(problem.target, problem.target), SCORE)
+    annealer.settle()
+    annealer.best = annealer.patterns  # the sums are those of where the walk ended
+    columns = annealer._lists()
+    assert (columns != users.top_lists()).any()
+    expected = by_definition(problem, columns, served(problem)).sum(axis=0)
+    assert annealer.sums[:-1] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("length", [1, 5, 6, 10])
+def test_the_table_for_two_groups_holds_the_floored_exposure(length):
+    weights = rank_weights(10)
+    patterns = np.array(list(itertools.product([0, 1], repeat=length)))
+    expected = list_exposure(patterns, Membership.from_labels(np.arange(2), 2), weights)
+    heads, tails = (
+        bits @ 2 ** np.arange(bits.shape[1])
+        for bits in np.hsplit(patterns, [max(length - two_groups.HALF, 0)])
+    )
+    logs = two_groups.log_exposures(tuple(weights))[length][:, heads, tails]
+    assert np.exp(logs.T) == pytest.approx(np.maximum(expected, KL_FLOOR), abs=1e-12)
