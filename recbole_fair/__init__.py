@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from recbole_fair.errors import InputError
     from recbole_fair.experiment.run import run
     from recbole_fair.measures.lists import Lists
-    from recbole_fair.plugin.dataset import load_dataset
-    from recbole_fair.plugin.metrics import register_metric
+    from recbole_fair.plugin.data.dataset import load_dataset
+    from recbole_fair.plugin.evaluation.metrics import register_metric
     from recbole_fair.plugin.own_script import fair_trainer, install
     from recbole_fair.plugin.training import Adapter, Need, Recipe, register_adapter, register_training_method
     from recbole_fair.registry import Options
@@ -24,8 +24,8 @@ _HOMES = {
     "errors": ["InputError"],
     "experiment.run": ["run"],
     "measures.lists": ["Lists"],
-    "plugin.dataset": ["load_dataset"],
-    "plugin.metrics": ["register_metric"],
+    "plugin.data.dataset": ["load_dataset"],
+    "plugin.evaluation.metrics": ["register_metric"],
     "plugin.own_script": ["fair_trainer", "install"],
     "plugin.training": ["Adapter", "Need", "Recipe", "register_adapter", "register_training_method"],
     "registry": ["Options"],

@@ -73,8 +73,7 @@ class ItemGroups:
 
     @property
     def sizes(self) -> np.ndarray:
-        groups = self.membership.groups
-        return np.bincount(groups[groups >= 0], minlength=len(self.names))
+        return self.membership.sizes
 
     @property
     def catalogue_shares(self) -> np.ndarray:
@@ -221,7 +220,7 @@ def split_users(grouping: UserGrouping, activity: np.ndarray, labels: Labels = (
     """A mask of the advantaged users, from their training `activity` or their `labels`."""
     if grouping.top is not None:
         advantaged = np.zeros(len(activity), dtype=bool)
-        count = max(_share_of(np.count_nonzero(activity), grouping.top), 1)
+        count = max(_share_of(int(np.count_nonzero(activity)), grouping.top), 1)
         advantaged[np.argsort(-activity, kind="stable")[:count]] = True
     else:
         assert grouping.advantaged is not None

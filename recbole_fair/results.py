@@ -22,7 +22,7 @@ class GroupExposure(BaseModel):
 
 
 class Row(BaseModel):
-    """One trained model with one reranker, measured on the test split. Paths are relative to the file."""
+    """One trained model with one reranker, on the `report_on` split. Paths are relative to the file."""
 
     model: str
     dataset: str
@@ -66,7 +66,7 @@ class Trial(BaseModel):
 
 
 class CostPoint(BaseModel):
-    """What one share of exposure for the minority group costs, on the `base` model's test split."""
+    """What one share of exposure for the minority group costs, on the `base` model or a checkpoint."""
 
     model: str
     dataset: str

@@ -8,7 +8,7 @@ KINDS = ["news", "sport", "arts"]
 
 
 def interactions(n_users=60, n_items=50, seed=0):
-    """(user, item, time) rows without repeated pairs. Users like one of three kinds, and differ in activity."""
+    """(user, item, time) rows, with no pair twice. Users like one of three kinds, and differ in activity."""
     rng = np.random.default_rng(seed)
     rows = []
     for user in range(n_users):

@@ -8,7 +8,7 @@ import pytest
 from recbole.evaluator import register
 
 from recbole_fair.experiment.plan import plan_jobs
-from recbole_fair.plugin import metrics
+from recbole_fair.plugin.evaluation import metrics
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.settings.sources import gather_settings, shipped_configs

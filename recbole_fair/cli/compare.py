@@ -5,6 +5,7 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
+from recbole_fair.cli.main import COMMANDS
 from recbole_fair.errors import InputError, suggest
 
 _EPILOG = """\
@@ -59,11 +60,7 @@ def parse_settings(arguments: list[str]) -> dict[str, str]:
     while remaining:
         argument = remaining.pop(0)
         if not argument.startswith("--"):
-            hint = (
-                "Quote a value that has spaces."
-                if settings
-                else suggest(argument, ["rerank", "report", "convert"])
-            )
+            hint = "Quote a value that has spaces." if settings else suggest(argument, COMMANDS)
             raise InputError(f"'{argument}' is neither a command nor a --key=value setting. {hint}")
         key, equals, value = argument[2:].partition("=")
         if not equals:

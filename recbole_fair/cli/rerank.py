@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from recbole_fair.errors import InputError
 
 if TYPE_CHECKING:
-    from recbole_fair.experiment.outside_inputs import Files
+    from recbole_fair.experiment.file_inputs import Files
     from recbole_fair.registry import Options
 
 
@@ -29,8 +29,8 @@ def _rerank(arguments: argparse.Namespace) -> None:
     # Imported here, so that --help does not wait for the compiled kernels.
     from recbole_fair.cli.rerank_summary import print_summary
     from recbole_fair.cli.rerank_target import parse_target
-    from recbole_fair.experiment.outside import rerank_inputs
-    from recbole_fair.experiment.outside_inputs import read_inputs
+    from recbole_fair.experiment.file_inputs import read_inputs
+    from recbole_fair.experiment.file_reranking import rerank_inputs
     from recbole_fair.files.recommendations import write_recommendations
     from recbole_fair.files.tables import check_outputs
     from recbole_fair.groups import resolve_target
@@ -145,7 +145,7 @@ def _options(arguments: argparse.Namespace) -> "Options":
 def _files(arguments: argparse.Namespace) -> "Files":
     from dataclasses import fields
 
-    from recbole_fair.experiment.outside_inputs import Files
+    from recbole_fair.experiment.file_inputs import Files
     from recbole_fair.groups import ItemGrouping
 
     if arguments.at_least is not None and (arguments.contains is not None or arguments.group_separator):

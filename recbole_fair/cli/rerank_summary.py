@@ -8,17 +8,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from recbole_fair.experiment.outside import Comparison
-from recbole_fair.experiment.outside_inputs import Inputs
+from recbole_fair.experiment.file_inputs import Inputs
+from recbole_fair.experiment.file_reranking import BeforeAndAfter
 from recbole_fair.files.header import shorten
 from recbole_fair.reranking.api import Reranked
-from recbole_fair.reranking.problem import Bounds
+from recbole_fair.reranking.problem import Bounds, nearest_allowed
 
 MAX_GROUP_ROWS = 50
 
 
 def print_summary(
-    inputs: Inputs, target: np.ndarray | Bounds, method: str, comparison: Comparison, output: Path
+    inputs: Inputs, target: np.ndarray | Bounds, method: str, comparison: BeforeAndAfter, output: Path
 ) -> None:
     # Ids and labels are the user's text, so nothing may be read as markup.
     console = Console(markup=False, emoji=False, highlight=False)
@@ -45,7 +45,7 @@ def _table(first: str, *others: str) -> Table:
     )
 
 
-def _exposure_table(inputs: Inputs, target: np.ndarray | Bounds, comparison: Comparison) -> Table:
+def _exposure_table(inputs: Inputs, target: np.ndarray | Bounds, comparison: BeforeAndAfter) -> Table:
     names, sizes = inputs.groups.names, inputs.groups.sizes
     before, after = comparison.before.exposure, comparison.after.exposure
     history = inputs.history.sum(axis=0) / max(inputs.history.sum(), 1)
@@ -65,9 +65,7 @@ def _exposure_table(inputs: Inputs, target: np.ndarray | Bounds, comparison: Com
 
 
 def _misses(exposure: np.ndarray, target: np.ndarray | Bounds) -> np.ndarray:
-    return np.abs(
-        exposure - (np.clip(exposure, target.low, target.high) if isinstance(target, Bounds) else target)
-    )
+    return np.abs(exposure - nearest_allowed(exposure, target))
 
 
 def _wish(target: np.ndarray | Bounds, group: int) -> str:

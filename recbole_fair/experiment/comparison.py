@@ -12,9 +12,9 @@ from recbole_fair.experiment.saved import stored_reference
 from recbole_fair.experiment.store import RESULTS, Store
 from recbole_fair.experiment.training import References, Trained, obtain
 from recbole_fair.plugin import ranks
-from recbole_fair.plugin.measuring import smaller_is_better
+from recbole_fair.plugin.evaluation.measuring import smaller_is_better
+from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
 from recbole_fair.plugin.scenario import Scenario
-from recbole_fair.plugin.valid_metric import ValidMetric
 from recbole_fair.results import Results, Trial
 
 

@@ -9,13 +9,13 @@ from typing import Any
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.plugin import keys
 from recbole_fair.plugin.config import build_config
+from recbole_fair.plugin.data.splits import HeldOut, Splits
+from recbole_fair.plugin.evaluation.metrics import accuracy_names
+from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
 from recbole_fair.plugin.fitting import build_model
-from recbole_fair.plugin.metrics import accuracy_names
 from recbole_fair.plugin.models import find_model
 from recbole_fair.plugin.scenario import Scenario, make_scenarios
-from recbole_fair.plugin.splits import HeldOut, Splits
 from recbole_fair.plugin.training import check_support, training_methods
-from recbole_fair.plugin.valid_metric import ValidMetric
 from recbole_fair.reranking.api import personal_targets
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.ufr import UfrOptions, check_ufr
@@ -80,6 +80,17 @@ class Job:
             by_variant
             if self.fair.block.sweep == "all"
             else [[a for attempts in by_variant for a in attempts]]
+        )
+
+    def attempts(self, method: str) -> list[Attempt]:
+        return [attempt for contest in self.contests(method) for attempt in contest]
+
+    @property
+    def reranking_reads_validation(self) -> bool:
+        """Whether a reranker is fitted on the validation split, or its options are selected there."""
+        return any(
+            rerankers[name].user_side or (self.fair.block.sweep == "select" and len(variants) > 1)
+            for name, variants in self.fair.rerankers.items()
         )
 
     def held_out(self, splits: Splits) -> HeldOut:
@@ -147,7 +158,7 @@ def _check_settings(job: Job) -> None:
     if goal.name == "e_m" and len(job.fair.block.target) > 1:
         raise InputError("valid_metric: E_m is judged against one target, and fair.target lists several.")
     for method in job.fair.trainings:
-        for attempt in (attempt for contest in job.contests(method) for attempt in contest):
+        for attempt in job.attempts(method):
             check_support(job.model_class, job.config_with(attempt.backbone), method, attempt.variant.options)
 
 
@@ -163,9 +174,8 @@ def _check_data(job: Job, scenario: Scenario) -> None:
             "Choose another rule."
         )
     selects = any(len(contest) > 1 for method in fair.trainings for contest in job.contests(method))
-    selects |= fair.block.sweep == "select" and any(len(variants) > 1 for variants in fair.rerankers.values())
     validates = len(splits.valid) > 0 and job.config["eval_step"] > 0
-    if not validates and (selects or any(rerankers[name].user_side for name in fair.rerankers)):
+    if not validates and (selects or job.reranking_reads_validation):
         raise InputError(
             "Sweeps and UFR need validation: give eval_args.split a validation part, and eval_step ≥ 1."
         )
@@ -176,7 +186,7 @@ def _check_data(job: Job, scenario: Scenario) -> None:
     context = scenario.training_context(None)
     for method in fair.trainings:
         if check := training_methods[method].check:
-            for attempt in (attempt for contest in job.contests(method) for attempt in contest):
+            for attempt in job.attempts(method):
                 check(attempt.variant.options, context.under(job.config_with(attempt.backbone)))
     for variant in (variant for variants in fair.rerankers.values() for variant in variants):
         if isinstance(variant.options, UfrOptions):

@@ -13,13 +13,13 @@ from recbole_fair.experiment.store import Store, file_name
 from recbole_fair.experiment.training import Trained
 from recbole_fair.files.recommendations import write_recommendations
 from recbole_fair.files.tables import write_table
-from recbole_fair.plugin.measuring import Measured
-from recbole_fair.plugin.scenario import Scenario, as_bounds
-from recbole_fair.plugin.scoring import Scored
-from recbole_fair.plugin.splits import HeldOut
-from recbole_fair.plugin.valid_metric import ValidMetric
+from recbole_fair.plugin.data.splits import HeldOut
+from recbole_fair.plugin.evaluation.measuring import Measured
+from recbole_fair.plugin.evaluation.scoring import Scored
+from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
+from recbole_fair.plugin.scenario import Scenario
 from recbole_fair.reranking.api import Reranked
-from recbole_fair.reranking.problem import Bounds, rerankers
+from recbole_fair.reranking.problem import Bounds, as_bounds, rerankers
 from recbole_fair.results import GroupExposure, Results, Row, Trial
 from recbole_fair.settings.fair import Variant
 
@@ -35,9 +35,9 @@ class Assessment:
         started = time.perf_counter()
         self.scored = self._score(self.held_out)
         self.scoring_seconds = time.perf_counter() - started
-        selects = job.fair.block.sweep == "select" and any(len(v) > 1 for v in job.fair.rerankers.values())
-        needs_validation = selects or any(rerankers[name].user_side for name in job.fair.rerankers)
-        self.validation = self._score(scenario.splits.valid).candidates if needs_validation else None
+        self.validation = (
+            self._score(scenario.splits.valid).candidates if job.reranking_reads_validation else None
+        )
 
     @cached_property
     def own_reference(self) -> dict[str, float]:
@@ -90,7 +90,7 @@ class Assessment:
                 reranked.items, valid, reference or {}, names=[goal.name], topk=[goal.k or 1]
             )
             values.append(goal.value(measured.metrics, scenario.wanted_exposure(target)))
-            complies = reranked.target_met is not False and reranked.details.get("feasible", True)
+            complies = reranked.target_met is not False and reranked.feasible
             merits.append((complies, goal.merit(values[-1])))
         best = variants[merits.index(max(merits))]
         common = {**self.job.identity, "train": self.record.train, "rerank": best.method, "metric": goal.key}

@@ -7,9 +7,9 @@ from recbole_fair.errors import InputError
 from recbole_fair.experiment.plan import Job
 from recbole_fair.experiment.training import Trained, reference_conditions
 from recbole_fair.plugin.checkpoints import TrainingRecord
-from recbole_fair.plugin.metrics import is_accuracy, missing_reference
+from recbole_fair.plugin.evaluation.metrics import is_accuracy, missing_reference
+from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
 from recbole_fair.plugin.scenario import Scenario
-from recbole_fair.plugin.valid_metric import ValidMetric
 
 
 def stored_reference(record: TrainingRecord, job: Job, scenario: Scenario) -> dict[str, float]:

@@ -18,13 +18,13 @@ from recbole_fair.experiment.store import Store, file_name
 from recbole_fair.plugin import keys, ranks
 from recbole_fair.plugin.checkpoints import Checkpoint, save_state
 from recbole_fair.plugin.code_digest import methods_digest, own_code
-from recbole_fair.plugin.dataset import data_digest
+from recbole_fair.plugin.data.dataset import data_digest
+from recbole_fair.plugin.evaluation.metrics import list_measure
+from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
 from recbole_fair.plugin.fitting import fit, rebuild_model
-from recbole_fair.plugin.metrics import list_measure
 from recbole_fair.plugin.scenario import Scenario
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.plugin.training.zoo import adapter_for
-from recbole_fair.plugin.valid_metric import ValidMetric
 
 
 @dataclass(eq=False)

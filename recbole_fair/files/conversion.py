@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from recbole_fair.errors import InputError
 from recbole_fair.files.header import having, positions_of, shorten
-from recbole_fair.files.matching import check_ids_match
+from recbole_fair.files.ids import check_ids_match
 from recbole_fair.files.reading import LIST_SEPARATOR, Coded, Source, Table
 from recbole_fair.files.tables import write_table
 

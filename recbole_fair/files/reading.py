@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from recbole_fair.errors import InputError
 from recbole_fair.files.delimited import Block, LineNumbers, Splitter, first_lines
 from recbole_fair.files.header import Header, Likeness, find_header, having, name_columns, shorten
-from recbole_fair.files.tables import PARQUET_SUFFIXES
+from recbole_fair.files.tables import PARQUET_SUFFIXES, WORKBOOK_SUFFIXES
 
 # What pandas, and so RecBole, takes for a missing value. Here that holds only where a number is due.
 MISSING = (
@@ -40,10 +40,6 @@ class Coded:
     def positions_in(self, known: pa.Array) -> np.ndarray:
         """Each distinct value's index in `known`, or -1."""
         return pc.index_in(self.values, known).fill_null(-1).to_numpy()
-
-    def to_objects(self) -> np.ndarray:
-        """One string per row; equal values share one object."""
-        return self.values.to_numpy(zero_copy_only=False)[self.codes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +113,7 @@ class Source:
         if not self.path.is_file():
             cause = "is not a file" if self.path.exists() else "does not exist"
             raise InputError(f"{self.path} {cause}. Check the path.")
-        if self.path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip"):
+        if self.path.suffix.lower() in (*WORKBOOK_SUFFIXES, ".zip"):
             raise InputError(f"{self.path}: {self.path.suffix} files are not read. Save the table as CSV.")
         if self.names and _is_parquet(self.path):
             raise InputError(f"{self.path} names its own columns. Leave out --names.")

@@ -13,6 +13,7 @@ from recbole_fair.files.writing import replacing
 
 BATCH_ROWS = 250_000
 PARQUET_SUFFIXES = (".parquet", ".pq")
+WORKBOOK_SUFFIXES = (".xlsx", ".xls", ".ods")
 
 
 def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
@@ -20,7 +21,7 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError(f"Two outputs would go to {outputs[0]}. Give each its own name.")
     for path in outputs:
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        if path.suffix.lower() in WORKBOOK_SUFFIXES:
             raise InputError(
                 f"The output {path} would not be a workbook. End its name in .csv, .tsv or .parquet."
             )

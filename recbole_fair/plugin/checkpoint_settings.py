@@ -4,14 +4,11 @@ import copy
 from pathlib import Path
 from typing import Any
 
-from recbole.evaluator import register
-from recbole.utils import EvaluatorType
-
 from recbole_fair.errors import InputError
 from recbole_fair.plugin import keys
 from recbole_fair.plugin.checkpoints import Checkpoint
 from recbole_fair.plugin.config import DEFAULT_METRICS, LAUNCHER_KEYS
-from recbole_fair.plugin.metrics import install
+from recbole_fair.plugin.evaluation.metrics import install, ranking_names
 from recbole_fair.plugin.models import recbole_keys
 
 
@@ -50,7 +47,7 @@ def _own_settings(checkpoint: Checkpoint) -> dict[str, Any]:
 
     # A stock run accepts unknown keys, may measure predicted values, and drops items without features.
     install()
-    ranking = {name for name, kind in register.metric_types.items() if kind == EvaluatorType.RANKING}
+    ranking = ranking_names()
     settings = {key: value for key, value in settings.items() if key in recbole_keys()}
     listed_then = trained["metrics"] if "metrics" in settings else []
     settings["metrics"] = DEFAULT_METRICS + [name for name in listed_then if name.lower() in ranking]

@@ -11,8 +11,9 @@ from recbole.data.utils import get_dataloader
 from recbole.utils import InputType, ModelType
 
 from recbole_fair.errors import InputError, suggest
-from recbole_fair.plugin import metrics, ranks
+from recbole_fair.plugin import ranks
 from recbole_fair.plugin.code_digest import own_code
+from recbole_fair.plugin.evaluation import metrics
 from recbole_fair.plugin.models import find_model, recbole_keys, zoo_ancestor
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.plugin.workarounds import QuietConfig

@@ -8,9 +8,9 @@ from recbole.utils import init_seed
 
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.checkpoints import restore_weights
+from recbole_fair.plugin.data.splits import Splits
 from recbole_fair.plugin.models import zoo_ancestor
 from recbole_fair.plugin.scenario import Scenario
-from recbole_fair.plugin.splits import Splits
 from recbole_fair.plugin.trainer import make_trainer
 from recbole_fair.plugin.training import train_loader
 from recbole_fair.settings.fair import Variant

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from recbole_fair.errors import InputError
-from recbole_fair.plugin import metrics, workarounds
+from recbole_fair.plugin import workarounds
 from recbole_fair.plugin.checkpoints import restore_weights
+from recbole_fair.plugin.data.splits import Phase, Splits
+from recbole_fair.plugin.evaluation import metrics
 from recbole_fair.plugin.models import find_model
 from recbole_fair.plugin.scenario import make_scenarios
-from recbole_fair.plugin.splits import Phase, Splits
 from recbole_fair.plugin.trainer import Validation, make_trainer, trainer_class_for
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.plugin.training.negatives import NegativeSampler

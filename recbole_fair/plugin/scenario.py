@@ -19,16 +19,24 @@ from recbole_fair.groups import (
     target_label,
 )
 from recbole_fair.measures.lists import Lists, hit_matrix
-from recbole_fair.plugin.dataset import read_labels
-from recbole_fair.plugin.measuring import Measured, measure
-from recbole_fair.plugin.scoring import Scored, score
-from recbole_fair.plugin.splits import HeldOut, Splits
+from recbole_fair.plugin.data.dataset import read_labels
+from recbole_fair.plugin.data.splits import HeldOut, Splits
+from recbole_fair.plugin.evaluation.measuring import Measured, measure
+from recbole_fair.plugin.evaluation.scoring import Scored, score
+from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
 from recbole_fair.plugin.training import TrainingContext
-from recbole_fair.plugin.valid_metric import ValidMetric
 from recbole_fair.reranking.api import Reranked, check_reranker, solve
 from recbole_fair.reranking.candidates import select_candidates, top_k
 from recbole_fair.reranking.exposure import rank_weights
-from recbole_fair.reranking.problem import Bounds, Candidates, Labelled, Problem, UserSide, rerankers
+from recbole_fair.reranking.problem import (
+    Bounds,
+    Candidates,
+    Labelled,
+    Problem,
+    UserSide,
+    as_bounds,
+    rerankers,
+)
 from recbole_fair.settings.fair import FairSettings, Variant
 
 
@@ -154,10 +162,6 @@ class Scenario:
     def _labelled(self, held_out: HeldOut, candidates: Candidates) -> Labelled:
         hits = hit_matrix(candidates.items, held_out.relevant)
         return Labelled(candidates, hits, np.diff(held_out.relevant.indptr), self.advantaged[held_out.users])
-
-
-def as_bounds(target: np.ndarray | Bounds) -> Bounds:
-    return target if isinstance(target, Bounds) else Bounds(target, target)
 
 
 def make_scenarios(splits: Splits, fair: FairSettings) -> list[Scenario]:

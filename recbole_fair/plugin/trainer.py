@@ -12,12 +12,12 @@ from recbole.utils import get_trainer
 from recbole_fair.errors import InputError
 from recbole_fair.plugin import ranks
 from recbole_fair.plugin.checkpoints import TrainingRecord, restore_weights, save_state
-from recbole_fair.plugin.dataset import CheckedDataset
-from recbole_fair.plugin.measuring import Measured
+from recbole_fair.plugin.data.dataset import CheckedDataset
+from recbole_fair.plugin.evaluation.measuring import Measured
+from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
 from recbole_fair.plugin.models import zoo_ancestor
 from recbole_fair.plugin.scenario import Scenario
 from recbole_fair.plugin.training import TrainingHooks
-from recbole_fair.plugin.valid_metric import ValidMetric
 from recbole_fair.plugin.workarounds import tensorboard_in
 from recbole_fair.settings.fair import Variant
 

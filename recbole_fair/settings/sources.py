@@ -52,11 +52,9 @@ def read_config(name: str | Path) -> dict[str, Any]:
     return settings or {}
 
 
-def gather_settings(
-    files: Sequence[str | Path], direct: Mapping[str, Any], start: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
-    """`start`, overlaid by each file in turn, then by `direct`, whose text is read like a flag's value."""
-    settings = copy.deepcopy(dict(start or {}))
+def gather_settings(files: Sequence[str | Path], direct: Mapping[str, Any]) -> dict[str, Any]:
+    """Each file in turn, overlaid by `direct`, whose text is read like a flag's value."""
+    settings: dict[str, Any] = {}
     for file in files:
         _overlay(settings, read_config(file))
     direct = {

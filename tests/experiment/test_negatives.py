@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from recbole_fair.plugin.negatives import draw_negatives
+from recbole_fair.plugin.data.held_out_negatives import draw_negatives
 
 
 def test_negatives_are_distinct_allowed_and_as_many_as_there_can_be():

@@ -5,7 +5,7 @@ import pytest
 from recbole_fair.cli.convert import main
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.config import build_config
-from recbole_fair.plugin.dataset import load_dataset, read_labels
+from recbole_fair.plugin.data.dataset import load_dataset, read_labels
 
 TENREC = "user_id,item_id,click,read,item_score3\n" + "".join(
     f"{user},{item},{int(item != 3)},True,{item + 5}\n" for user in range(10) for item in (2, 3, 1)

@@ -8,7 +8,7 @@ from recbole.model.sequential_recommender import SASRec
 
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.config import build_config
-from recbole_fair.plugin.dataset import data_digest, load_dataset, read_labels
+from recbole_fair.plugin.data.dataset import data_digest, load_dataset, read_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
@@ -227,5 +227,4 @@ def test_the_digest_follows_the_files_that_are_loaded(configure):
     other = ITEM.replace("Bee", "Wasp")
     assert data_digest(configure()) != data_digest(configure(item=other))
     assert data_digest(configure({})) == data_digest(configure({}, item=other))
-    assert data_digest(configure({}), ["item"]) != data_digest(configure({}, item=other), ["item"])
     assert data_digest(configure({})) != data_digest(configure({}, inter=INTER + "w\tc\t6\n"))

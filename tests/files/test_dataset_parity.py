@@ -11,7 +11,7 @@ from recbole.data import create_dataset
 from recbole.utils import init_seed
 
 from recbole_fair.plugin.config import build_config
-from recbole_fair.plugin.dataset import load_dataset
+from recbole_fair.plugin.data.dataset import load_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 

@@ -27,7 +27,9 @@ def read(tmp_path):
     def read(content, name="s.csv", **options):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         table = Source(tmp_path / name, **options).read(["user_id", "item_id"], ["score"])
-        users, items = (table.ids(column).to_objects() for column in ("user_id", "item_id"))
+        users, items = (
+            ids.values.take(ids.codes).to_pylist() for ids in map(table.ids, ("user_id", "item_id"))
+        )
         return list(zip(users, items, table.complete_numbers("score"), strict=True))
 
     return read

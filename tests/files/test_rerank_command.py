@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from recbole_fair.cli.rerank import main
 from recbole_fair.cli.rerank_target import parse_target
 from recbole_fair.errors import InputError
-from recbole_fair.experiment import outside
+from recbole_fair.experiment import file_reranking
 from recbole_fair.reranking.api import rerank
 from recbole_fair.reranking.exposure import Membership
 from recbole_fair.reranking.prices import Prices
@@ -100,7 +100,7 @@ def as_files(larger, seed):
 
 @pytest.mark.parametrize("method", ["pct", "optimal", "calibrated", "boosting", "regexp"])
 def test_files_in_any_row_order_give_the_lists_of_the_array_interface(run, larger, method, monkeypatch):
-    monkeypatch.setattr(outside, "BATCH_CELLS", 200)
+    monkeypatch.setattr(file_reranking, "BATCH_CELLS", 200)
     scores, seen, groups = larger
     counts = seen @ np.eye(2)[groups]
     history = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -123,10 +123,10 @@ def test_saved_prices_can_be_loaded(run, larger):
 
 
 def test_one_very_long_list_does_not_widen_all(monkeypatch):
-    monkeypatch.setattr(outside, "CANDIDATE_CELLS", 0)
+    monkeypatch.setattr(file_reranking, "CANDIDATE_CELLS", 0)
     scores = np.zeros((500, 3000))
     scores[:, 0], scores[7] = 1, np.arange(1, 3001)
-    found, notes = outside._candidates(
+    found, notes = file_reranking._candidates(
         csr_array(scores), Membership.from_labels(np.arange(3000) % 300, 300), 10
     )
     assert found.items.shape == (500, 200)

@@ -9,7 +9,7 @@ from typing import Any
 from recbole.evaluator import register
 
 from recbole_fair.errors import InputError
-from recbole_fair.plugin import metrics
+from recbole_fair.plugin.evaluation import metrics
 from recbole_fair.reranking.problem import MAX_K
 
 

@@ -14,7 +14,7 @@ from recbole.utils import FeatureSource, FeatureType
 from recbole_fair.errors import InputError
 from recbole_fair.files.atomic import AtomicFile, split_sequence
 from recbole_fair.files.header import shorten
-from recbole_fair.files.matching import check_ids_match
+from recbole_fair.files.ids import check_ids_match
 from recbole_fair.files.reading import MISSING, Table
 
 PADDING = "[PAD]"

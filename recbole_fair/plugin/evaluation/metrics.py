@@ -165,8 +165,13 @@ def install() -> None:
     register_metric("COV_m")(measures.minority_coverage)
 
 
+def ranking_names() -> list[str]:
+    """The registered metrics that judge lists, not predicted values."""
+    return [name for name, kind in register.metric_types.items() if kind == EvaluatorType.RANKING]
+
+
 def check_names(names: Sequence[str], key: str = "metrics") -> None:
-    ranking = [name for name, kind in register.metric_types.items() if kind == EvaluatorType.RANKING]
+    ranking = ranking_names()
     for name in names:
         if name.lower() not in register.metrics_dict:
             raise InputError(f"{key}: there is no metric '{name}'. {suggest(name, ranking)}")

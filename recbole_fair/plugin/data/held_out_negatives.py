@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from recbole_fair.sparse import pairs_matrix
+
 _ROUNDS = 6
 
 
@@ -33,8 +35,3 @@ def draw_negatives(
         rows = np.repeat(short, [len(items) for items in rest])
         drawn = drawn + pairs_matrix(rows, np.concatenate(rest), excluded.shape)
     return drawn
-
-
-def pairs_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:
-    """A boolean matrix that is true at each (row, column), however often it is given."""
-    return csr_array((np.ones(len(rows), dtype=bool), (rows, columns)), shape=shape)

@@ -14,7 +14,7 @@ from recbole.data.dataset import Dataset, SequentialDataset
 from recbole.data.interaction import Interaction
 
 from recbole_fair.errors import InputError
-from recbole_fair.plugin.atomic_reading import orders_by_time
+from recbole_fair.plugin.data.atomic_reading import orders_by_time
 
 _EXACT_TIME = "[exact time]"  # a column that lives from `_change_feat_format` until the split
 _AUGMENTED_ROWS_AT_ONCE = 20_000

@@ -11,8 +11,9 @@ from recbole.data.interaction import Interaction
 from recbole.utils import ModelType, init_seed
 from scipy.sparse import csr_array
 
-from recbole_fair.plugin.dataset import load_dataset
-from recbole_fair.plugin.negatives import draw_negatives, pairs_matrix
+from recbole_fair.plugin.data.dataset import load_dataset
+from recbole_fair.plugin.data.held_out_negatives import draw_negatives
+from recbole_fair.sparse import pairs_matrix
 
 Phase = Literal["valid", "test"]
 
@@ -82,7 +83,7 @@ class Splits:
             sequences = self.train.inter_feat[self.train.iid_field + self.config["LIST_SUFFIX"]].numpy()
             rows, places = sequences.nonzero()
             counts = counts.maximum(
-                pairs_matrix(_pairs(self.train)[0][rows], sequences[rows, places], counts.shape)
+                pairs_matrix(_users_and_items(self.train)[0][rows], sequences[rows, places], counts.shape)
             )
         return counts
 
@@ -97,7 +98,7 @@ class Splits:
         rows, label = self.train.inter_feat, self.config["LABEL_FIELD"]
         if label not in rows:
             return None
-        (users, items), positive = _pairs(self.train), rows[label].numpy().ravel() > 0
+        (users, items), positive = _users_and_items(self.train), rows[label].numpy().ravel() > 0
         liked, rejected = (
             pairs_matrix(users[kept], items[kept], self.history.shape) for kept in (positive, ~positive)
         )
@@ -108,7 +109,7 @@ class Splits:
         """Changes with any id, or any pair in any split."""
         digest = hashlib.sha256("\n".join([*self.user_ids, *self.item_ids]).encode())
         for part in (self.train, *self.parts.values()):
-            users, items = _pairs(part)
+            users, items = _users_and_items(part)
             digest.update(b"|" + np.sort(users * len(self.item_ids) + items).tobytes())
         return digest.hexdigest()
 
@@ -141,7 +142,7 @@ class Splits:
         return f"{split}, {ranked}{seen}{', VALIDATION split' if phase == 'valid' else ''}"
 
     def _held_out(self, phase: Phase) -> HeldOut:
-        row_users, items = _pairs(self.parts[phase])
+        row_users, items = _users_and_items(self.parts[phase])
         if self.is_sequential:
             users, rows = row_users, np.arange(len(row_users))
         else:
@@ -152,7 +153,7 @@ class Splits:
         if not self.config["repeatable"]:
             seen = self.history.astype(bool)
             if phase == "test":
-                seen = seen + pairs_matrix(*_pairs(self.parts["valid"]), seen.shape)
+                seen = seen + pairs_matrix(*_users_and_items(self.parts["valid"]), seen.shape)
             hidden = seen[users]
 
         sampled = None
@@ -167,5 +168,5 @@ class Splits:
         return HeldOut(phase, self.parts[phase], users, relevant, hidden, sampled)
 
 
-def _pairs(dataset: Any) -> tuple[np.ndarray, np.ndarray]:
+def _users_and_items(dataset: Any) -> tuple[np.ndarray, np.ndarray]:
     return dataset.inter_feat[dataset.uid_field].numpy(), dataset.inter_feat[dataset.iid_field].numpy()

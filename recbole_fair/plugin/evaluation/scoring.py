@@ -14,8 +14,8 @@ from recbole.utils import ModelType
 from scipy.sparse import csr_array
 
 from recbole_fair.plugin import ranks
-from recbole_fair.plugin.products import OneDnnProducts
-from recbole_fair.plugin.splits import HeldOut
+from recbole_fair.plugin.data.splits import HeldOut
+from recbole_fair.plugin.evaluation.onednn import OneDnnProducts
 from recbole_fair.reranking.exposure import NO_ITEM
 from recbole_fair.reranking.problem import Candidates
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from recbole_fair.experiment.outside_inputs import Inputs
+from recbole_fair.experiment.file_inputs import Inputs
 from recbole_fair.measures.lists import group_coverage, hit_matrix, hit_rate, ndcg, recall
 from recbole_fair.registry import Options
 from recbole_fair.reranking.api import Reranked, check_reranker, solve
@@ -20,7 +20,7 @@ CANDIDATE_CELLS = 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class BeforeAndAfter:
     before: Reranked
     after: Reranked
     measures: dict[str, tuple[float, float]]  # before and after, by the name to print
@@ -29,7 +29,7 @@ class Comparison:
 
 def rerank_inputs(
     inputs: Inputs, target: np.ndarray | Bounds, method: str, options: Options, k: int, weighting: Weighting
-) -> Comparison:
+) -> BeforeAndAfter:
     groups = inputs.groups
     check_reranker(method, groups.membership, target, k)
     candidates, notes = _candidates(inputs.scores, groups.membership, k)
@@ -42,7 +42,7 @@ def rerank_inputs(
         empty = np.count_nonzero(after.items[:, 0] == NO_ITEM)
         notes.append(f"Users with fewer than {k} candidates: {short:,}, of whom {empty:,} have none.")
     was, now = _measure(before, inputs), _measure(after, inputs)
-    return Comparison(before, after, {name: (was[name], now[name]) for name in was}, notes)
+    return BeforeAndAfter(before, after, {name: (was[name], now[name]) for name in was}, notes)
 
 
 def _measure(result: Reranked, inputs: Inputs) -> dict[str, float]:

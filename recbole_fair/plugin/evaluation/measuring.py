@@ -11,8 +11,8 @@ from recbole.evaluator import register
 from recbole.evaluator.collector import DataStruct
 
 from recbole_fair.measures.lists import Lists
-from recbole_fair.plugin.metrics import SHEET, Sheet, is_accuracy
-from recbole_fair.plugin.splits import Splits
+from recbole_fair.plugin.data.splits import Splits
+from recbole_fair.plugin.evaluation.metrics import SHEET, Sheet, is_accuracy
 from recbole_fair.reranking.exposure import NO_ITEM
 
 _FULL_PRECISION = 17

@@ -11,9 +11,10 @@ from scipy.sparse import coo_array, csr_array
 
 from recbole_fair.errors import InputError
 from recbole_fair.files.header import shorten
-from recbole_fair.files.matching import check_ids_match
+from recbole_fair.files.ids import check_ids_match
 from recbole_fair.files.reading import LIST_SEPARATOR, Coded, Source, Table
 from recbole_fair.groups import ItemGrouping, ItemGroups, doubtful_labels, group_items
+from recbole_fair.sparse import pairs_matrix
 
 _COLUMN_REMEDY = (
     "Name yours with --user-column, --item-column, --score-column, --rank-column or --group-column."
@@ -191,7 +192,7 @@ class _Reader:
         rows = self._rows(table, user_ids)
         if count := self._unlisted(table, items, item_ids).sum():
             self.notes.append(f"{path}: unknown items, counted for no group: {count:,}.")
-        seen = _pairs(rows, items.positions_in(item_ids)[items.codes], (len(user_ids), len(item_ids)))
+        seen = _known_pairs(rows, items.positions_in(item_ids)[items.codes], (len(user_ids), len(item_ids)))
         if count := np.count_nonzero(np.diff(seen.indptr) == 0):
             self.notes.append(f"Users with no history, left out of C_KL: {count:,}.")
         return seen
@@ -205,7 +206,7 @@ class _Reader:
         if len(unlisted):
             self.notes.append(f"{path}: unknown items, counted as misses: {len(unlisted):,}.{hint}")
         columns = items.positions_in(pa.concat_arrays([item_ids, unlisted]))[items.codes]
-        held_out = _pairs(rows, columns, (len(user_ids), len(item_ids) + len(unlisted)))
+        held_out = _known_pairs(rows, columns, (len(user_ids), len(item_ids) + len(unlisted)))
         if not self.files.keep_seen and (
             count := held_out[:, : len(item_ids)].multiply(seen).count_nonzero()
         ):
@@ -231,10 +232,10 @@ def _in_order(ids: pa.Array) -> pa.Array:
     return ids.take(pc.sort_indices(keys, [("digits", "ascending"), ("text", "ascending")]))
 
 
-def _pairs(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:
+def _known_pairs(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> csr_array:
     """The distinct pairs, without those that hold a -1."""
     known = (rows >= 0) & (columns >= 0)
-    return coo_array((np.ones(known.sum(), dtype=bool), (rows[known], columns[known])), shape=shape).tocsr()
+    return pairs_matrix(rows[known], columns[known], shape)
 
 
 def _hide(scores: csr_array, rows: np.ndarray, columns: np.ndarray) -> int:

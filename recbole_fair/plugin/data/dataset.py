@@ -3,7 +3,7 @@
 import hashlib
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -16,18 +16,18 @@ from recbole.utils import ModelType
 
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.files.atomic import split_sequence
-from recbole_fair.files.matching import check_ids_match
+from recbole_fair.files.ids import check_ids_match
 from recbole_fair.files.reading import MISSING
 from recbole_fair.plugin import workarounds
-from recbole_fair.plugin.atomic_reading import (
+from recbole_fair.plugin.data.atomic_reading import (
     ID_SETTINGS,
     AtomicReading,
     data_file,
     given_by_user,
     open_atomic,
 )
-from recbole_fair.plugin.filtering import Filtering
-from recbole_fair.plugin.splitting import Augmenting, Splitting
+from recbole_fair.plugin.data.filtering import Filtering
+from recbole_fair.plugin.data.splitting import Augmenting, Splitting
 
 
 class CheckedDataset(AtomicReading, Filtering, Splitting):
@@ -109,14 +109,12 @@ def read_labels(
     return labels
 
 
-def data_digest(config: Any, also: Iterable[str] = ()) -> str:
-    """A hash of the content of the files that `config` loads, and of those with a suffix in `also`."""
-    files = _data_files(config) | {suffix: data_file(config, suffix) for suffix in also}
+def data_digest(config: Any) -> str:
+    """A hash of the content of the files that `config` loads."""
     digest = hashlib.sha256()
-    for suffix, path in sorted(files.items()):
-        if path.is_file():
-            with path.open("rb") as stream:
-                digest.update(suffix.encode() + hashlib.file_digest(stream, "sha256").digest())
+    for suffix, path in sorted(_data_files(config).items()):
+        with path.open("rb") as stream:
+            digest.update(suffix.encode() + hashlib.file_digest(stream, "sha256").digest())
     return digest.hexdigest()
 
 

@@ -1,0 +1,1 @@
+"""From atomic files to a RecBole data set, and its splits as arrays."""

@@ -1,0 +1,1 @@
+"""From a model to its candidates, and from lists to their metrics."""
