@@ -15,3 +15,7 @@ fair:
     - {model: BPR, train: base, set: {weight_decay: 2e-6}}
     - {model: BPR, train: base, dataset: amazon-grocery, set: {weight_decay: 3e-6}}
     - {model: BPR, train: soft_sharing, set: {weight_decay: 1e-7}}
+    # With --model=LightGCN --dataset=amazon-beauty --seed=2020:
+    - {model: LightGCN, set: {learning_rate: 0.01, require_pow: true}}
+    - {model: LightGCN, train: base, tune: {reg_weight: [3e-3, 1e-2]}}
+    - {model: LightGCN, train: soft_sharing, set: {reg_weight: 1e-5}}

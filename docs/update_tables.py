@@ -6,7 +6,8 @@ python docs/update_tables.py out    also the results, from the runs in out/<name
 
 import re
 import sys
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import yaml
@@ -21,31 +22,30 @@ from recbole_fair.settings.fair import BackboneRule, FairBlock
 DOCS = Path(__file__).parent
 
 
-def options_table(options: type[Options]) -> str:
-    lines = ["| key | default | meaning |", "|---|---|---|"]
+BLOCKS = {
+    "fair": FairBlock,
+    "item_groups": ItemGrouping,
+    "user_groups": UserGrouping,
+    "backbone": BackboneRule,
+}
+
+
+def option_cells(options: type[Options]) -> Iterator[str]:
     for name, field in options.model_fields.items():
         default = yaml.safe_dump([field.default], default_flow_style=True).strip()[1:-1]
-        lines.append(
-            f"| `{name}` | {'' if field.default is None else f'`{default}`'} | {field.description} |"
-        )
-    return "\n".join(lines)
+        yield f"| `{name}` | {'' if field.default is None else f'`{default}`'} | {field.description} |"
 
 
 def options_of(block: str) -> str:
-    blocks = {
-        "fair": FairBlock,
-        "item_groups": ItemGrouping,
-        "user_groups": UserGrouping,
-        "backbone": BackboneRule,
-    }
-    if block in blocks:
-        return options_table(blocks[block])
-    methods = {"train": training_methods, "rerank": rerankers}[block]
-    return "\n\n".join(
-        f"### `fair.{name}`\n\n{options_table(method.options)}"
-        for name, method in sorted(methods.items())
-        if method.options.model_fields and name != "none"
-    )
+    """A block's keys, or the methods' options, each once with the methods that take it."""
+    if block in BLOCKS:
+        return "\n".join(["| key | default | meaning |", "|---|---|---|", *option_cells(BLOCKS[block])])
+    takers = defaultdict(list)
+    for name, method in sorted({"train": training_methods, "rerank": rerankers}[block].items()):
+        for cells in option_cells(method.options):
+            takers[cells].append(f"`{name}`")
+    lines = [f"| {', '.join(names)} {cells}" for cells, names in takers.items()]
+    return "\n".join(["| under `fair` | key | default | meaning |", "|---|---|---|---|", *lines])
 
 
 def filled(page: str, kind: str, table: Callable[..., str]) -> str:
