@@ -8,6 +8,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -15,7 +16,6 @@ import yaml
 from recbole_fair.groups import ItemGrouping, UserGrouping
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.registry import Options
-from recbole_fair.report import markdown_table
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.settings.fair import BackboneRule, FairBlock
 
@@ -55,12 +55,13 @@ def filled(page: str, kind: str, table: Callable[..., str]) -> str:
 
 
 def main() -> None:
-    def results_of(run: str, *metrics: str) -> str:
-        return markdown_table(Path(sys.argv[1], run, "results.json"), list(metrics))
+    from result_tables import pivot
 
     for path in DOCS.glob("*.md"):
         page = filled(path.read_text(encoding="utf-8"), "options", options_of)
-        path.write_text(filled(page, "results", results_of) if sys.argv[1:] else page, encoding="utf-8")
+        if sys.argv[1:]:
+            page = filled(page, "results", partial(pivot, Path(sys.argv[1])))
+        path.write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":
