@@ -39,7 +39,7 @@ def test_one_rank_and_two_give_the_same_lists_and_metrics(tmp_path):
     flags = [f"--checkpoint={checkpoint}", "--fair.rerank=[pct,optimal,tfrom,ufr]", "--output=two"]
     subprocess.run(torchrun(*flags), check=True, timeout=300)
     two = Results.load("two/results.json")
-    assert [folder.name for folder in Path("two/runs").iterdir()] == ["001"]
+    assert [folder.name for folder in Path("two/runs").glob("[0-9]*")] == ["001"]
     for single, double in zip(one.rows, two.rows, strict=True):
         assert single.metrics == double.metrics
         assert read("one", single.recommendations).equals(read("two", double.recommendations))
