@@ -3,7 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Annotated, Any, Self
 
@@ -43,6 +43,15 @@ class ItemGrouping(Options):
         if sum(rule is not None for rule in (self.at_least, self.contains, self.tail)) > 1:
             raise ValueError("`at_least` and `contains` need `field`, and only one of them may be given")
         return self
+
+    @property
+    def focus(self) -> str:
+        """What the group `focus` holds; empty where each value is a group."""
+        if self.tail is not None:
+            return f"the {self.tail * 100:g}% of items with the fewest training interactions"
+        if self.at_least is not None:
+            return f"the items whose {self.field} is at least {self.at_least:g}"
+        return "" if self.contains is None else f"the items whose {self.field} contains {self.contains}"
 
 
 class UserGrouping(Options):
@@ -139,7 +148,7 @@ def group_items(
     groups = ItemGroups(tuple(names), Membership.from_pairs(items, members, len(labels), len(names)), 0)
     if minority is not None:
         return ItemGroups(groups.names, groups.membership, groups.index(minority, "minority"))
-    if grouping.tail is None and grouping.at_least is None and grouping.contains is None:
+    if not grouping.focus:
         return ItemGroups(groups.names, groups.membership, int(groups.sizes[:n_labelled].argmin()))
     return groups
 
@@ -174,6 +183,14 @@ def target_label(target: TargetSpec) -> str:
     )
 
 
+def aimed_at(groups: ItemGroups, targets: Sequence[TargetSpec]) -> ItemGroups:
+    """Targets that bound one group alone, among one group per value, make that group g_m."""
+    named = {name for target in targets for name in (groups.names if isinstance(target, str) else target)}
+    if len(named) != 1 or groups.names[:2] == (FOCUS, OTHER):
+        return groups
+    return replace(groups, minority=groups.index(named.pop(), "target"))
+
+
 def resolve_target(target: TargetSpec, groups: ItemGroups) -> np.ndarray | Bounds:
     """Shares or bounds by group index.
 
@@ -186,7 +203,10 @@ def resolve_target(target: TargetSpec, groups: ItemGroups) -> np.ndarray | Bound
     if target == "equal":
         target = dict.fromkeys(labelled, 1 / len(labelled))
     if isinstance(target, str):
-        raise InputError(f"target: unknown target '{target}'. Use equal, avg_equal or shares by group name.")
+        raise InputError(
+            f"target: unknown target '{target}'. Write equal, avg_equal, shares as in {{a: 0.3, b: 0.7}}, or "
+            "a floor as in {a: {min: 0.3}}."
+        )
 
     low, high = np.zeros(len(groups.names)), np.ones(len(groups.names))
     for name, wanted in target.items():

@@ -94,6 +94,7 @@ class Results(BaseModel):
     versions: dict[str, str]
     smaller_is_better: list[str] = []  # keys of `Row.metrics`
     groups: list[GroupSize] = []
+    focus: str = ""  # what the item group `focus` holds, in words
     notes: list[str] = []  # what the run announced about the data
     rows: list[Row] = []
     trials: list[Trial] = []

@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from recbole.evaluator import register
 
@@ -11,7 +12,9 @@ from recbole_fair.experiment.plan import plan_jobs
 from recbole_fair.plugin.evaluation import metrics
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.reranking.problem import rerankers
+from recbole_fair.results import Results
 from recbole_fair.settings.sources import gather_settings, shipped_configs
+from tests.synthetic import write_dataset
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -37,7 +40,7 @@ def test_python_examples_run(page, tmp_path, monkeypatch, registries_restored):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", ["example.py"])
     Path("example.py").write_text("\n".join(blocks(page, "python")))
-    runpy.run_path("example.py", run_name="__main__")
+    runpy.run_path("example.py", run_name="example")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")])
@@ -50,6 +53,18 @@ def test_yaml_examples_are_accepted(page, tmp_path):
 @pytest.mark.parametrize("name", shipped_configs())
 def test_shipped_configs_are_accepted(name):
     assert plan_jobs(gather_settings([name], {}))
+
+
+def test_a_file_that_registers_a_reranker_works_as_the_command(tmp_path, monkeypatch, registries_restored):
+    monkeypatch.chdir(tmp_path)
+    flags = ["-d", "tiny", f"--data_path={write_dataset(tmp_path)}", "--epochs=1", "--fair.rerank=[reverse]"]
+    monkeypatch.setattr("sys.argv", ["mine.py", *flags, "--fair.item_groups.field=tags"])
+    Path("mine.py").write_text(blocks("python.md", "python")[-1])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_path("mine.py", run_name="__main__")
+    rows = Results.load("fair_output/results.json").rows
+    plain, turned = (pd.read_csv(Path("fair_output", row.recommendations)).item_id[:10] for row in rows)
+    assert list(turned) == list(plain)[::-1]
 
 
 def test_the_configuration_reference_matches_the_settings_models():

@@ -5,6 +5,7 @@ import atexit
 import gc
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,7 @@ def _rerank(arguments: argparse.Namespace) -> None:
     from recbole_fair.experiment.file_reranking import rerank_inputs
     from recbole_fair.files.recommendations import write_recommendations
     from recbole_fair.files.tables import check_outputs
-    from recbole_fair.groups import resolve_target
+    from recbole_fair.groups import aimed_at, resolve_target
 
     method, wanted, options = arguments.method, parse_target(arguments.target), _options(arguments)
     files = _files(arguments)
@@ -43,6 +44,8 @@ def _rerank(arguments: argparse.Namespace) -> None:
     )
 
     inputs = read_inputs(files, users_as_listed=method == "tfrom")
+    if not arguments.minority:
+        inputs = replace(inputs, groups=aimed_at(inputs.groups, [wanted]))
     target = resolve_target(wanted, inputs.groups)
     comparison = rerank_inputs(inputs, target, method, options, arguments.k, arguments.weighting)
     lists, labels = comparison.after, inputs.groups.item_labels()

@@ -76,6 +76,8 @@ class Comparison:
             if best is None or goal.merit(scores[-1]) > goal.merit(best.checkpoint.record.valid_score):
                 best = trained
         assert best is not None
+        if len(contest) > 1:
+            self.display.say(f"{job.model}/{method}: validation chose {best.swept}")
         common: dict[str, Any] = {**job.identity, "train": method, "rerank": "none", "metric": goal.key}
         self.results.trials += [
             Trial(**common, options=attempt.swept, value=score, chosen=attempt.swept == best.swept)

@@ -8,7 +8,7 @@ import numpy as np
 
 from recbole_fair.errors import InputError
 from recbole_fair.experiment.rows import Assessment, defined
-from recbole_fair.reranking.problem import rerankers
+from recbole_fair.reranking.problem import Bounds, rerankers
 from recbole_fair.results import CostPoint
 from recbole_fair.settings.fair import Variant
 
@@ -17,7 +17,7 @@ _LARGEST_BY_DEFAULT = 1_000_000
 
 
 def cost_curve(assessment: Assessment, note: Callable[[str], None]) -> list[CostPoint]:
-    """Vary g_m's share. The other groups keep the proportions that the model gives them."""
+    """Vary g_m's share. Under bounds it is a floor; else the others keep the model's own proportions."""
     scenario, fair = assessment.scenario, assessment.job.fair
     groups = scenario.item_groups
     methods = [name for name in fair.rerankers if rerankers[name].follows_target]
@@ -28,19 +28,24 @@ def cost_curve(assessment: Assessment, note: Callable[[str], None]) -> list[Cost
             note("The cost curve would be slow at this size. To measure it, list shares in fair.cost_curve.")
             return []
         reach = 1.8 * max(1 / len(groups.names), scenario.wanted_exposure()[0], others[groups.minority] / 1.5)
-        shares = [float(f"{min(reach, 0.9) * step / 9:.2g}") for step in range(1, 10)]
+        steps = range(1, 10, 1 if len(groups.names) <= 3 else 2)  # many groups make each point slow
+        shares = [float(f"{min(reach, 0.9) * step / 9:.2g}") for step in steps]
         methods = [name for name in methods if name in ("pct", "optimal")] or methods[:1]
     if others[groups.minority] == others.sum():
         others = groups.catalogue_shares
     others[groups.minority] = 0
 
-    points = []
-    with assessment.display.step("Measuring the cost curve") as update:
+    points, bounded = [], isinstance(next(iter(scenario.targets.values())), Bounds)
+    with assessment.display.step("Cost curve (--fair.cost_curve=[] skips it)") as update:
         for done, (method, share) in enumerate(product(methods, shares)):
             update(done, len(methods) * len(shares))
-            target = others / others.sum() * (1 - share) + share * (np.arange(len(others)) == groups.minority)
+            floor, variant = share * (np.arange(len(others)) == groups.minority), assessment.chosen[method]
             try:
-                reranked = assessment.rerank(_for_any_target(assessment.chosen[method]), target)
+                if bounded:
+                    reranked = assessment.rerank(variant, Bounds(floor, np.ones_like(floor)))
+                else:
+                    shares_of_all = floor + others / others.sum() * (1 - share)
+                    reranked = assessment.rerank(_for_any_target(variant), shares_of_all)
             except InputError as error:
                 note(f"The cost curve has no point for {method} at {share:g}: {error}")
                 continue

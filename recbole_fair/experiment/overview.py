@@ -8,6 +8,7 @@ from rich.table import Table
 from recbole_fair.experiment.plan import Job
 from recbole_fair.groups import UNLABELLED
 from recbole_fair.plugin.scenario import Scenario
+from recbole_fair.reranking.problem import Bounds
 from recbole_fair.results import GroupSize
 from recbole_fair.settings.fair import FairBlock
 
@@ -56,9 +57,15 @@ def notes_on(job: Job, scenario: Scenario) -> list[str]:
         notes.append(f"{job.settings['data_path']} has no folder ml-100k, so RecBole's own copy is used.")
     if UNLABELLED in groups.names:
         notes.append(
-            f"The {groups.sizes[-1]:,} items without a label form the group {UNLABELLED}. "
+            f"Items without a label form the group {UNLABELLED}. "
             f"Unless the target names it, it keeps its {groups.catalogue_shares[-1]:.1%} share of the "
             "catalogue, and the other groups divide the rest."
+        )
+    unlimited = any(v.options.model_dump()["max_c_kl"] is None for v in job.fair.rerankers.get("optimal", ()))
+    if unlimited and any(isinstance(target, Bounds) for target in scenario.targets.values()):
+        notes.append(
+            "Under bounds, optimal keeps the most score and may fill some users' lists with one group. "
+            "fair.optimal.max_c_kl keeps lists near their users' interests."
         )
     held_out = job.held_out(splits)
     valid_repeats = splits.valid.repeats

@@ -93,6 +93,9 @@ class Assessment:
             complies = reranked.target_met is not False and reranked.feasible
             merits.append((complies, goal.merit(values[-1])))
         best = variants[merits.index(max(merits))]
+        self.display.say(
+            f"{self.job.model}/{self.record.train} + {best.method}: validation chose {best.swept}"
+        )
         common = {**self.job.identity, "train": self.record.train, "rerank": best.method, "metric": goal.key}
         trials += [
             Trial(**common, options=variant.swept, value=value, chosen=variant is best)

@@ -108,6 +108,7 @@ def _empty_results(jobs: list[Job]) -> Results:
     return Results(
         complete=False,
         k=max(jobs[0].config["topk"]),
+        focus=jobs[0].fair.item_grouping.focus,
         settings=json.loads(json.dumps(settings, default=str)),
         versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
     )

@@ -64,6 +64,13 @@ def _fair_block(trained: dict[str, Any], given: Any, seed: int) -> Any:
         return given
     if given.get("seeds"):
         _require_same("fair.seeds", given["seeds"], seed if isinstance(given["seeds"], int) else [seed])
+    rule = given.get("item_groups")
+    if (
+        isinstance(rule, dict)
+        and not rule.keys() & {"field", "tail"}
+        and "field" in trained.get("item_groups", ())
+    ):
+        given = {**given, "item_groups": {"field": trained["item_groups"]["field"], **rule}}
     kept = [
         "user_groups",
         "weighting",

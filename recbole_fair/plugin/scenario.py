@@ -12,6 +12,7 @@ from recbole_fair.errors import InputError
 from recbole_fair.groups import (
     ItemGroups,
     UserGrouping,
+    aimed_at,
     doubtful_labels,
     group_items,
     resolve_target,
@@ -179,6 +180,7 @@ def make_scenarios(splits: Splits, fair: FairSettings) -> list[Scenario]:
     splits.dataset.notes += [
         note for note in doubtful_labels(item_labels) if note not in splits.dataset.notes
     ]
+    groups = groups if fair.block.minority else aimed_at(groups, fair.block.target)
     pairs = splits.history.tocoo()
     history = groups.membership.distribute(pairs.row, pairs.col, 1.0, pairs.shape[0])
     targets = {target_label(target): resolve_target(target, groups) for target in fair.block.target}

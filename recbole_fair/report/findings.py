@@ -63,7 +63,7 @@ def _cost(comparison: Comparison) -> list[str]:
     sentences = [f"The target is met by {_names(met)}."]
     if on_base:
         subject = (
-            f"The most accurate way without retraining is {on_base.name}" if len(met) > 1 else "The cost"
+            f"The most accurate way without retraining is {on_base.name}" if len(met) > 1 else "The effect"
         )
         sentences[0] += f" {subject}: {_changes(comparison, on_base, columns)}."
     if overall and overall is not on_base:
@@ -149,7 +149,9 @@ def change(before: float, after: float) -> str:
 
 def _receives(share: GroupExposure) -> str:
     received = f"group “{share.group}” receives {percent(share.exposure)} of the exposure"
-    return f"{received}, against a target of {wanted(share)}"
+    return (
+        received if (share.low, share.high) == (0, 1) else f"{received}, against a target of {wanted(share)}"
+    )
 
 
 def _names(entries: list[Entry]) -> str:

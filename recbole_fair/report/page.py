@@ -13,6 +13,7 @@ from recbole_fair.report.blocks import ORACLE_MARK, method_label
 from recbole_fair.report.columns import headline, panels
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.cost import CostCurve
+from recbole_fair.report.exposure import exposure_table
 from recbole_fair.report.findings import findings
 from recbole_fair.report.plots import Figure
 from recbole_fair.results import Results
@@ -52,7 +53,7 @@ def as_html(results: Results, comparisons: list[Comparison], warnings: list[str]
         comparisons=comparisons,
         warnings=warnings,
         oracle_mark=ORACLE_MARK,
-        exposure=parts(figures.exposure),
+        exposure=[Part(c.block.title, figures.exposure(c), exposure_table(c.block)) for c in comparisons],
         cost=[Part(f"{c.block.model} on {c.block.dataset}", c.figures(), c.table()) for c in curves],
         calibration=parts(figures.kl_distribution),
         activity=parts(figures.activity),

@@ -11,6 +11,7 @@ from rich.text import Text
 from recbole_fair.report.cells import Cell, legend, lines
 from recbole_fair.report.columns import ACCURACY, Column, Panel, headline
 from recbole_fair.report.comparison import Comparison
+from recbole_fair.report.exposure import exposure_table
 
 NAME_WIDTH = 22  # longer names are wrapped if the numbers need the room
 STATUS_WIDTH = len("INFEASIBLE,")
@@ -29,6 +30,15 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
             if place:
                 console.print()
             console.print(table, crop=False)
+    if rows := exposure_table(comparison.block):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for place, title in enumerate(rows[0]):
+            table.add_column(_text(title), overflow="fold", min_width=len("100.0%") if place > 1 else None)
+        for row in rows[1:]:
+            table.add_row(*map(_text, row))
+        console.print()
+        console.print(_text("Exposure by group", "italic"))
+        console.print(table, crop=False)
     console.print()
     notes = legend(comparison, margins=margins, bold=console.is_terminal)
     console.print(_text(f"{notes} Every metric is in table.csv.", "dim"))

@@ -86,10 +86,12 @@ def check_reranker(method: str, membership: Membership, target: np.ndarray | Bou
             "'optimal'."
         )
     if membership.overlapping and not reranker.takes_overlapping_groups:
+        built_in = reranker.run.__module__.startswith("recbole_fair.")
         able = [n for n, r in rerankers.items() if r.takes_overlapping_groups and not r.user_side]
         raise InputError(
             f"'{method}' needs one group per item, but some items are in several. Form two groups with "
             f"item_groups' `contains`, or use one of: {', '.join(sorted(set(able) - {'none'}))}."
+            + ("" if built_in else " If yours can, register it with takes_overlapping_groups=True.")
         )
 
 

@@ -40,7 +40,10 @@ class FairBlock(Options):
     """The keys of `fair`, other than each method's options."""
 
     item_groups: dict[str, Any] = Field({"tail": 0.8}, description="How items are grouped.")
-    minority: Label | None = Field(None, description="The group g_m: by default `focus`, or the smallest.")
+    minority: Label | None = Field(
+        None,
+        description="g_m. By default `focus`, the one group that the target bounds, or the smallest.",
+    )
     target: Annotated[list[Any], BeforeValidator(listed), Field(min_length=1)] = Field(
         ["equal"],
         description="`equal`, `avg_equal`, or shares or bounds by group. A list gives rows for each.",
@@ -71,7 +74,8 @@ class FairBlock(Options):
         description="The split that the rows measure. `valid` keeps the test split unseen while you explore.",
     )
     cost_curve: Annotated[list[Share], BeforeValidator(listed)] | None = Field(
-        None, description="The shares of g_m at which to measure the cost. `[]` turns the curve off."
+        None,
+        description="Shares of g_m for the cost curve: by default five to nine. `[]` skips it.",
     )
 
     @field_validator("target")

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pandas as pd
 import pytest
 
 import recbole_fair as rf
+from recbole_fair.cli.main import main
 from recbole_fair.experiment.plan import plan_jobs
 from tests.experiment.helpers import by_method, read, run
 from tests.synthetic import KINDS, interactions, write_dataset
@@ -163,7 +165,7 @@ def test_unlabelled_items_form_an_announced_group(tmp_path):
     results = run(data_path, tmp_path, fair={"item_groups": {"field": "kind"}, "rerank": ["optimal"]})
     target = {group.group: group.low for group in results.rows[1].exposure}
     assert target == pytest.approx({**dict.fromkeys(KINDS, 0.3), "(unlabelled)": 0.1})
-    assert any("5 items without a label" in note for note in results.notes)
+    assert any("5 of 50 items have no" in note for note in results.notes)
 
 
 @pytest.mark.parametrize(
@@ -238,6 +240,22 @@ def test_swept_options_of_the_same_name_stay_apart(data_path, tmp_path):
         data_path, tmp_path, fair={**fair, "intra": {"transport": "sinkhorn", "epsilon": [0.1, 0.05]}}
     )
     assert results.rows[-1].variant == "intra.epsilon=0.05, epsilon=0.02"
+
+
+def test_a_floor_on_one_group_makes_the_run_about_that_group(data_path, tmp_path, capsys):
+    fair = {"item_groups": {"field": "tags"}, "target": {"news": {"min": 0.6}}, "rerank": ["optimal"]}
+    results = run(data_path, tmp_path, fair={**fair, "cost_curve": [0.1, 0.6]})
+    base, floored = results.rows
+    assert floored.minority == "news"
+    assert floored.metrics["e_m@10"] == pytest.approx(0.6, abs=0.002)
+    assert [point.metrics for point in results.cost_curve] == [base.metrics, floored.metrics]
+    assert any("max_c_kl" in note for note in results.notes)
+    main(["report", str(tmp_path)])
+    assert re.search(r"news +at least 60.0% +\S+ +60.\d%", capsys.readouterr().out)
+
+    narrowed = {"fair.item_groups.contains": "arts", "fair.cost_curve": []}
+    again = rf.run(config_dict=narrowed, checkpoint=tmp_path / base.checkpoint, output=tmp_path, quiet=True)
+    assert again.focus == "the items whose tags contains arts"
 
 
 def test_given_reference_replaces_the_base_run(data_path, tmp_path):
