@@ -88,7 +88,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--group-separator", metavar="TEXT", help="splits a cell into several groups, as | does Drama|War")
     add("--at-least", type=float, metavar="X", help="two groups: focus at or above X, and other")
     add("--contains", metavar="VALUE", help="two groups: focus with this value, and other")
-    add("--minority", metavar="GROUP", help="the group of E_m and COV_m (default: focus, or the smallest)")
+    add(
+        "--minority", metavar="GROUP", help="the group of E_m and COV_m (default: focus, bounded or smallest)"
+    )
     add("--allow-unlabelled", action="store_true", help="put items without a group in one of their own")
 
     add = parser.add_argument_group("reranking").add_argument
