@@ -157,6 +157,7 @@ def test_close_timestamps_keep_their_order(configure, users, protocol, parts, no
     assert [set(items_of(part)) for part in built] == parts
     assert list(built[0].inter_feat) == ["user_id", "item_id", "timestamp"]
     assert any("float32" in reason for reason in dataset.differs_from_stock)
+    assert any("float32" in note for note in dataset.notes)
 
 
 class Mine(SASRec):

@@ -30,6 +30,10 @@ class Splitting(Dataset):
     differs_from_stock: list[str]
     _times: np.ndarray | None = None
 
+    def _split_unlike_stock(self, reason: str) -> None:
+        self.differs_from_stock.append(reason)
+        self.notes.append(f"{reason} Exact times are used here, so results can differ from RecBole's.")
+
     def _normalize(self) -> None:
         if orders_by_time(self.config):
             self._times = self.inter_feat[self.time_field].to_numpy(copy=True)
@@ -67,7 +71,7 @@ class Splitting(Dataset):
         rows[stock] = exact
         self.inter_feat = self.inter_feat.take(rows).reset_index(drop=True)
         self._times = times[rows]
-        self.differs_from_stock.append(misordered)
+        self._split_unlike_stock(misordered)
 
     def _change_feat_format(self) -> None:
         times, self._times = self._times, None
@@ -103,7 +107,7 @@ class Splitting(Dataset):
         by_time = np.argsort(self.inter_feat[_EXACT_TIME].numpy(), kind="stable")
         exact = [np.sort(rows) for rows in np.split(by_time, cuts)]
         if not all(map(np.array_equal, exact, stock)):
-            self.differs_from_stock.append(f"{_ROUNDING}, which moves interactions across the split.")
+            self._split_unlike_stock(f"{_ROUNDING}, which moves interactions across the split.")
         return self._split(exact)
 
     def leave_one_out(self, group_by: str, leave_one_mode: str) -> list[Dataset]:
@@ -123,11 +127,11 @@ class Splitting(Dataset):
         ratios = _shares(ratios)
         if self.config["eval_args"]["order"] != "TO":
             self.inter_feat.sort(by=_EXACT_TIME)
-            self.differs_from_stock.append("RecBole's TS split ignores time unless the order is TO.")
+            self._split_unlike_stock("RecBole's TS split ignores time unless the order is TO.")
         exact, rounded = (self.inter_feat[field].numpy() for field in (_EXACT_TIME, self.time_field))
         early, stock_early = (t <= np.percentile(t, 100 * (1 - ratios[-1])) for t in (exact, rounded))
         if not np.array_equal(early, stock_early):
-            self.differs_from_stock.append(f"{_ROUNDING}, which moves interactions across the split.")
+            self._split_unlike_stock(f"{_ROUNDING}, which moves interactions across the split.")
         rows, sizes, positions = _by_group(self.inter_feat[group_by].numpy())
         early = early[rows]
         n_early = np.add.reduceat(early.astype(np.int64), np.cumsum(sizes) - sizes)
