@@ -18,12 +18,12 @@ pytestmark = pytest.mark.slow
 SCRIPT = Path(__file__).parents[2] / "run_recbole_fair.py"
 
 
-def torchrun(*flags):
+def torchrun(*flags, program=(SCRIPT,)):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    return [*launcher, "--master-addr=127.0.0.1", f"--master-port={port}", str(SCRIPT), *flags]
+    return [*launcher, "--master-addr=127.0.0.1", f"--master-port={port}", *program, *flags]
 
 
 def test_one_rank_and_two_give_the_same_lists_and_metrics(tmp_path):
@@ -37,7 +37,8 @@ def test_one_rank_and_two_give_the_same_lists_and_metrics(tmp_path):
         quiet=True,
     )
     flags = [f"--checkpoint={checkpoint}", "--fair.rerank=[pct,optimal,tfrom,ufr]", "--output=two"]
-    subprocess.run(torchrun(*flags), check=True, timeout=300)
+    installed = ("--no-python", Path(sys.executable).with_name("recbole-fair"))
+    subprocess.run(torchrun(*flags, program=installed), check=True, timeout=300)
     two = Results.load("two/results.json")
     assert [folder.name for folder in Path("two/runs").glob("[0-9]*")] == ["001"]
     for single, double in zip(one.rows, two.rows, strict=True):
