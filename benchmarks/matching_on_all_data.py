@@ -35,7 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-path", required=True)
     parser.add_argument("--dataset", default="amazon-grocery")
-    parser.add_argument("--output", default="out/ii_goot")
+    parser.add_argument("--output", default="out/ii_goot_leak")
     arguments = parser.parse_args()
     direct = {"model": "BPR", "dataset": arguments.dataset, "data_path": arguments.data_path, "seed": 2020}
     direct |= {"fair.train": ["ii_goot"], "fair.rerank": []}
@@ -60,9 +60,9 @@ def main() -> None:
         holds = (partners @ train).multiply(test).sum(axis=1) > 0
         print(f"Matched on {name}: {holds.sum() / partners.nnz:.1%} of paired users borrow their test item")
     for rule in settings["fair"]["backbone"]:
-        if "ii_goot" in rule.get("train", ()):
-            rule["train"] = [*rule["train"], LEAKY]
-    settings["fair"] |= {"train": ["ii_goot", LEAKY], LEAKY: settings["fair"].get("ii_goot")}
+        if rule.get("train") == "ii_goot":
+            rule["train"] = ["ii_goot", LEAKY]
+    settings["fair"]["train"] = ["ii_goot", LEAKY]
     rf.run(config_dict=settings, output=arguments.output)
 
 

@@ -28,10 +28,14 @@ fair:
     - {model: BPR, dataset: amazon-health, set: {weight_decay: 2.6e-6}}
     - {model: BPR, dataset: amazon-health, train: ii_goot, set: {weight_decay: 3.5e-6}}
     - {model: BPR, dataset: amazon-health, train: soft_sharing, set: {weight_decay: 2.2e-6}}
-    # Not tuned: one setting for all methods, small enough for a CPU.
-    - {model: LightGCN, set: {require_pow: true, reg_weight: 3e-3, epochs: 100}}
+    # Small enough for a CPU. Every method chooses its regularisation from the same values.
+    - model: LightGCN
+      set: {require_pow: true, epochs: 100}
+      tune: {reg_weight: [1e-3, 3e-3, 1e-2]}
     - model: NeuMF
-      set: {mlp_embedding_size: 32, mlp_hidden_size: [32], dropout_prob: 0.0, weight_decay: 3e-6,
-            learning_rate: 0.01, epochs: 60, eval_step: 5}
+      set: {mlp_embedding_size: 32, mlp_hidden_size: [32], dropout_prob: 0.0, learning_rate: 0.01, epochs: 60,
+            eval_step: 5}
+      tune: {weight_decay: [3e-6, 1e-5, 3e-5]}
     - model: MultiVAE
       set: {mlp_hidden_size: [128], learning_rate: 0.005, train_batch_size: 512, epochs: 20, eval_step: 2}
+      tune: {total_anneal_steps: [200000, 0]}   # the KL term all but off, or at its cap from the start
