@@ -1,4 +1,4 @@
-# EASE on the first split of soft_sharing.yaml, for scale. It holds an items × items matrix.
+# EASE on the first split of soft_sharing.yaml, for scale. Its items × items matrices took about 10 GB on Health.
 model: EASE
-dataset: [amazon-beauty, amazon-grocery]
+dataset: [amazon-beauty, amazon-grocery, amazon-health]
 valid_metric: NDCG@10
