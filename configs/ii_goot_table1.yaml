@@ -39,3 +39,4 @@ fair:
     - model: MultiVAE
       set: {mlp_hidden_size: [128], learning_rate: 0.005, train_batch_size: 512, epochs: 20, eval_step: 2}
       tune: {total_anneal_steps: [200000, 0]}   # the KL term all but off, or at its cap from the start
+    - {model: MultiVAE, train: s_dro, set: {epochs: 80}}   # it learns more slowly than the rest
