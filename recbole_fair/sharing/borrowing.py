@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 from scipy.sparse import csr_array, diags_array, vstack
+from threadpoolctl import threadpool_limits
 
 from recbole_fair.registry import Options
 from recbole_fair.sharing.history import as_binary, as_disliked, as_mask, popularity
@@ -57,7 +58,9 @@ def borrow_samples(
     users = [np.flatnonzero(worth == 0)]
     rows = [csr_array((len(users[0]), history.shape[1]), dtype=np.float32)]
     borrowers = np.flatnonzero(worth)
-    for block, chances in item_chances(history, disliked, borrowers, options.lenders, options.candidates):
-        users.append(block)
-        rows.append(with_row_sums(strongest_entries(chances @ discount, options.items), worth[block]))
+    # BLAS rounds differently for each thread count, and the judge's fit grows that into other loans.
+    with threadpool_limits(1, "blas"):
+        for block, chances in item_chances(history, disliked, borrowers, options.lenders, options.candidates):
+            users.append(block)
+            rows.append(with_row_sums(strongest_entries(chances @ discount, options.items), worth[block]))
     return vstack(rows, format="csr")[np.argsort(np.concatenate(users))].sorted_indices()

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.sparse import csr_array, random_array
+from threadpoolctl import threadpool_limits
 
 from recbole_fair.errors import InputError
 from recbole_fair.sharing import BorrowingOptions, borrow_samples
@@ -28,6 +29,15 @@ def test_loans_are_few_new_repeatable_and_worth_what_was_asked(advantaged_worth)
     assert not (borrowed * before).any()
     assert np.array_equal(borrowed, borrow_samples(history, advantaged, options).toarray())
     assert np.array_equal(history.toarray(), before)
+
+
+def test_loans_do_not_depend_on_the_number_of_threads():
+    history = csr_array(np.random.default_rng(0).random((300, 80)) < 0.1)
+    loans = []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            loans.append(borrow_samples(history, first(5, 300), BorrowingOptions()).toarray())
+    assert np.array_equal(*loans)
 
 
 @pytest.mark.parametrize("lists", [[[], []], [[0]], [[0], [0], [1]], [[0, 1]] * 4])
