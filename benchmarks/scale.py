@@ -52,6 +52,8 @@ def measure(n_users: int, n_items: int, folder: Path) -> dict[str, float]:
         (scenario,) = job.load()
     test, target = scenario.splits.test, scenario.targets["equal"]
     history, advantaged = scenario.splits.history[1:, 1:], scenario.advantaged[1:]
+    # The warm-up's data is small enough for the exact route, so the approximate one is compiled here.
+    pair_users(history[:200], np.arange(200) < 10, TransportOptions(max_exact_pairs=0))
     with stage("transport"):
         pair_users(history, advantaged, TransportOptions())
         cluster_users(history, advantaged, TransportOptions())
