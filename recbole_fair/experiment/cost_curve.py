@@ -8,12 +8,15 @@ import numpy as np
 
 from recbole_fair.errors import InputError
 from recbole_fair.experiment.rows import Assessment, defined
+from recbole_fair.reranking.exposure import rank_weights
 from recbole_fair.reranking.problem import Bounds, rerankers
 from recbole_fair.results import CostPoint
 from recbole_fair.settings.fair import Variant
 
 # Lists × groups beyond which the curve could take longer than the run, and must be asked for.
 _LARGEST_BY_DEFAULT = 1_000_000
+# A share is met within a tenth of it either way, and that range must span one step of exposure.
+_FEWEST_STEPS = 5
 
 
 def cost_curve(assessment: Assessment, note: Callable[[str], None]) -> list[CostPoint]:
@@ -34,6 +37,8 @@ def cost_curve(assessment: Assessment, note: Callable[[str], None]) -> list[Cost
     if others[groups.minority] == others.sum():
         others = groups.catalogue_shares
     others[groups.minority] = 0
+    weights = rank_weights(scenario.k, fair.block.weighting)
+    least = _FEWEST_STEPS * weights[-1] / weights.sum() / len(assessment.held_out)
 
     points, bounded = [], isinstance(next(iter(scenario.targets.values())), Bounds)
     with assessment.display.step("Cost curve (--fair.cost_curve=[] skips it)") as update:
@@ -44,7 +49,7 @@ def cost_curve(assessment: Assessment, note: Callable[[str], None]) -> list[Cost
                 if bounded:
                     reranked = assessment.rerank(variant, Bounds(floor, np.ones_like(floor)))
                 else:
-                    shares_of_all = floor + others / others.sum() * (1 - share)
+                    shares_of_all = floor + divide(1 - share, others, least)
                     reranked = assessment.rerank(_for_any_target(variant), shares_of_all)
             except InputError as error:
                 note(f"The cost curve has no point for {method} at {share:g}: {error}")
@@ -58,6 +63,13 @@ def cost_curve(assessment: Assessment, note: Callable[[str], None]) -> list[Cost
                 )
             )
     return points
+
+
+def divide(total: float, proportions: np.ndarray, least: float) -> np.ndarray:
+    """`total` in these proportions, without the parts under `least`, which whole lists could not meet."""
+    parts = proportions / proportions.sum() * total
+    kept = proportions * (parts >= min(least, parts.max()))
+    return kept / kept.sum() * total
 
 
 def _for_any_target(variant: Variant) -> Variant:

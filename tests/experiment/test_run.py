@@ -8,6 +8,7 @@ import pytest
 
 import recbole_fair as rf
 from recbole_fair.cli.main import main
+from recbole_fair.experiment.cost_curve import divide
 from recbole_fair.experiment.plan import plan_jobs
 from tests.experiment.helpers import by_method, read, run
 from tests.synthetic import KINDS, interactions, write_dataset
@@ -232,6 +233,12 @@ def test_the_cost_curve_tunes_a_knob_that_was_fixed_for_the_target(data_path, tm
     }
     points = run(data_path, tmp_path, fair=fair).cost_curve
     assert [point.metrics["e_m@10"] for point in points] == pytest.approx([0.2, 0.6], abs=0.03)
+
+
+def test_the_cost_curve_asks_for_no_share_that_is_too_small_to_meet():
+    assert divide(0.8, np.array([0, 0.6, 0.2, 0.00004]), least=0.0005) == pytest.approx([0, 0.6, 0.2, 0])
+    assert divide(0.5, np.array([0, 0.9, 0.1]), least=0.04) == pytest.approx([0, 0.45, 0.05])
+    assert divide(0.1, np.array([0, 0.9, 0.1]), least=0.2) == pytest.approx([0, 0.1, 0])
 
 
 def test_swept_options_of_the_same_name_stay_apart(data_path, tmp_path):
