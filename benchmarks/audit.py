@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from rerank_files import time_command, time_pandas
 
-from recbole_fair.files.tables import write_table
+from recbole_fair.files.writing.tables import write_table
 
 N_ITEMS, K = 50_000, 10
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recbole_fair.files.tables import write_table
+from recbole_fair.files.writing.tables import write_table
 
 N_ITEMS, HISTORY_LENGTH = 50_000, 10
 BYTECODE = tempfile.TemporaryDirectory()

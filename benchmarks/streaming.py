@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from rerank_files import time_command
 
-from recbole_fair.files.tables import write_batches, write_table
+from recbole_fair.files.writing.tables import write_batches, write_table
 
 N_ITEMS, N_CANDIDATES, HISTORY_LENGTH, SAMPLE = 50_000, 100, 20, 5000
 

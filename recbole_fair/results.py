@@ -10,7 +10,7 @@ from pydantic import BaseModel, PrivateAttr, ValidationError
 from pydantic_core import from_json
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.writing import write_text
+from recbole_fair.files.writing.safely import write_text
 from recbole_fair.measures.metric import Column, Metric, metrics, split_facet
 
 if TYPE_CHECKING:
@@ -220,7 +220,7 @@ class Results(BaseModel):
 
     def lists(self, row: Row | int | str = -1) -> "pd.DataFrame":
         """The lists of a row, given as itself, by its number, or by its reranker: by default the last."""
-        from recbole_fair.files.recommendations import read_lists
+        from recbole_fair.files.writing.recommendations import read_lists
 
         if isinstance(row, str):
             matching = [one for one in self.rows if one.rerank == row]

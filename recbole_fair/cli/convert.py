@@ -7,10 +7,10 @@ from pathlib import Path
 
 from recbole_fair.cli.flags import add_layout_flags, listed, new_parser, pairs, path, source_of
 from recbole_fair.errors import InputError, suggest
-from recbole_fair.files.columns import RATING, TIME
-from recbole_fair.files.conversion import Conversion, convert
-from recbole_fair.files.lists import LIST_SEPARATOR
-from recbole_fair.files.tables import check_outputs
+from recbole_fair.files.reading.columns import RATING, TIME
+from recbole_fair.files.reading.list_cells import LIST_SEPARATOR
+from recbole_fair.files.writing.conversion import Conversion, convert
+from recbole_fair.files.writing.tables import check_outputs
 from recbole_fair.pipeline.console import plain_console
 
 _FIELD_TYPES = ("token", "token_seq", "float")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from recbole_fair.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from recbole_fair.files.source import Source
+    from recbole_fair.files.reading.source import Source
 
 
 class _Once(argparse.Action):
@@ -92,8 +92,8 @@ def source_of(
     arguments: argparse.Namespace, table: str, columns: Mapping[str, str | None], **options: Any
 ) -> "Source | None":
     """The file of one flag. `columns` are those read beside the ids, with any name given to them."""
-    from recbole_fair.files.columns import ITEM, USER, spellings
-    from recbole_fair.files.source import Source
+    from recbole_fair.files.reading.columns import ITEM, USER, spellings
+    from recbole_fair.files.reading.source import Source
 
     file, names, own, encoding = (
         getattr(arguments, f"{table}{part}".replace("-", "_"))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recbole_fair.errors import InputError
-from recbole_fair.files import ledger
+from recbole_fair.files.writing import ledger
 
 SIDE_BY_SIDE = "side-by-side.html"
 
@@ -30,7 +30,7 @@ def main(argv: Sequence[str]) -> None:
     output = arguments.output and arguments.output.expanduser()
 
     # These are slow to import, and --help does not need them.
-    from recbole_fair.files.tables import check_outputs
+    from recbole_fair.files.writing.tables import check_outputs
     from recbole_fair.pipeline.console import plain_console
     from recbole_fair.report import write_report
     from recbole_fair.report.side_by_side import write_side_by_side

@@ -12,8 +12,8 @@ from recbole_fair.cli.table_flags import MISSED, inputs_of, settings_of, table_p
 from recbole_fair.errors import InputError
 
 if TYPE_CHECKING:
-    from recbole_fair.tables.inputs import Inputs
-    from recbole_fair.tables.settings import Settings
+    from recbole_fair.files.systems.inputs import Inputs
+    from recbole_fair.files.systems.settings import Settings
 
 
 def main(argv: Sequence[str]) -> int:
@@ -54,8 +54,8 @@ def _parser() -> argparse.ArgumentParser:
 def _rerank(arguments: argparse.Namespace, rest: Sequence[str]) -> int:
     # Imported here, so that --help does not wait for the compiled kernels.
     from recbole_fair.cli.rerank_summary import print_summary
-    from recbole_fair.files.tables import check_outputs, check_table_name
-    from recbole_fair.tables.reranking import rerank_table
+    from recbole_fair.files.systems.reranking import rerank_table
+    from recbole_fair.files.writing.tables import check_outputs, check_table_name
 
     inputs, settings = _job(arguments, rest)
     check_table_name(arguments.output)
@@ -86,9 +86,9 @@ def _rerank(arguments: argparse.Namespace, rest: Sequence[str]) -> int:
 
 def _job(arguments: argparse.Namespace, rest: Sequence[str]) -> tuple["Inputs", "Settings"]:
     """Whatever can be refused without reading the rows is refused here."""
+    from recbole_fair.files.systems.settings import GROUP_COLUMN, parse
     from recbole_fair.reranking.problem import rerankers
     from recbole_fair.settings.recbole_block import by_commas
-    from recbole_fair.tables.settings import GROUP_COLUMN, parse
 
     chosen = {"fair.rerank": ("--method", arguments.method)}
     method, *others = by_commas(settings_of(arguments, rest, **chosen)["fair"].get("rerank")) or ["optimal"]

@@ -7,10 +7,10 @@ from rich import box
 from rich.table import Column, Table
 
 from recbole_fair.core.rules import Rule, Verdict
-from recbole_fair.files.header import shorten
+from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.systems.reranking import Outcome
 from recbole_fair.pipeline.console import plain_console
 from recbole_fair.reranking.problem import rerankers
-from recbole_fair.tables.reranking import Outcome
 
 MAX_GROUP_ROWS = 50
 

@@ -51,10 +51,10 @@ def main(arguments: argparse.Namespace, rest: Sequence[str]) -> int:
         raise InputError("A flag describes the groups in --items, which is not given. Give it.")
     # Imported here, so that --help does not wait for the compiled kernels.
     from recbole_fair.cli.rerank_summary import wish
-    from recbole_fair.files.header import shorten
-    from recbole_fair.files.tables import check_outputs, check_table_name
+    from recbole_fair.files.reading.header import shorten
+    from recbole_fair.files.systems.streamed import stream_table
+    from recbole_fair.files.writing.tables import check_outputs, check_table_name
     from recbole_fair.serving.prices import Prices
-    from recbole_fair.tables.streamed import stream_table
 
     prices, output = Prices.load(arguments.prices), arguments.output
     inputs = inputs_of(

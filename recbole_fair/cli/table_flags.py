@@ -10,7 +10,7 @@ from recbole_fair.cli.run import parse_settings
 from recbole_fair.errors import InputError
 
 if TYPE_CHECKING:
-    from recbole_fair.tables.inputs import Inputs
+    from recbole_fair.files.systems.inputs import Inputs
 
 MISSED = 3  # the exit status when a target or rule that the user gave is not met
 
@@ -102,10 +102,10 @@ def table_parser(
 def settings_of(arguments: argparse.Namespace, rest: Sequence[str], **own: tuple[str, Any]) -> dict[str, Any]:
     """The config files, under the flags. `own` has further keys, each with its flag and value."""
     from recbole_fair.cli.wishes import parse_rule, parse_targets, parse_weighting
+    from recbole_fair.files.systems.settings import GROUP_COLUMN, check_direct_keys, fair_block
     from recbole_fair.reranking.problem import MAX_K
     from recbole_fair.settings.recbole_block import listed
     from recbole_fair.settings.sources import gather_settings
-    from recbole_fair.tables.settings import GROUP_COLUMN, check_direct_keys, fair_block
 
     direct: dict[str, Any] = parse_settings(list(rest))
     check_direct_keys(direct)
@@ -138,9 +138,9 @@ def settings_of(arguments: argparse.Namespace, rest: Sequence[str], **own: tuple
 
 
 def inputs_of(arguments: argparse.Namespace, gathered: dict[str, Any]) -> "Inputs":
-    from recbole_fair.files.columns import LABEL, RANK, REQUEST, SCORE, TIME
-    from recbole_fair.tables.inputs import Inputs
-    from recbole_fair.tables.settings import GROUP_COLUMN
+    from recbole_fair.files.reading.columns import LABEL, RANK, REQUEST, SCORE, TIME
+    from recbole_fair.files.systems.inputs import Inputs
+    from recbole_fair.files.systems.settings import GROUP_COLUMN
 
     if arguments.at_least is not None and (arguments.contains is not None or arguments.group_separator):
         raise InputError("--at-least reads one number per item. Leave out --contains and --group-separator.")

@@ -9,10 +9,13 @@ from typing import Any
 from recbole_fair.core.known import Known
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.experiment.store import Store
-from recbole_fair.files.columns import USUAL, spellings
-from recbole_fair.files.scratch import Scratch
-from recbole_fair.files.source import Source
-from recbole_fair.files.tables import check_output_folder
+from recbole_fair.files.reading.columns import USUAL, spellings
+from recbole_fair.files.reading.source import Source
+from recbole_fair.files.systems.inputs import Inputs
+from recbole_fair.files.systems.settings import DEFAULT_K, Settings, parse
+from recbole_fair.files.systems.systems import scored_system, served_system
+from recbole_fair.files.writing.safely import ScratchFolder
+from recbole_fair.files.writing.tables import check_output_folder
 from recbole_fair.pipeline.assessment import Assessment
 from recbole_fair.pipeline.console import Display
 from recbole_fair.pipeline.recording import RESULTS, Recorder, tiers, versions
@@ -20,9 +23,6 @@ from recbole_fair.pipeline.study import make_studies
 from recbole_fair.pipeline.system import System
 from recbole_fair.results import Results
 from recbole_fair.settings.sources import gather_settings
-from recbole_fair.tables.inputs import Inputs
-from recbole_fair.tables.settings import DEFAULT_K, Settings, parse
-from recbole_fair.tables.systems import scored_system, served_system
 
 
 def audit(
@@ -130,7 +130,7 @@ def _assess(inputs: Inputs, settings: Settings, system: System, known: Known, to
         results.complete = True
 
     if output is None:
-        scratch = Scratch()
+        scratch = ScratchFolder()
         record(Path(scratch))
         return results.found_in(scratch)
     store = Store.open(output)

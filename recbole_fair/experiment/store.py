@@ -13,8 +13,8 @@ from filelock import FileLock
 from rich.console import Console
 
 from recbole_fair.errors import InputError
-from recbole_fair.files import ledger
-from recbole_fair.files.writing import replacing
+from recbole_fair.files.writing import ledger
+from recbole_fair.files.writing.safely import replacing
 from recbole_fair.pipeline.recording import RESULTS
 from recbole_fair.report import write_report
 from recbole_fair.report.paper import remove_figures

@@ -1,1 +1,1 @@
-"""Reading the tables that users bring, and writing files whole or not at all."""
+"""Users' tables: `reading` parses them, `systems` says what their columns mean, and `writing` saves ours."""

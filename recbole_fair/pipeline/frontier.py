@@ -6,7 +6,7 @@ from pathlib import Path
 
 from recbole_fair.core.policy import Policy
 from recbole_fair.errors import InputError
-from recbole_fair.files.tables import write_table
+from recbole_fair.files.writing.tables import write_table
 from recbole_fair.measures.measuring import Measured
 from recbole_fair.pipeline.assessment import Assessment, Rescored
 from recbole_fair.pipeline.costs import for_any_target

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from recbole_fair.core.policy import Policy
 from recbole_fair.core.rules import Verdict
-from recbole_fair.files.recommendations import write_lists
-from recbole_fair.files.tables import write_table
+from recbole_fair.files.writing.recommendations import write_lists
+from recbole_fair.files.writing.tables import write_table
 from recbole_fair.measures.gaps import means_by_group
 from recbole_fair.measures.measuring import Measured
 from recbole_fair.pipeline.assessment import Assessment, Rescored

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from recbole.config import Config
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.writing import replacing
+from recbole_fair.files.writing.safely import replacing
 from recbole_fair.plugin.unpickling import load_allowed
 
 FORMAT = 1

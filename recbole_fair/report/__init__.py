@@ -6,7 +6,7 @@ from pathlib import Path
 from rich.console import Console
 
 from recbole_fair.errors import InputError, suggest
-from recbole_fair.files.writing import replacing
+from recbole_fair.files.writing.safely import replacing
 from recbole_fair.report import rules, spreadsheet
 from recbole_fair.report.blocks import first_of_each_model, gather
 from recbole_fair.report.columns import headline, named, panels

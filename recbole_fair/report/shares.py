@@ -10,7 +10,7 @@ from pyarrow import compute
 
 from recbole_fair.core.grouping import UNLABELLED
 from recbole_fair.errors import InputError
-from recbole_fair.files.formulas import unguarded
+from recbole_fair.files.reading.cells import unguarded
 from recbole_fair.report.blocks import Block
 from recbole_fair.report.entries import Entry
 from recbole_fair.report.users import read_stored

@@ -8,7 +8,7 @@ import numpy as np
 from rich.console import Console
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.writing import write_text
+from recbole_fair.files.writing.safely import write_text
 from recbole_fair.report import plots, rules
 from recbole_fair.report.blocks import Block, gather
 from recbole_fair.report.columns import headline

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import compute
 
-from recbole_fair.files.formulas import guarded
+from recbole_fair.files.reading.cells import guarded
 from recbole_fair.measures.significance import Difference
 from recbole_fair.report.blocks import Block
 from recbole_fair.report.columns import in_order

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pyarrow import compute, csv
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.formulas import unguarded
+from recbole_fair.files.reading.cells import unguarded
 from recbole_fair.report.blocks import Block
 from recbole_fair.report.columns import Column
 from recbole_fair.report.entries import Entry

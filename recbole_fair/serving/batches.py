@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.cells import BadCell, as_numbers, as_text, check_exact
-from recbole_fair.files.columns import ITEM, SCORE, USER
-from recbole_fair.files.lists import is_list
+from recbole_fair.files.reading.cells import BadCell, as_numbers, as_text, check_exact
+from recbole_fair.files.reading.columns import ITEM, SCORE, USER
+from recbole_fair.files.reading.list_cells import is_list
 from recbole_fair.serving.controller import Controller
 from recbole_fair.serving.prices import Prices
 from recbole_fair.serving.stream import Stream

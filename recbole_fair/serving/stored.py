@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.writing import write_text
+from recbole_fair.files.writing.safely import write_text
 from recbole_fair.registry import Options
 
 Content = TypeVar("Content", bound=Options)

@@ -12,8 +12,8 @@ from recbole_fair.core.exposure import NO_ITEM
 from recbole_fair.core.rules import Verdict
 from recbole_fair.core.slots import Reach, Slots
 from recbole_fair.errors import InputError
-from recbole_fair.files.columns import ITEM, RANK, SCORE, USER
-from recbole_fair.files.header import shorten
+from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER
+from recbole_fair.files.reading.header import shorten
 from recbole_fair.serving.controller import Controller
 from recbole_fair.serving.prices import Prices
 from recbole_fair.serving.rules import Catalogue

@@ -6,11 +6,11 @@ import pytest
 
 import recbole_fair as rf
 from recbole_fair.cli.main import main
-from recbole_fair.files.columns import USUAL
-from recbole_fair.files.source import Source
-from recbole_fair.tables.inputs import Inputs
-from recbole_fair.tables.settings import parse
-from recbole_fair.tables.systems import scored_system
+from recbole_fair.files.reading.columns import USUAL
+from recbole_fair.files.reading.source import Source
+from recbole_fair.files.systems.inputs import Inputs
+from recbole_fair.files.systems.settings import parse
+from recbole_fair.files.systems.systems import scored_system
 
 RNG = np.random.default_rng(0)
 SCORES, GROUPS = RNG.normal(size=(60, 30)), (np.arange(30) % 3 == 0).astype(int)

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from recbole_fair.errors import InputError
-from recbole_fair.files import limits, text, typed
-from recbole_fair.files.columns import USUAL
-from recbole_fair.files.lists import split_cells
-from recbole_fair.files.source import PLACE, Source
-from recbole_fair.files.tables import write_table
+from recbole_fair.files.reading import formats, text, typed
+from recbole_fair.files.reading.columns import USUAL
+from recbole_fair.files.reading.list_cells import split_cells
+from recbole_fair.files.reading.source import PLACE, Source
+from recbole_fair.files.writing.tables import write_table
 
 ROWS = [("007", "1", 0.9), ("007", "2", 0.5), ("2024-01-31", "2", 0.25)]
 FRAME = pd.DataFrame(
@@ -169,8 +169,8 @@ def test_faults(name, write, message):
 @pytest.mark.parametrize("name", ["parts.parquet", "lists.parquet", "flat.jsonl", "lists.csv", "run.txt"])
 def test_too_many_rows_are_refused_but_can_be_streamed(name, monkeypatch):
     WRITERS[name](name)
-    monkeypatch.setattr(limits, "BYTES_PER_ROW", 10_000)
-    monkeypatch.setenv(limits.ROWS_VARIABLE, "1")
+    monkeypatch.setattr(formats, "BYTES_PER_ROW", 10_000)
+    monkeypatch.setenv(formats.ROWS_VARIABLE, "1")
     with pytest.raises(InputError, match="more than 1 rows"):
         read(name)
     source = Source(Path(name), spellings=USUAL)
@@ -183,7 +183,7 @@ def test_too_many_rows_are_refused_but_can_be_streamed(name, monkeypatch):
     ids=["line", "blank lines", "size"],
 )
 def test_other_limits(body, message, monkeypatch):
-    monkeypatch.setenv(limits.ROWS_VARIABLE, "100")
+    monkeypatch.setenv(formats.ROWS_VARIABLE, "100")
     Path("a.csv.gz").write_bytes(gzip.compress(f"user_id,item_id,score\n{body}".encode()))
     with pytest.raises(InputError, match=message):
         read("a.csv.gz")

@@ -9,8 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from recbole_fair.errors import InputError
-from recbole_fair.files import text
-from recbole_fair.files.source import Source
+from recbole_fair.files.reading import text
+from recbole_fair.files.reading.source import Source
 
 CLEAN = "user_id,item_id,score\nu1,007,0.5\nu1,7,-1\nNA,NA,2e-3\nZoë,1e3,4\n"
 ROWS = [("u1", "007", 0.5), ("u1", "7", -1), ("NA", "NA", 0.002), ("Zoë", "1e3", 4)]

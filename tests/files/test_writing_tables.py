@@ -5,9 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from recbole_fair.core.slots import Slots
-from recbole_fair.files import recommendations, tables
-from recbole_fair.files.recommendations import read_lists, write_lists
-from recbole_fair.files.tables import write_table
+from recbole_fair.files.writing import recommendations, tables
+from recbole_fair.files.writing.recommendations import read_lists, write_lists
+from recbole_fair.files.writing.tables import write_table
 
 
 def test_recommendations_keep_ids_ranks_and_every_digit(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from recbole_fair.files.tables import write_table
+from recbole_fair.files.writing.tables import write_table
 from recbole_fair.measures.metric import columns_for, metrics
 from recbole_fair.results import (
     CostPoint,

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.tables import write_table
+from recbole_fair.files.writing.tables import write_table
 from recbole_fair.report import level_tables, write_report
 from recbole_fair.report.frontier import Frontier
 from recbole_fair.report.levels import EqualFairness

@@ -10,7 +10,7 @@ import pytest
 
 import recbole_fair as rf
 from recbole_fair.cli.rerank import main
-from recbole_fair.files.recommendations import read_lists
+from recbole_fair.files.writing.recommendations import read_lists
 from recbole_fair.serving import shuffling
 from tests.serving.test_prices import RELEASED
 from tests.serving.traffic import BRANDS, GROUPS, N_ITEMS, requests

@@ -12,10 +12,10 @@ from recbole.data.dataset import Dataset
 from recbole.utils import FeatureSource, FeatureType
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.atomic import AtomicFile, split_sequence
-from recbole_fair.files.header import shorten
-from recbole_fair.files.ids import check_ids_match
-from recbole_fair.files.reading import MISSING, Table
+from recbole_fair.files.reading.cells import MISSING
+from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.reading.recbole_files import RecBoleFile, split_sequence
+from recbole_fair.files.reading.table import LoadedTable, check_ids_match
 
 PADDING = "[PAD]"
 _TRUTH = {"true": "1", "yes": "1", "false": "0", "no": "0"}
@@ -38,10 +38,10 @@ def inter_files(config: Any) -> list[Path]:
     return [data_file(config, f"{part}.inter") for part in parts] if parts else [data_file(config, "inter")]
 
 
-def open_atomic(config: Any, path: Path) -> AtomicFile:
+def open_atomic(config: Any, path: Path) -> RecBoleFile:
     encoding = config["encoding"]
     is_default = str(encoding).lower() in ("utf-8", "utf8", "none")
-    return AtomicFile.open(path, config["field_separator"], None if is_default else encoding)
+    return RecBoleFile.open(path, config["field_separator"], None if is_default else encoding)
 
 
 def given_by_user(config: Any, key: str) -> Any:
@@ -80,7 +80,7 @@ class AtomicReading(Dataset):
                 self._numbers[field] = np.concatenate([self._read_numbers(file, field) for file in files])
         return self._numbers.get(field or "")
 
-    def _read_numbers(self, file: AtomicFile, field: str) -> np.ndarray:
+    def _read_numbers(self, file: RecBoleFile, field: str) -> np.ndarray:
         columns = {name: file.position(name) for name in (self.uid_field, field) if file.has(name)}
         table = file.read(columns)
         if field in table.text:
@@ -133,7 +133,7 @@ class AtomicReading(Dataset):
         return features
 
     def _choose_columns(
-        self, file: AtomicFile, suffix: str, ids: list[str], load: set[str] | None, unload: Iterable[str]
+        self, file: RecBoleFile, suffix: str, ids: list[str], load: set[str] | None, unload: Iterable[str]
     ) -> dict[str, int]:
         """The fields to load, under the names that the settings use, in the file's order."""
         named = {
@@ -165,7 +165,7 @@ class AtomicReading(Dataset):
                 raise InputError(f"{file.header.place}: '{field}' must be declared as '{field}:{kind}'.")
         return columns
 
-    def _values(self, table: Table, field: str, kind: FeatureType) -> tuple[np.ndarray, int]:
+    def _values(self, table: LoadedTable, field: str, kind: FeatureType) -> tuple[np.ndarray, int]:
         """A column as RecBole holds it before numbering the tokens, and its length per row."""
         if kind == FeatureType.FLOAT:
             values = table.numbers[field]
@@ -196,7 +196,7 @@ class AtomicReading(Dataset):
                 ) from None
         return distinct[column.codes], max(map(len, distinct))
 
-    def _record_findings(self, table: Table, tokens: list[str]) -> None:
+    def _record_findings(self, table: LoadedTable, tokens: list[str]) -> None:
         self.notes += table.notes
         name = table.path.name
         for fault, field in sorted(table.mended, key=str):

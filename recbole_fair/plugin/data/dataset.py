@@ -15,9 +15,9 @@ from recbole.data import dataset as stock
 from recbole.utils import ModelType
 
 from recbole_fair.errors import InputError, suggest
-from recbole_fair.files.atomic import split_sequence
-from recbole_fair.files.ids import check_ids_match
-from recbole_fair.files.reading import MISSING
+from recbole_fair.files.reading.cells import MISSING
+from recbole_fair.files.reading.recbole_files import split_sequence
+from recbole_fair.files.reading.table import check_ids_match
 from recbole_fair.plugin import workarounds
 from recbole_fair.plugin.data.atomic_reading import (
     ID_SETTINGS,

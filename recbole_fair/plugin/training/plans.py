@@ -11,8 +11,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from recbole_fair.core.known import Events
-from recbole_fair.files.tables import write_table
-from recbole_fair.files.writing import replacing
+from recbole_fair.files.writing.safely import replacing
+from recbole_fair.files.writing.tables import write_table
 from recbole_fair.plugin.code_digest import code_digest
 from recbole_fair.plugin.ranks import from_first, rank
 from recbole_fair.plugin.training.methods import TrainingContext

@@ -7,16 +7,16 @@ from scipy.sparse import coo_array
 from recbole_fair.core.known import Known
 from recbole_fair.core.slots import Slots
 from recbole_fair.errors import InputError
-from recbole_fair.files.columns import ITEM, RANK, REQUEST, SCORE, USER
-from recbole_fair.files.header import shorten
-from recbole_fair.files.reading import Table
-from recbole_fair.files.source import PLACE
+from recbole_fair.files.reading.columns import ITEM, RANK, REQUEST, SCORE, USER
+from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.reading.source import PLACE
+from recbole_fair.files.reading.table import LoadedTable
+from recbole_fair.files.systems.inputs import Inputs
+from recbole_fair.files.systems.reader import Reader, Requests
+from recbole_fair.files.systems.rows import Layout, first_repeat
 from recbole_fair.pipeline.system import Split
 from recbole_fair.reranking.problem import MAX_K
 from recbole_fair.settings.fair import FairSettings
-from recbole_fair.tables.inputs import Inputs
-from recbole_fair.tables.reader import Reader, Requests
-from recbole_fair.tables.rows import Layout, first_repeat
 
 
 def read_served(inputs: Inputs, fair: FairSettings, k: int | None) -> tuple[Known, Split, int]:
@@ -67,7 +67,7 @@ def read_served(inputs: Inputs, fair: FairSettings, k: int | None) -> tuple[Know
     )
 
 
-def _lists(table: Table) -> tuple[np.ndarray, np.ndarray]:
+def _lists(table: LoadedTable) -> tuple[np.ndarray, np.ndarray]:
     """Each row's list, numbered as they first appear, and each list's first row."""
     lists = users = table.ids(USER).codes
     if REQUEST in table.text:
@@ -90,7 +90,7 @@ def _first_rows(codes: np.ndarray) -> np.ndarray:
     return np.append(0, np.flatnonzero(highest[1:] != highest[:-1]) + 1)
 
 
-def _ranks(table: Table, column: str, lists: np.ndarray, notes: list[str]) -> np.ndarray:
+def _ranks(table: LoadedTable, column: str, lists: np.ndarray, notes: list[str]) -> np.ndarray:
     """From 0."""
     values = table.complete_numbers(column)
     if column == SCORE:
@@ -114,7 +114,7 @@ def _ranks(table: Table, column: str, lists: np.ndarray, notes: list[str]) -> np
 
 
 def _by_list_and_rank(
-    table: Table, lists: np.ndarray, ranks: np.ndarray, n_lists: int
+    table: LoadedTable, lists: np.ndarray, ranks: np.ndarray, n_lists: int
 ) -> tuple[np.ndarray, np.ndarray | slice]:
     """Where each list starts once the rows are in order, and that order."""
     if np.all((lists[1:] > lists[:-1]) | ((lists[1:] == lists[:-1]) & (ranks[1:] > ranks[:-1]))):

@@ -11,18 +11,18 @@ import pyarrow.compute as pc
 
 from recbole_fair.core.grouping import UNLABELLED
 from recbole_fair.errors import InputError, suggest
-from recbole_fair.files.blocks import Places
-from recbole_fair.files.columns import ITEM, RANK, SCORE, USER, check_named_ids
-from recbole_fair.files.header import shorten
-from recbole_fair.files.source import PLACE, Source
-from recbole_fair.files.tables import write_batches
+from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER, check_named_ids
+from recbole_fair.files.reading.formats import RowPlaces
+from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.reading.source import PLACE, Source
+from recbole_fair.files.systems.inputs import Inputs
+from recbole_fair.files.systems.labels import LabelTable
+from recbole_fair.files.systems.rows import Layout, padding_ids
+from recbole_fair.files.writing.tables import write_batches
 from recbole_fair.serving.controller import Controller
 from recbole_fair.serving.prices import Prices
 from recbole_fair.serving.rules import Catalogue, PricedRule
 from recbole_fair.serving.stream import SCHEMA, Stream
-from recbole_fair.tables.inputs import Inputs
-from recbole_fair.tables.labels import LabelTable
-from recbole_fair.tables.rows import Layout, padding_ids
 
 
 def stream_table(
@@ -71,7 +71,7 @@ def _rows(
         yield stream.rows(batch[USER], batch[ITEM], scores, seen, partial(_place, source, places))
 
 
-def _place(source: Source, places: Places, row: int) -> str:
+def _place(source: Source, places: RowPlaces, row: int) -> str:
     return f"{source.path}, {places[row]}"
 
 

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.columns import ITEM
-from recbole_fair.files.header import shorten
+from recbole_fair.files.reading.columns import ITEM
+from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.registry import Method, Options
 from recbole_fair.reranking.problem import MAX_K
 from recbole_fair.settings.fair import FairBlock, FairSettings, Names, parse_fair
 from recbole_fair.settings.recbole_block import Seed, by_commas
-from recbole_fair.tables.inputs import Inputs
 
 DEFAULT_K = 10
 GROUP_COLUMN = "group"

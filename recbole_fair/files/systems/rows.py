@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.columns import ITEM, RANK, USER, is_named
-from recbole_fair.files.header import Header
-from recbole_fair.files.ids import without
-from recbole_fair.files.reading import Table
-from recbole_fair.files.source import PLACE, Source
+from recbole_fair.files.reading.columns import ITEM, RANK, USER, is_named
+from recbole_fair.files.reading.header import Header
+from recbole_fair.files.reading.source import PLACE, Source
+from recbole_fair.files.reading.table import LoadedTable, without
 
 USUAL_PADDING = ("-1", "[PAD]", "<PAD>", "<pad>")
 
@@ -49,7 +48,7 @@ class Layout:
         found = self.optional(first) or self.optional(second)
         return found if found or self.nested else {first: self.source.position(self.header, first)}
 
-    def read(self, text: Mapping[str, int], numbers: Mapping[str, int]) -> Table:
+    def read(self, text: Mapping[str, int], numbers: Mapping[str, int]) -> LoadedTable:
         positions = [*self.ids.values(), *text.values(), *numbers.values()]
         if len(set(positions)) < len(positions):
             title = self.header.title(max(positions, key=positions.count))
@@ -69,7 +68,7 @@ def padding_ids(given: Sequence[str], catalogue: pa.Array) -> pa.Array:
     return pa.concat_arrays([pa.array(given, pa.string()), without(pa.array(USUAL_PADDING), catalogue)])
 
 
-def real_rows(table: Table, padding: pa.Array) -> np.ndarray:
+def real_rows(table: LoadedTable, padding: pa.Array) -> np.ndarray:
     """A mask of the rows that hold an item. Within a list, an empty entry is padding too."""
     items = table.text[ITEM]
     ids = pa.concat_arrays([padding, pa.array([""])]) if PLACE in table.numbers else padding

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_fair.files.header import shorten
+from recbole_fair.files.reading.header import shorten
 
 LIST_SEPARATOR = "|"
 JOINER = "\x1f"  # stands between the values of a typed list that is held as text

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.blocks import Block, Format, Places
-from recbole_fair.files.header import (
+from recbole_fair.files.reading.formats import ColumnBlock, RowPlaces, TableFormat
+from recbole_fair.files.reading.header import (
     BLANKS,
     Header,
     Likeness,
@@ -25,14 +25,14 @@ from recbole_fair.files.header import (
     shorten,
     trec_header,
 )
-from recbole_fair.files.text import Text
+from recbole_fair.files.reading.text import Text
 
 QUOTED_CELL = r'"(?:[^"\n]|"")*"'
 MAX_EXTRA_CELLS = 10_000  # Arrow sets up a column for each cell of the first row
 STRAY_QUOTE, SPACES, EXTRA_SEPARATOR = "a stray quote", "spaces around a value", "a trailing separator"
 
 
-class Delimited(Format):
+class Delimited(TableFormat):
     def __init__(self, text: Text, separator: str | None, names: Sequence[str] | None) -> None:
         super().__init__()
         self.text, self.separator, self.names, self.notes = text, separator, names, text.notes
@@ -43,7 +43,7 @@ class Delimited(Format):
             return name_columns(path, lines, self.names)
         return trec_header(path, lines) or find_header(path, lines, likeness, self.separator)
 
-    def blocks(self, header: Header, positions: Sequence[int]) -> Iterator[Block]:
+    def blocks(self, header: Header, positions: Sequence[int]) -> Iterator[ColumnBlock]:
         return iter(_Splitter(self.text, header, positions, self.mended))
 
     def check_size(self, header: Header, positions: Sequence[int]) -> None:
@@ -62,7 +62,7 @@ class _Splitter:
         self._texts = map(self._prepared, text.blocks())
         self._next_line = 1
 
-    def __iter__(self) -> Iterator[Block]:
+    def __iter__(self) -> Iterator[ColumnBlock]:
         for text in self._texts:
             while text and self._next_line <= self.header.line:
                 text, self._next_line = text.partition("\n")[2], self._next_line + 1
@@ -83,7 +83,7 @@ class _Splitter:
             return re.sub(r"(?m)^ ", "", re.sub(r"[ \t]+", " ", text)) if uneven else text
         return text.replace(self.header.separator, self.separator)
 
-    def _split_regular(self, data: bytes) -> Block | None:
+    def _split_regular(self, data: bytes) -> ColumnBlock | None:
         if data.count(self.separator.encode(), 0, data.index(b"\n")) > self.width + MAX_EXTRA_CELLS:
             return None
         mark = f"\\x{ord(self.separator):02x}"
@@ -110,9 +110,9 @@ class _Splitter:
             return None
         lines = range(self._next_line, self._next_line + table.num_rows)
         self._next_line = lines.stop
-        return Block(columns[: self.width], Places(lines, self.text.unit))
+        return ColumnBlock(columns[: self.width], RowPlaces(lines, self.text.unit))
 
-    def _split_by_row(self, text: str) -> Block:
+    def _split_by_row(self, text: str) -> ColumnBlock:
         lines = list(io.StringIO(text, newline="\n"))
 
         def lines_from(start: int) -> Iterator[str]:
@@ -134,7 +134,7 @@ class _Splitter:
             position += used
         self._next_line += len(lines)
         columns = [pa.array([row[column] for row in rows], pa.string()) for column in range(self.width)]
-        return Block(columns, Places(np.array(numbers, dtype=np.int64), self.text.unit))
+        return ColumnBlock(columns, RowPlaces(np.array(numbers, dtype=np.int64), self.text.unit))
 
     def _split_row(self, line: str, lines: Iterator[str]) -> tuple[list[str], int]:
         """The cells of the row that starts at `line`, and how many lines it takes."""
@@ -166,7 +166,7 @@ class _Splitter:
             )
         return cells[: self.width] + [""] * (self.width - len(cells))
 
-    def _tidied(self, block: Block, spaced: bool) -> Block:
+    def _tidied(self, block: ColumnBlock, spaced: bool) -> ColumnBlock:
         columns = [block.columns[position] for position in self.positions]
         if spaced:
             trimmed = [pc.utf8_trim_whitespace(column) for column in columns]
@@ -181,10 +181,10 @@ class _Splitter:
         if pc.any(pc.equal(columns[self.positions.index(last)], self.header.names[last])).as_py():
             dropped |= self._repeated_headers(block)
         if not dropped.any():
-            return Block(columns, block.places)
-        return Block([column.filter(~dropped) for column in columns], block.places.take(~dropped))
+            return ColumnBlock(columns, block.places)
+        return ColumnBlock([column.filter(~dropped) for column in columns], block.places.take(~dropped))
 
-    def _repeated_headers(self, block: Block) -> np.ndarray:
+    def _repeated_headers(self, block: ColumnBlock) -> np.ndarray:
         """Files that were joined end to end keep their headers."""
         pairs = zip(block.columns, self.header.names, strict=True)
         same = [pc.equal(pc.utf8_trim(column, "\ufeff "), name).to_numpy(False) for column, name in pairs]

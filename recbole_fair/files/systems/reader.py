@@ -11,16 +11,16 @@ from scipy.sparse import csr_array
 
 from recbole_fair.core.known import Events, Known, Labels
 from recbole_fair.errors import InputError
-from recbole_fair.files.columns import ITEM, LABEL, REQUEST, TIME, USER, check_named_ids
-from recbole_fair.files.header import shorten
-from recbole_fair.files.ids import check_ids_match, without
-from recbole_fair.files.reading import Coded, Table
-from recbole_fair.files.source import Source
+from recbole_fair.files.reading.cells import CodedColumn
+from recbole_fair.files.reading.columns import ITEM, LABEL, REQUEST, TIME, USER, check_named_ids
+from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.reading.source import Source
+from recbole_fair.files.reading.table import LoadedTable, check_ids_match, without
+from recbole_fair.files.systems.inputs import Inputs
+from recbole_fair.files.systems.labels import LabelTable
+from recbole_fair.files.systems.rows import Layout, id_order, padding_ids, real_rows
 from recbole_fair.settings.fair import FairSettings
 from recbole_fair.sparse import pairs_matrix
-from recbole_fair.tables.inputs import Inputs
-from recbole_fair.tables.labels import LabelTable
-from recbole_fair.tables.rows import Layout, id_order, padding_ids, real_rows
 
 _UNLABELLED_REMEDY = "Give it one, or pass --allow-unlabelled."
 _WORDS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
@@ -66,7 +66,7 @@ class Reader:
         self.padding = padding_ids(inputs.padding, self.items.ids)
         self._history = Layout.of(inputs.history) if inputs.history else None
 
-    def without_padding(self, table: Table) -> tuple[Table, np.ndarray]:
+    def without_padding(self, table: LoadedTable) -> tuple[LoadedTable, np.ndarray]:
         """The rows that hold an item, and the mask that kept them."""
         self.notes += table.notes
         real = real_rows(table, self.padding)
@@ -77,7 +77,7 @@ class Reader:
             self.notes.append(f"{table.path}: entries such as '{example}' are padding, not items: {count:,}.")
         return table.where(real), real
 
-    def know(self, main: Table, listed: pa.Array) -> Known:
+    def know(self, main: LoadedTable, listed: pa.Array) -> Known:
         """Number the users and items. `listed` are the users who have a list in `main`."""
         catalogue = without(self.items.ids, self.padding)
         unlisted, example = self._unlisted(main, catalogue)
@@ -183,7 +183,7 @@ class Reader:
             _numbered(table.ids(USER), self.user_ids), _numbered(table.ids(ITEM), self.item_ids), times
         )
 
-    def _check_users(self, table: Table) -> pa.Array:
+    def _check_users(self, table: LoadedTable) -> pa.Array:
         """The table's users who have no list."""
         users = table.ids(USER).values
         others = without(users, self._listed)
@@ -192,7 +192,7 @@ class Reader:
             self.notes.append(f"{table.path}: users who have no list: {len(others):,}.{hint}")
         return others
 
-    def _unlisted(self, table: Table, catalogue: pa.Array) -> tuple[pa.Array, str]:
+    def _unlisted(self, table: LoadedTable, catalogue: pa.Array) -> tuple[pa.Array, str]:
         """The table's items that the catalogue lacks, if that is allowed, and a sentence with an example."""
         items = table.ids(ITEM)
         unlisted = items.positions_in(catalogue) < 0
@@ -210,7 +210,7 @@ class Reader:
         return items.values.filter(unlisted), hint.strip() or f"One is '{shorten(items[row])}'."
 
 
-def _numbered(column: Coded, ids: pa.Array) -> np.ndarray:
+def _numbered(column: CodedColumn, ids: pa.Array) -> np.ndarray:
     return column.positions_in(ids)[column.codes]
 
 
@@ -219,7 +219,7 @@ def _labels(table: LabelTable, field: str, numeric: bool, ids: pa.Array) -> Labe
     return [labels[row] for row in pc.index_in(ids, table.ids).fill_null(-1).to_numpy().tolist()]
 
 
-def _liked(table: Table) -> np.ndarray:
+def _liked(table: LoadedTable) -> np.ndarray:
     """A mask of the rows whose label, if they have one, is above 0 or true."""
     if LABEL not in table.text:
         return np.ones(len(table), dtype=bool)

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.columns import ITEM, RATING, TIME, USER, check_named_ids, is_named
-from recbole_fair.files.header import Header, shorten
-from recbole_fair.files.ids import check_ids_match
-from recbole_fair.files.lists import JOINER, LIST_SEPARATOR, are_written_lists, split_cells
-from recbole_fair.files.reading import Coded, Table
-from recbole_fair.files.source import Source
-from recbole_fair.files.tables import write_table
+from recbole_fair.files.reading.cells import CodedColumn
+from recbole_fair.files.reading.columns import ITEM, RATING, TIME, USER, check_named_ids, is_named
+from recbole_fair.files.reading.header import Header, shorten
+from recbole_fair.files.reading.list_cells import JOINER, LIST_SEPARATOR, are_written_lists, split_cells
+from recbole_fair.files.reading.source import Source
+from recbole_fair.files.reading.table import LoadedTable, check_ids_match
+from recbole_fair.files.writing.tables import write_table
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def convert(job: Conversion, inter_path: Path, item_path: Path) -> list[str]:
     return notes
 
 
-def _read_interactions(job: Conversion, header: Header) -> Table:
+def _read_interactions(job: Conversion, header: Header) -> LoadedTable:
     source = job.interactions
     check_named_ids([source, *([job.items] if job.items else [])])
     ids = {column: source.position(header, column) for column in (USER, ITEM)}
@@ -96,11 +96,11 @@ def _key(use: str, name: str) -> str:
     return f"{use} {name}"
 
 
-def _cells(column: Coded, rows: np.ndarray) -> pa.Array:
+def _cells(column: CodedColumn, rows: np.ndarray) -> pa.Array:
     return column.values.take(column.codes[rows])
 
 
-def _chosen_rows(job: Conversion, table: Table, users: Coded) -> np.ndarray:
+def _chosen_rows(job: Conversion, table: LoadedTable, users: CodedColumn) -> np.ndarray:
     kept = np.ones(len(table), dtype=bool)
     for name, value in job.where.items():
         column = table.text[_key("where", name)]
@@ -118,7 +118,9 @@ def _chosen_rows(job: Conversion, table: Table, users: Coded) -> np.ndarray:
     return np.flatnonzero(kept)
 
 
-def _item_columns(job: Conversion, table: Table, used: np.ndarray, notes: list[str]) -> dict[str, pa.Array]:
+def _item_columns(
+    job: Conversion, table: LoadedTable, used: np.ndarray, notes: list[str]
+) -> dict[str, pa.Array]:
     used_ids = table.text[ITEM].values.take(used)
     if job.items is not None:
         header = job.items.header_with([ITEM, *job.item_fields])

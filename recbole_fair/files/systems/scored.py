@@ -6,15 +6,15 @@ from scipy.sparse import coo_array, csr_array
 from recbole_fair.core.known import Known
 from recbole_fair.core.scores import SparseScores, find_masks
 from recbole_fair.errors import InputError
-from recbole_fair.files.columns import ITEM, RANK, SCORE, USER
-from recbole_fair.files.header import shorten
-from recbole_fair.files.reading import Table
-from recbole_fair.files.source import PLACE
+from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER
+from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.reading.source import PLACE
+from recbole_fair.files.reading.table import LoadedTable
+from recbole_fair.files.systems.inputs import Inputs
+from recbole_fair.files.systems.reader import Reader
+from recbole_fair.files.systems.rows import Layout, first_repeat
 from recbole_fair.pipeline.system import Split
 from recbole_fair.settings.fair import FairSettings
-from recbole_fair.tables.inputs import Inputs
-from recbole_fair.tables.reader import Reader
-from recbole_fair.tables.rows import Layout, first_repeat
 
 
 def read_scores(inputs: Inputs, fair: FairSettings) -> tuple[Known, Split, Split | None]:
@@ -79,7 +79,7 @@ def read_scores(inputs: Inputs, fair: FairSettings) -> tuple[Known, Split, Split
     )
 
 
-def _values(table: Table, notes: list[str]) -> np.ndarray:
+def _values(table: LoadedTable, notes: list[str]) -> np.ndarray:
     if SCORE not in table.numbers:
         notes.append(f"{table.path} gives the order alone, so an item's score is its rank, negated.")
         values = -table.complete_numbers(RANK if RANK in table.numbers else PLACE)

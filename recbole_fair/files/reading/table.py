@@ -1,27 +1,28 @@
-"""A table once it is read: its columns, and where each row came from. Ids stay text."""
+"""A table once it is read, and whether two tables speak of the same ids. Ids stay text."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.blocks import Places
-from recbole_fair.files.cells import MISSING, BadCell, Coded, as_times
-from recbole_fair.files.header import shorten
-
-__all__ = ["MISSING", "Coded", "Table"]
+from recbole_fair.files.reading.cells import BadCell, CodedColumn, as_times
+from recbole_fair.files.reading.formats import RowPlaces
+from recbole_fair.files.reading.header import shorten
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class LoadedTable:
     path: Path
-    text: dict[str, Coded]
+    text: dict[str, CodedColumn]
     numbers: dict[str, np.ndarray]  # NaN where a value is missing
     titles: dict[str, str]  # what the file calls each column
-    places: list[Places]
+    places: list[RowPlaces]
     notes: list[str]  # what was passed over, to be announced
     mended: set[tuple[str, str | None]]  # faults that were put right, with their column if they have one
 
@@ -38,7 +39,7 @@ class Table:
     def error(self, row: int, message: str) -> InputError:
         return InputError(f"{self.path}, {self.line(row)}: {message}")
 
-    def where(self, kept: np.ndarray) -> "Table":
+    def where(self, kept: np.ndarray) -> "LoadedTable":
         """The rows that the mask keeps."""
         if kept.all():
             return self
@@ -50,7 +51,7 @@ class Table:
             places=[places.take(mask) for places, mask in zip(self.places, masks, strict=True)],
         )
 
-    def ids(self, name: str) -> Coded:
+    def ids(self, name: str) -> CodedColumn:
         """A text column in which no cell may be empty."""
         column = self.text[name]
         empty = pc.binary_length(column.values).to_numpy() == 0
@@ -95,3 +96,40 @@ class Table:
                     f"{remedy}".strip(),
                 )
         return first
+
+
+_EXAMPLE_SEARCH = 100_000
+
+
+def without(ids: pa.Array, others: pa.Array) -> pa.Array:
+    return ids.filter(pc.invert(pc.is_in(ids, others)))
+
+
+def check_ids_match(
+    kind: str, ids: pa.Array, path: Path | str, known: pa.Array, known_path: Path | str
+) -> str:
+    """Refuse two sets of distinct ids if most of the smaller one is missing from the larger.
+
+    Otherwise return a sentence on an unmatched id that seems to be spelt another way, or "".
+    """
+    if not len(strangers := without(ids, known)) or not len(unused := without(known, ids)):
+        return ""
+    spellings = {_plain(value): value for value in unused[:_EXAMPLE_SEARCH].to_pylist()}
+    twin = next(
+        (value for value in strangers[:_EXAMPLE_SEARCH].to_pylist() if _plain(value) in spellings), None
+    )
+    ours, theirs = (twin, spellings[_plain(twin)]) if twin else (strangers[0].as_py(), unused[0].as_py())
+    example = f"{path} has '{shorten(ours)}', and {known_path} has '{shorten(theirs)}'"
+    if unicodedata.normalize("NFC", ours) == unicodedata.normalize("NFC", theirs):
+        example += f", with their accents stored differently ({ours[:60]!a} and {theirs[:60]!a})"
+    shared = len(ids) - len(strangers)
+    if 2 * shared < min(len(ids), len(known)):
+        raise InputError(
+            f"The {kind} ids mostly fail to match: the files share {shared:,} of {len(ids):,}. {example}. "
+            "Ids are compared as text, so write them the same way in both."
+        )
+    return f" Ids are compared as text: {example}." if twin else ""
+
+
+def _plain(value: str) -> str:
+    return re.sub(r"^0+(?=.)|\.0+$", "", unicodedata.normalize("NFC", value).casefold())

@@ -7,16 +7,16 @@ import numpy as np
 
 from recbole_fair.core.rules import Verdict
 from recbole_fair.errors import InputError
-from recbole_fair.files.recommendations import write_lists
+from recbole_fair.files.systems.inputs import Inputs
+from recbole_fair.files.systems.settings import DEFAULT_K, Settings
+from recbole_fair.files.systems.systems import scored_system
+from recbole_fair.files.writing.recommendations import write_lists
 from recbole_fair.pipeline.assessment import Assessment
 from recbole_fair.pipeline.console import Display
 from recbole_fair.pipeline.overview import notes_on
 from recbole_fair.pipeline.study import Study, make_studies
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked
-from recbole_fair.tables.inputs import Inputs
-from recbole_fair.tables.settings import DEFAULT_K, Settings
-from recbole_fair.tables.systems import scored_system
 
 
 @dataclass(frozen=True, eq=False)

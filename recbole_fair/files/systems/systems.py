@@ -2,11 +2,11 @@
 
 from recbole_fair.core.known import Known
 from recbole_fair.errors import InputError
+from recbole_fair.files.systems.inputs import Inputs
+from recbole_fair.files.systems.scored import read_scores
+from recbole_fair.files.systems.served import read_served
+from recbole_fair.files.systems.settings import Settings
 from recbole_fair.pipeline.system import Split, System
-from recbole_fair.tables.inputs import Inputs
-from recbole_fair.tables.scored import read_scores
-from recbole_fair.tables.served import read_served
-from recbole_fair.tables.settings import Settings
 
 
 def scored_system(inputs: Inputs, settings: Settings) -> tuple[System, Known]:

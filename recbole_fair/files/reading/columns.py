@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from recbole_fair.files.source import Source
+from recbole_fair.files.reading.source import Source
 
 USER, ITEM, REQUEST = "user_id", "item_id", "request_id"
 SCORE, RANK, TIME, RATING, LABEL = "score", "rank", "timestamp", "rating", "label"

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from recbole_fair.files.writing import write_text
+from recbole_fair.files.writing.safely import write_text
 
 LEDGER = Path("runs", ".shown")
 

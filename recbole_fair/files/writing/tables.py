@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.formats import JSON, PARQUET, UNREAD, WORKBOOK, suffix_of
-from recbole_fair.files.formulas import guarded, is_formula
-from recbole_fair.files.header import shorten
-from recbole_fair.files.writing import replacing
+from recbole_fair.files.reading.cells import guarded, is_formula
+from recbole_fair.files.reading.formats import JSON, PARQUET, UNREAD, WORKBOOK, suffix_of
+from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.writing.safely import replacing
 
 BATCH_ROWS = 500_000
 

@@ -12,16 +12,15 @@ import pyarrow as pa
 import pyarrow.json
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.blocks import Block, Format, Places
-from recbole_fair.files.header import Header, Likeness, shorten
-from recbole_fair.files.limits import check_size
-from recbole_fair.files.lists import is_list, lengths_of, regrouped
-from recbole_fair.files.text import Text
+from recbole_fair.files.reading.formats import ColumnBlock, RowPlaces, TableFormat, check_size
+from recbole_fair.files.reading.header import Header, Likeness, shorten
+from recbole_fair.files.reading.list_cells import is_list, lengths_of, regrouped
+from recbole_fair.files.reading.text import Text
 
 BATCH_VALUES = 1 << 18
 
 
-class Typed(Format):
+class Typed(TableFormat):
     """The fields of a record, or of a list of records, count as columns of their own."""
 
     def __init__(self, path: Path) -> None:
@@ -32,7 +31,7 @@ class Typed(Format):
     def schema(self) -> pa.Schema: ...
 
     @abstractmethod
-    def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, Places]]: ...
+    def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]: ...
 
     @cached_property
     def _fields(self) -> list[tuple[str, str | None]]:
@@ -52,10 +51,10 @@ class Typed(Format):
         ]
         return Header(self.path, tuple(titles))
 
-    def blocks(self, header: Header, positions: Sequence[int]) -> Iterator[Block]:
+    def blocks(self, header: Header, positions: Sequence[int]) -> Iterator[ColumnBlock]:
         wanted = [self._fields[position] for position in positions]
         for batch, places in self.batches(self._columns(positions)):
-            yield Block([_field(batch, column, inner) for column, inner in wanted], places)
+            yield ColumnBlock([_field(batch, column, inner) for column, inner in wanted], places)
 
     def _columns(self, positions: Sequence[int]) -> list[str]:
         return list(dict.fromkeys(self._fields[position][0] for position in positions))
@@ -108,7 +107,7 @@ class Parquet(Typed):
         schema = pq.read_schema(file)
         return pa.schema([*schema, *((key, pa.string()) for key in keys if key not in schema.names)])
 
-    def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, Places]]:
+    def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
         import pyarrow.parquet as pq
 
         for path, keys in self._parts:
@@ -129,7 +128,7 @@ class Parquet(Typed):
                     batch = batch.append_column(
                         name, pa.repeat(pa.scalar(keys[name], pa.string()), len(batch))
                     )
-                yield batch, Places(range(start, start + len(batch)), unit)
+                yield batch, RowPlaces(range(start, start + len(batch)), unit)
                 start += len(batch)
 
     def check_size(self, header: Header, positions: Sequence[int]) -> None:
@@ -168,14 +167,14 @@ class JsonLines(Typed):
             return batch.schema
         raise InputError(f"{self.path} is empty. It needs one JSON object on each line.")
 
-    def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, Places]]:
+    def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
         start = 1
         for text in self.text.blocks():
             data, stop = self.text.utf8(text, start), start + text.count("\n")
             if not text.isspace():
                 lines = {number: line for number, line in enumerate(text.split("\n"), start) if line.strip()}
                 batch = _parsed(data, len(lines)) or self._parsed_by_line(lines, names)
-                yield batch, Places(np.array(list(lines)))
+                yield batch, RowPlaces(np.array(list(lines)))
             elif not names and stop > BATCH_VALUES:
                 return
             start = stop
@@ -235,12 +234,12 @@ class InMemory(Typed):
     def schema(self) -> pa.Schema:
         return pa.schema([(name, _rows(column, 0, 1000).type) for name, column in self.columns])
 
-    def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, Places]]:
+    def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
         columns, length = dict(self.columns), len(self.columns[0][1])
         for start in range(0, length, BATCH_VALUES):
             stop = min(start + BATCH_VALUES, length)
             batch = pa.record_batch({name: _rows(columns[name], start, stop) for name in names})
-            yield batch, Places(range(start + 1, stop + 1), "row")
+            yield batch, RowPlaces(range(start + 1, stop + 1), "row")
 
     def check_size(self, header: Header, positions: Sequence[int]) -> None:
         """It fits already."""

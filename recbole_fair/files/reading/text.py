@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.header import MAX_TITLE_LINES, shorten
-from recbole_fair.files.limits import MAX_LINE_CHARACTERS, MAX_WORKBOOK_BYTES, check_size
+from recbole_fair.files.reading.formats import MAX_LINE_CHARACTERS, MAX_WORKBOOK_BYTES, check_size
+from recbole_fair.files.reading.header import MAX_TITLE_LINES, shorten
 
 BLOCK_CHARACTERS = 1 << 21
 HEAD_CHARACTERS = 1 << 18
@@ -99,7 +99,7 @@ class Text:
         )
 
 
-class Sheet(Text):
+class Worksheet(Text):
     """The first sheet of a workbook as CSV, so that its header and blank rows are found as in any table."""
 
     unit = "row"

@@ -13,17 +13,24 @@ import numpy as np
 import pyarrow as pa
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.blocks import Block, Format, Places
-from recbole_fair.files.cells import BadCell, Coder, as_numbers, as_text, check_exact
-from recbole_fair.files.delimited import Delimited
-from recbole_fair.files.formats import JSON, PARQUET, UNREAD, WORKBOOK, suffix_of
-from recbole_fair.files.formulas import unguarded
-from recbole_fair.files.header import Header, Likeness, having, shorten
-from recbole_fair.files.limits import check_size
-from recbole_fair.files.lists import are_written_lists, as_lists, is_list, lengths_of
-from recbole_fair.files.reading import Table
-from recbole_fair.files.text import Sheet, Text
-from recbole_fair.files.typed import InMemory, JsonLines, Parquet
+from recbole_fair.files.reading.cells import BadCell, ColumnCoder, as_numbers, as_text, check_exact, unguarded
+from recbole_fair.files.reading.delimited import Delimited
+from recbole_fair.files.reading.formats import (
+    JSON,
+    PARQUET,
+    UNREAD,
+    WORKBOOK,
+    ColumnBlock,
+    RowPlaces,
+    TableFormat,
+    check_size,
+    suffix_of,
+)
+from recbole_fair.files.reading.header import Header, Likeness, having, shorten
+from recbole_fair.files.reading.list_cells import are_written_lists, as_lists, is_list, lengths_of
+from recbole_fair.files.reading.table import LoadedTable
+from recbole_fair.files.reading.text import Text, Worksheet
+from recbole_fair.files.reading.typed import InMemory, JsonLines, Parquet
 
 BLOCKS_AHEAD = 8
 PLACE = "place in its list"  # a number column that unnesting adds, from 1
@@ -46,7 +53,7 @@ class Source:
     comma_remedy: str = ""  # how the user can set `decimal_comma`, if they can
 
     @cached_property
-    def _format(self) -> Format:
+    def _format(self) -> TableFormat:
         if self.data is not None:
             return InMemory(self.path, self.data)
         path, suffix = self.path, suffix_of(self.path)
@@ -58,7 +65,7 @@ class Source:
             raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV or Parquet.")
         text = Text(path, self.encoding, f"{self.flag or '-'}-encoding")
         if not path.is_dir() and suffix not in (*PARQUET, *JSON):
-            return Delimited(Sheet(path) if suffix in WORKBOOK else text, self.separator, self.names)
+            return Delimited(Worksheet(path) if suffix in WORKBOOK else text, self.separator, self.names)
         if self.names:
             raise InputError(f"{path} names its own columns. Leave out {self.flag or '-'}-names.")
         return JsonLines(text) if suffix in JSON and path.is_file() else Parquet(path)
@@ -94,12 +101,12 @@ class Source:
 
     def read_columns(
         self, header: Header, text: Mapping[str, int], numbers: Mapping[str, int], unnest: str | None = None
-    ) -> Table:
+    ) -> LoadedTable:
         """Read the columns at the given positions, under the given names.
 
         `unnest` names a text column of lists, whose entries then each get a row, and a `PLACE`.
         """
-        coders = {name: Coder(unguard=self._unguards) for name in text}
+        coders = {name: ColumnCoder(unguard=self._unguards) for name in text}
         parts: dict[str, list[np.ndarray]] = {name: [] for name in [*numbers, *([PLACE] if unnest else [])]}
         places, n_rows = [], 0
         with self._reading():
@@ -117,8 +124,8 @@ class Source:
                 f"{self.path}: skipped the text above the header ('{shorten(' '.join(header.titles))}')."
             )
             with ThreadPoolExecutor(2) as workers:
-                coded = dict(zip(coders, workers.map(Coder.finish, coders.values()), strict=True))
-            table = Table(
+                coded = dict(zip(coders, workers.map(ColumnCoder.finish, coders.values()), strict=True))
+            table = LoadedTable(
                 self.path,
                 coded,
                 {name: np.concatenate([np.empty(0), *parts.pop(name)]) for name in list(parts)},
@@ -136,7 +143,7 @@ class Source:
 
     def batches(
         self, header: Header, text: Mapping[str, int], numbers: Mapping[str, int], unnest: str | None = None
-    ) -> Iterator[tuple[pa.RecordBatch, Places]]:
+    ) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
         """`read_columns` in bounded memory, for any number of rows: strings, floats, and the rows' places."""
         names = [*text, *numbers, *([PLACE] if unnest else [])]
         with self._reading():
@@ -154,7 +161,7 @@ class Source:
 
     def _blocks(
         self, header: Header, text: Mapping[str, int], numbers: Mapping[str, int], unnest: str | None
-    ) -> Iterator[Block]:
+    ) -> Iterator[ColumnBlock]:
         positions = [*text.values(), *numbers.values()]
         decimal_comma = self.decimal_comma and suffix_of(self.path) not in WORKBOOK
         for block in self._format.blocks(header, positions):
@@ -174,7 +181,9 @@ class Source:
                     ) from None
             yield block
 
-    def _unnested(self, block: Block, header: Header, positions: list[int], main: int, n_text: int) -> Block:
+    def _unnested(
+        self, block: ColumnBlock, header: Header, positions: list[int], main: int, n_text: int
+    ) -> ColumnBlock:
         """Other lists run beside the main one, and single values repeat. An empty list is one empty row."""
         separator = self.list_separator or (" " if header.names[positions[main]].endswith("_seq") else None)
         columns = list(block.columns)
@@ -197,7 +206,7 @@ class Source:
                     f"and '{header.title(positions[at])}' differ in length. Give one value for each item."
                 )
             columns[at] = column.flatten().take(entries) if is_list(column.type) else column.take(rows)
-        return Block([*columns, place + 1.0], block.places.take(rows))
+        return ColumnBlock([*columns, place + 1.0], block.places.take(rows))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -209,7 +218,7 @@ class Source:
             raise InputError(f"{self.path} cannot be read: {str(error).splitlines()[0]}") from None
 
 
-def _ahead(blocks: Iterator[Block]) -> Iterator[Block]:
+def _ahead(blocks: Iterator[ColumnBlock]) -> Iterator[ColumnBlock]:
     """Another thread parses the next few blocks while this one codes the last."""
     with ThreadPoolExecutor(1) as worker:
         coming = deque(worker.submit(next, blocks, None) for _ in range(BLOCKS_AHEAD))

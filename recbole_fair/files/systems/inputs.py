@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from recbole_fair.files.source import Source
+from recbole_fair.files.reading.source import Source
 
 
 @dataclass(frozen=True)

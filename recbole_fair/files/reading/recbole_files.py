@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from recbole_fair.errors import InputError, suggest
-from recbole_fair.files.header import ATOMIC_TYPES, Header, positions_of, shorten
-from recbole_fair.files.reading import Table
-from recbole_fair.files.source import Source
+from recbole_fair.files.reading.header import ATOMIC_TYPES, Header, positions_of, shorten
+from recbole_fair.files.reading.source import Source
+from recbole_fair.files.reading.table import LoadedTable
 
 
 @dataclass(frozen=True)
-class AtomicFile:
+class RecBoleFile:
     source: Source
     header: Header
     types: tuple[str, ...]
 
     @classmethod
-    def open(cls, path: Path, separator: str = "\t", encoding: str | None = None) -> "AtomicFile":
+    def open(cls, path: Path, separator: str = "\t", encoding: str | None = None) -> "RecBoleFile":
         source = Source(path, encoding, separator, verbatim=True)
         written = source.header(lambda cells: sum(_split(cell)[1] in ATOMIC_TYPES for cell in cells))
         file = cls(source, written, tuple(_split(cell)[1] for cell in written.names))
@@ -35,7 +35,7 @@ class AtomicFile:
     def position(self, field: str, remedy: str = "") -> int:
         return Header(self.header.path, self.fields, self.header.line).position(field, remedy)
 
-    def read(self, columns: Mapping[str, int], as_text: Sequence[str] = ()) -> Table:
+    def read(self, columns: Mapping[str, int], as_text: Sequence[str] = ()) -> LoadedTable:
         """Read fields by position: `float` ones as numbers, the others and those in `as_text` as text."""
         for position in columns.values():
             if self.types[position] not in ATOMIC_TYPES:

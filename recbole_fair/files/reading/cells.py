@@ -1,4 +1,4 @@
-"""Columns of any type as text, or as numbers."""
+"""Columns of any type as text or as numbers, and text that a spreadsheet must not run."""
 
 import re
 from dataclasses import dataclass
@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_fair.files.formulas import unguarded
-from recbole_fair.files.header import shorten
-from recbole_fair.files.lists import JOINER, is_list, lengths_of, regrouped
+from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.reading.list_cells import JOINER, is_list, lengths_of, regrouped
 
 # What pandas, and so RecBole, takes for a missing value. Here that holds only where a number is due.
 MISSING = (
@@ -20,7 +19,7 @@ PENDING_BYTES = 1 << 24
 
 
 @dataclass(frozen=True, eq=False)
-class Coded:
+class CodedColumn:
     """A text column as its distinct `values`, in order of first appearance, and each row's index in them."""
 
     codes: np.ndarray
@@ -29,9 +28,9 @@ class Coded:
     def __getitem__(self, row: int) -> str:
         return self.values[self.codes[row]].as_py()
 
-    def take(self, rows: np.ndarray) -> "Coded":
+    def take(self, rows: np.ndarray) -> "CodedColumn":
         used = pa.array(self.codes[rows]).dictionary_encode()
-        return Coded(used.indices.to_numpy(), self.values.take(used.dictionary))
+        return CodedColumn(used.indices.to_numpy(), self.values.take(used.dictionary))
 
     def first_row(self, chosen: np.ndarray) -> int:
         """The first row whose value is `chosen`, a mask over `values`."""
@@ -134,7 +133,7 @@ def _first_failure(cells: pa.Array, kind: pa.DataType) -> int:
     return low
 
 
-class Coder:
+class ColumnCoder:
     """Codes a text column as its blocks arrive, so that a value that repeats is held once."""
 
     def __init__(self, *, unguard: bool) -> None:
@@ -164,7 +163,7 @@ class Coder:
             self._flush()
         self._pending.append(column)
 
-    def finish(self) -> Coded:
+    def finish(self) -> CodedColumn:
         self._flush()
         parts = [unguarded(part) if self._unguard else part for part in self._values]
         merged = pa.concat_arrays([pa.array([], pa.string()), *parts]).dictionary_encode()
@@ -174,7 +173,7 @@ class Coder:
             places[first:].take(block, out=codes[row : row + len(block)], mode="clip")
             row += len(block)
         self._values, self._blocks, self._n_values = [], [], 0
-        return Coded(codes, merged.dictionary)
+        return CodedColumn(codes, merged.dictionary)
 
     def _keep(self, blocks: list[np.ndarray], values: pa.Array) -> None:
         self._blocks += [(self._n_values, block) for block in blocks]
@@ -186,3 +185,28 @@ class Coder:
             chunks = pa.chunked_array(self._pending).dictionary_encode("encode").chunks
             self._keep([chunk.indices.to_numpy() for chunk in chunks], chunks[-1].dictionary)
             self._pending = []
+
+
+# A sign or @ before a plain word or number calls nothing, so ids such as -5, -x_Y and @ann are left alone.
+# Apostrophes in front count too: otherwise an id that begins with one could not be told from a guarded one.
+_LEAD = r"'*[\s\pZ]*"
+_FORMULA = _LEAD + r"(?:=|[-+@](?s:.*)(?:[^\pL\pN_.@+-]|[^eE]\+))"
+
+
+def is_formula(cells: pa.Array) -> pa.Array:
+    # Arrow compiles a pattern on every call, which for all of Unicode's letters takes milliseconds.
+    suspects = pc.match_substring_regex(cells, f"^{_LEAD}[-+@=]")
+    return pc.match_substring_regex(cells, f"^{_FORMULA}") if pc.any(suspects).as_py() else suspects
+
+
+def guarded(cells: pa.Array) -> pa.Array:
+    """An apostrophe goes before each formula."""
+    return pc.if_else(is_formula(cells), pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def unguarded(cells: pa.Array) -> pa.Array:
+    if not pc.any(pc.starts_with(cells, "'")).as_py():
+        return cells
+    return pc.if_else(
+        pc.match_substring_regex(cells, f"^'{_FORMULA}"), pc.utf8_slice_codeunits(cells, 1), cells
+    )

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from recbole_fair.files.source import Source
-from recbole_fair.files.tables import BATCH_ROWS, write_batches
+from recbole_fair.files.reading.source import Source
+from recbole_fair.files.writing.tables import BATCH_ROWS, write_batches
 
 if TYPE_CHECKING:
     import pandas as pd

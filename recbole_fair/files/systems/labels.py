@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.header import shorten
-from recbole_fair.files.lists import JOINER, LIST_SEPARATOR, are_written_lists, split_cells
-from recbole_fair.files.reading import Table
-from recbole_fair.files.source import Source
+from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.reading.list_cells import JOINER, LIST_SEPARATOR, are_written_lists, split_cells
+from recbole_fair.files.reading.source import Source
+from recbole_fair.files.reading.table import LoadedTable
 
 Values = tuple[str, ...]
 
@@ -25,7 +25,7 @@ class LabelTable:
         self.header = source.header_with([key])
         self._id_position = source.position(self.header, key)
         self._separators = {self.header.find([name]): mark for name, mark in separators.items()}
-        self._columns: dict[tuple[str, bool], tuple[Table, list[Values]]] = {}
+        self._columns: dict[tuple[str, bool], tuple[LoadedTable, list[Values]]] = {}
 
     @cached_property
     def ids(self) -> pa.Array:
@@ -68,7 +68,7 @@ class LabelTable:
                 f"'{shorten(holders[0])}' is one value of '{field}', and does not count as '{wanted}'."
             )
 
-    def _read_labels(self, field: str, numeric: bool) -> tuple[Table, list[Values]]:
+    def _read_labels(self, field: str, numeric: bool) -> tuple[LoadedTable, list[Values]]:
         position = self._position(field)
         table = self._read({}, {"label": position}) if numeric else self._read({"label": position}, {})
         rows = table.first_rows(
@@ -86,7 +86,7 @@ class LabelTable:
         distinct = split_cells(cells, separator)
         return table, [distinct[code] for code in column.codes[rows].tolist()]
 
-    def _read(self, text: dict[str, int], numbers: dict[str, int]) -> Table:
+    def _read(self, text: dict[str, int], numbers: dict[str, int]) -> LoadedTable:
         table = self.source.read_columns(self.header, {self.key: self._id_position, **text}, numbers)
         if not len(table):
             raise InputError(f"{table.path} has a header and no rows.")
