@@ -14,8 +14,8 @@ import numpy as np
 from scale import interactions
 
 import recbole_fair as rf
-from recbole_fair.core.known import Events, Known
 from recbole_fair.core.scores import Batch, Scores
+from recbole_fair.core.users_and_items import Events, UsersAndItems
 from recbole_fair.rescoring.lift import LiftOptions, lift
 from recbole_fair.rescoring.stage import RescoringContext, Validation
 from recbole_fair.settings.sources import gather_settings
@@ -42,7 +42,7 @@ def generated(n_users: int, n_items: int) -> float:
     last = np.diff(users, append=n_users) > 0
     events = Events(users[~last], items[~last], np.flatnonzero(~last))
     counts = pairs_matrix(events.users, events.items, shape).astype(np.float32)
-    known = Known(None, None, counts, lambda field: [], lambda field: [], lambda: events)
+    known = UsersAndItems(None, None, counts, lambda field: [], lambda field: [], lambda: events)
     noise = rng.standard_normal((2**22 // n_items, n_items))
     scores = SameScores((noise + np.log1p(counts.sum(axis=0))).astype(np.float32), n_users)
     validation = Validation(scores, np.arange(n_users), pairs_matrix(users[last], items[last], shape))

@@ -6,7 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from recbole_fair.core.known import Known
+from recbole_fair.core.notes import Notes
+from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.experiment.store import Store
 from recbole_fair.files.reading.columns import USUAL, spellings
@@ -82,13 +83,16 @@ def compare(
 
 def run_audit(inputs: Inputs, gathered: dict[str, Any]) -> Results:
     settings = _settings(inputs, gathered, reranks=False)
-    system, known, k = served_system(inputs, settings)
-    return _assess(inputs, settings, system, known, settings.topk or [k])
+    notes = Notes(settings.notes)
+    system, known, k = served_system(inputs, settings, notes)
+    return _assess(inputs, settings, system, known, notes, settings.topk or [k])
 
 
 def run_comparison(inputs: Inputs, gathered: dict[str, Any]) -> Results:
     settings = _settings(inputs, gathered, reranks=True)
-    return _assess(inputs, settings, *scored_system(inputs, settings), settings.topk or [DEFAULT_K])
+    notes = Notes(settings.notes)
+    system, known = scored_system(inputs, settings, notes)
+    return _assess(inputs, settings, system, known, notes, settings.topk or [DEFAULT_K])
 
 
 def _settings(inputs: Inputs, gathered: dict[str, Any], *, reranks: bool) -> Settings:
@@ -98,7 +102,9 @@ def _settings(inputs: Inputs, gathered: dict[str, Any], *, reranks: bool) -> Set
     return settings
 
 
-def _assess(inputs: Inputs, settings: Settings, system: System, known: Known, topk: list[int]) -> Results:
+def _assess(
+    inputs: Inputs, settings: Settings, system: System, known: UsersAndItems, notes: Notes, topk: list[int]
+) -> Results:
     """Without an output folder, there is no report and no file stays."""
     fair, keys = settings.fair, settings.keys
     stored = keys.model_dump() | {
@@ -109,7 +115,7 @@ def _assess(inputs: Inputs, settings: Settings, system: System, known: Known, to
     stored["tables"] = [str(source.path) for source in inputs.sources]
     output = None if keys.output is None else Path(keys.output).expanduser()
     display = Display(quiet=output is None, animate=True)
-    studies = make_studies(known, fair, topk, keys.metrics or None)
+    studies = make_studies(known, notes, fair, topk, keys.metrics or None)
     for study in studies:
         study.check(system.reported, system.validation is not None)
     assessments = [Assessment(study, system, display) for study in studies]

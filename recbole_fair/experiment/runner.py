@@ -56,7 +56,7 @@ class Runner:
         held_out, valid_repeats = job.held_out(splits), splits.valid.repeats
         if valid_repeats or held_out.repeats:
             in_test = f" and {held_out.repeats:,} test" if held_out.phase == "test" else ""
-            scenarios[0].study.known.notes.append(
+            scenarios[0].study.notes.add(
                 f"{valid_repeats:,} validation{in_test} pairs repeat an earlier split. They stay hidden "
                 "and count as misses; rm_dup_inter: first removes them."
             )

@@ -49,7 +49,7 @@ def quick_methods(assessment: Assessment, chosen: dict[str, Variant]) -> list[st
     groups = {name: 1 if rerankers[name].takes_rules else len(study.item_groups.names) for name in methods}
     quick = [n for n in methods if len(assessment.system.reported.users) * groups[n] <= _LARGEST_BY_DEFAULT]
     if len(quick) < len(methods):
-        study.known.notes.append(
+        study.notes.add(
             f"A curve would be slow at this size for {', '.join(n for n in methods if n not in quick)}. To "
             "measure one, list shares in fair.cost_curve or name a metric in fair.frontier."
         )
@@ -76,7 +76,7 @@ def cost_curve(assessment: Assessment, chosen: dict[str, Variant]) -> list[CostP
             try:
                 reranked = stage.rerank(for_any_target(chosen[method]), replace(policy, target=target))
             except InputError as error:
-                study.known.notes.append(f"The cost curve has no point for {method} at {share:g}: {error}")
+                study.notes.add(f"The cost curve has no point for {method} at {share:g}: {error}")
                 continue
             metrics = defined(stage.measure(reranked, assessment.sheet.columns, assessment.reference).metrics)
             about = {**assessment.system.identity, "rerank": method}

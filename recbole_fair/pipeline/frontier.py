@@ -56,9 +56,7 @@ def frontier(
                 try:
                     yield point(assessment, rescored, folder, setting, knob, value)
                 except InputError as error:
-                    assessment.study.known.notes.append(
-                        f"The frontier has no point for {method} at {value}: {error}"
-                    )
+                    assessment.study.notes.add(f"The frontier has no point for {method} at {value}: {error}")
 
 
 def point(

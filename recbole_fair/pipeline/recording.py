@@ -71,7 +71,7 @@ class Recorder:
             results.item_groups, results.focus = spec.label, spec.focus
         elif spec.label != results.item_groups:
             results.by_dataset[dataset] = spec.label, spec.focus
-        study.known.notes.extend(notes_on(study, split))
+        study.notes.extend(notes_on(study, split))
         self._announce(study, dataset)
 
     def add(self, assessment: Assessment) -> None:
@@ -80,7 +80,7 @@ class Recorder:
         chosen: dict[str, Variant] = {}  # by reranker, without rescoring and for the first target
         first_rows: dict[str, Row] = {}
         for rescored in assessment.rescored:
-            study.known.notes.extend(rescored.stage.notes)
+            study.notes.extend(rescored.stage.notes)
             for policy in study.policies:
                 for method, variants in study.fair.rerankers.items():
                     with self.display.step(f"Reranking {assessment.title(rescored.variant.method, method)}"):
@@ -119,5 +119,5 @@ class Recorder:
             results.frontier_metric = f"{assessment.sheet.frontier.key}@{study.k}"
 
     def _announce(self, study: Study, dataset: str) -> None:
-        for note in study.known.notes:
+        for note in study.notes:
             self.note(f"{dataset}: {note}" if self.results.kind == "run" else note)

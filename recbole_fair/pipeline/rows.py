@@ -154,7 +154,7 @@ def _measure_and_write(
             {key: np.concatenate([t[key] for t in tables]) for key in tables[0]},
         )
     if notes:
-        known.notes.append(
+        stage.study.notes.add(
             "In the CSV files, ids or labels that a spreadsheet would run have an apostrophe in front."
         )
     return measured, paths

@@ -81,7 +81,7 @@ def make_sheet(study: Study, split: Split) -> Sheet:
     columns = list(dict.fromkeys([*shown, *stored, *[frontier] * study.draws_frontier]))
     sheet = Sheet(columns, shown, frontier)
     if sheet.needs_ranking and split.served is not None:
-        study.known.notes.append(
+        study.notes.add(
             "NDCG_each takes a user's other held-out items out of the list. A served list cannot be "
             "continued in their place, so it understates a little for users with several hits."
         )
@@ -104,7 +104,7 @@ def _frontier_metric(study: Study) -> Column:
     by_default = "E_m" if study.has_minority else "GroupGini" if aims["equal"] else "TargetDistance"
     column = study.columns([asked or by_default], "fair.frontier")[-1]
     if (best := _BEST_AT.get(column.metric.label)) and target and target.divides and not aims[best]:
-        study.known.notes.append(
+        study.notes.add(
             f"fair.frontier: {column.metric.label} is best at the target {best}, but methods are swept "
             f"towards another. Set fair.target to {best}, or fair.frontier to TargetDistance."
         )
@@ -131,7 +131,7 @@ def _can_compare(study: Study, judged: list[Grouping]) -> bool:
     if study.asked is None:
         if study.user_specs:
             _refuse_user_groups(judged, "UOF")
-        study.known.notes.append(
+        study.notes.add(
             f"Users are not compared: one of the groups ({study.user_label}) has no held-out item."
         )
     return False

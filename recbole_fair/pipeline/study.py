@@ -10,8 +10,9 @@ from scipy.sparse import csr_array
 
 from recbole_fair.core.exposure import rank_weights
 from recbole_fair.core.grouping import Grouping
-from recbole_fair.core.known import Known
+from recbole_fair.core.notes import Notes
 from recbole_fair.core.policy import Audience, Policy
+from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.measures.metric import Column, Metric, columns_for, metrics
 from recbole_fair.pipeline.goal import Goal
@@ -30,7 +31,8 @@ from recbole_fair.sparse import RepeatedRows
 class Study:
     """It holds nothing of the validation or test labels."""
 
-    known: Known
+    known: UsersAndItems
+    notes: Notes
     fair: FairSettings
     topk: Sequence[int]
     policies: list[Policy]  # one for each target; each gets rows of its own
@@ -123,7 +125,7 @@ class Study:
             for variant, policy in product(variants, [self.policy_for(name, p) for p in self.policies]):
                 check_reranker(name, variant.options, policy, audience, validates)
                 if name != "none":
-                    self.known.notes.extend(ignored_inputs(name, variant.options, policy, audience))
+                    self.notes.extend(ignored_inputs(name, variant.options, policy, audience))
         if fair.needs_validation and not validates:
             raise InputError(
                 "Options given as lists are chosen on validation data, and there is none. Give some, "
@@ -132,7 +134,8 @@ class Study:
 
 
 def make_studies(
-    known: Known,
+    known: UsersAndItems,
+    notes: Notes,
     fair: FairSettings,
     topk: Sequence[int],
     asked: Sequence[str] | None = None,
@@ -141,7 +144,7 @@ def make_studies(
 ) -> list[Study]:
     """One for each way of grouping the users that gets rows of its own."""
     check_k(max(topk))
-    policies = _policies(known, fair, max(topk))
+    policies = _policies(known, notes, fair, max(topk))
     traffic, weights = (_per_user(known, fair, key) for key in ("traffic", "user_weights"))
     by_default = (
         [DEFAULT_USER_GROUPS] if known.counts.nnz and known.counts.shape[0] > known.padding + 1 else []
@@ -150,25 +153,27 @@ def make_studies(
     for specs in fair.user_groupings:
         groupings = tuple(user_groups(known, spec) for spec in specs or by_default)
         studies.append(
-            Study(known, fair, topk, policies, specs, groupings, traffic, weights, asked, available, goal)
+            Study(
+                known, notes, fair, topk, policies, specs, groupings, traffic, weights, asked, available, goal
+            )
         )
     return studies
 
 
-def user_groups(known: Known, spec: UserGrouping) -> Grouping:
+def user_groups(known: UsersAndItems, spec: UserGrouping) -> Grouping:
     real = slice(known.padding, None)
     labels = known.user_labels(spec.field) if spec.field else ()
     counts, lengths = known.counts.sum(axis=1)[real], np.diff(known.history.indptr)[real]
     return group_users(spec, counts, lengths, labels).padded(known.padding)
 
 
-def _policies(known: Known, fair: FairSettings, k: int) -> list[Policy]:
+def _policies(known: UsersAndItems, notes: Notes, fair: FairSettings, k: int) -> list[Policy]:
     popularity = known.counts.sum(axis=0)[known.padding :]
 
     @cache
     def grouped(spec: ItemGrouping, where: str) -> Grouping:
         labels = known.item_labels(spec.field) if spec.field else ()
-        known.notes.extend(doubtful_labels(labels))
+        notes.extend(doubtful_labels(labels))
         return group_items(spec, labels, popularity, where).padded(known.padding)
 
     spec, where = main_grouping(known, fair), "item_groups"
@@ -199,14 +204,14 @@ def _policies(known: Known, fair: FairSettings, k: int) -> list[Policy]:
     return [Policy(groups, weights, target, tuple(rules.values())) for target in targets.values() or [None]]
 
 
-def main_grouping(known: Known, fair: FairSettings) -> ItemGrouping:
+def main_grouping(known: UsersAndItems, fair: FairSettings) -> ItemGrouping:
     """The default needs a history. Without one, the first rule's grouping stands in."""
     return fair.item_grouping or (
         fair.rules[0].grouping if fair.rules and not known.counts.nnz else DEFAULT_ITEM_GROUPS
     )
 
 
-def _per_user(known: Known, fair: FairSettings, key: str) -> np.ndarray | None:
+def _per_user(known: UsersAndItems, fair: FairSettings, key: str) -> np.ndarray | None:
     field = getattr(fair.block, key)
     if field is None:
         return None

@@ -114,7 +114,7 @@ def fair_trainer(
     (scenario,) = make_scenarios(splits, fair, config["metrics"])
     scenario, test = replace(scenario, validates_all=True), scenario.split(splits.test)
     scenario.study.check(test, len(splits.valid) > 0)
-    sheet, notes = make_sheet(scenario.study, test), scenario.study.known.notes
+    sheet, notes = make_sheet(scenario.study, test), scenario.study.notes
 
     if config["train_neg_sample_args"]["distribution"] == "popularity":
         # RecBole's sampler counts the validation and test interactions too.
@@ -130,8 +130,8 @@ def fair_trainer(
         test_reference = stage.reference(sheet.columns)
     test_reference |= fair.reference
     if not is_base:
-        notes += scenario.missing_reference(sheet.columns, test_reference)
-    for note in dict.fromkeys(notes):
+        notes.extend(scenario.missing_reference(sheet.columns, test_reference))
+    for note in notes:
         logging.getLogger("recbole_fair").warning(note)
 
     # RecBole names a checkpoint by the second, so that two trainers could share one.

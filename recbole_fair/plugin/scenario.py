@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from recbole_fair.core.exposure import rank_weights
-from recbole_fair.core.known import Known
+from recbole_fair.core.notes import Notes
 from recbole_fair.core.rules import Rule
+from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.measures.measuring import Measured
 from recbole_fair.measures.metric import Column
@@ -123,9 +124,10 @@ class Scenario:
 
 def make_scenarios(splits: Splits, fair: FairSettings, asked: list[str] | None) -> list[Scenario]:
     """One for each study. `asked` names the metrics; None leaves them to fit the data."""
-    notes = [*getattr(splits.dataset, "notes", ()), *splits.label_notes()]  # a stock data set keeps none
+    notes = Notes(getattr(splits.dataset, "notes", ()))  # a stock data set keeps none
+    notes.extend(splits.label_notes())
     config, labels = splits.config, cache(partial(read_labels, splits.config, splits.dataset, notes=notes))
-    known = Known(
+    known = UsersAndItems(
         splits.user_ids,
         splits.item_ids,
         splits.counts,
@@ -133,9 +135,14 @@ def make_scenarios(splits: Splits, fair: FairSettings, asked: list[str] | None) 
         partial(labels, "user"),
         cache(splits.events),
         padding=1,
-        notes=notes,
     )
     studies = make_studies(
-        known, fair, config["topk"], asked, metrics.available(config, splits.train), ValidMetric.of(config)
+        known,
+        notes,
+        fair,
+        config["topk"],
+        asked,
+        metrics.available(config, splits.train),
+        ValidMetric.of(config),
     )
     return [Scenario(splits, study) for study in studies]

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from recbole_fair.core.grouping import Grouping
-from recbole_fair.core.known import Known
 from recbole_fair.core.scores import Batch
+from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.parallel import map_blocks
 from recbole_fair.registry import Options
@@ -29,7 +29,7 @@ class LiftOptions(Options):
     )
 
 
-def lifted_users(known: Known, groupings: tuple[Grouping, ...], options: LiftOptions) -> np.ndarray:
+def lifted_users(known: UsersAndItems, groupings: tuple[Grouping, ...], options: LiftOptions) -> np.ndarray:
     """A mask. A name that several groupings have means the first one's group."""
     if not known.counts.nnz:
         raise InputError("lift draws on what similar users did, and there is no history. Give --history.")

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from recbole_fair.core.grouping import Grouping
-from recbole_fair.core.known import Known
 from recbole_fair.core.scores import Batch, Scores
+from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.registry import Method, Options, Registry
 
 
@@ -26,7 +26,7 @@ class Validation:
 class RescoringContext:
     """All that a rescorer may know. It holds nothing of the test split."""
 
-    known: Known
+    known: UsersAndItems
     groupings: tuple[Grouping, ...]  # of all users
     validation: Validation | None  # given only to a rescorer that `needs_validation`
     seed: int
@@ -45,7 +45,7 @@ class Rescorer(Method):
     fit: Callable[[RescoringContext, Any], Rescoring]
     needs_validation: bool = False
     # Raises, cheaply and before any training, an `InputError` that `fit` would raise.
-    check: Callable[[Known, tuple[Grouping, ...], Any], object] | None = None
+    check: Callable[[UsersAndItems, tuple[Grouping, ...], Any], object] | None = None
 
 
 rescorers: Registry[Rescorer] = Registry("rescorer")

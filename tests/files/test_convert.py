@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from recbole_fair.cli.convert import main
+from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.config import build_config
 from recbole_fair.plugin.data.dataset import load_dataset, read_labels
@@ -31,7 +32,7 @@ def labels(field):
     return dict(
         zip(
             dataset.field2id_token["item_id"][1:],
-            read_labels(config, dataset, "item", field, []),
+            read_labels(config, dataset, "item", field, Notes()),
             strict=True,
         )
     )

@@ -6,6 +6,7 @@ import pytest
 from recbole.data.dataset import Dataset
 from recbole.model.sequential_recommender import SASRec
 
+from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.config import build_config
 from recbole_fair.plugin.data.dataset import data_digest, load_dataset, read_labels
@@ -57,7 +58,7 @@ def test_resaved_files_give_the_clean_result(configure, resave):
     dataset = load_dataset(config)
     assert items_of(dataset) == ["007", "7", "a", "b", "b"]
     assert titles_of(dataset) == ["Bond", "Seven", "Ay", "Bee"]
-    assert read_labels(config, dataset, "item", "tags", []) == [("x",), ("z",), (), ("x", "y")]
+    assert read_labels(config, dataset, "item", "tags", Notes()) == [("x",), ("z",), (), ("x", "y")]
     assert dataset.differs_from_stock == []
 
 
@@ -83,7 +84,7 @@ def test_ids_and_labels_like_na_are_text_but_a_number_like_na_is_missing(configu
     dataset = load_dataset(config)
     assert dataset.field2id_token["user_id"].tolist() == ["[PAD]", "u", "NA"]
     assert items_of(dataset) == ["007", "7", "a", "null", "null"]
-    assert [read_labels(config, dataset, "item", f, [])[3] for f in ("title", "tags", "grade")] == [
+    assert [read_labels(config, dataset, "item", f, Notes())[3] for f in ("title", "tags", "grade")] == [
         ("None",),
         ("NA",),
         (),
@@ -95,12 +96,17 @@ def test_labels_are_as_written_whatever_is_loaded_or_normalised(configure):
     for settings in ({}, {**WITH_ITEMS, "normalize_all": True}):
         config = configure(settings)
         dataset = load_dataset(config)
-        assert read_labels(config, dataset, "item", "grade", notes := []) == [("2.50",), ("9",), (), ("7.0",)]
+        assert read_labels(config, dataset, "item", "grade", notes := Notes()) == [
+            ("2.50",),
+            ("9",),
+            (),
+            ("7.0",),
+        ]
         assert "1 of 4 items have no 'grade' in toy.item." in notes
     with pytest.raises(InputError, match="Did you mean 'grade'"):
-        read_labels(config, dataset, "item", "grades", [])
+        read_labels(config, dataset, "item", "grades", Notes())
     with pytest.raises(InputError, match=r"toy\.user, which does not exist"):
-        read_labels(config, dataset, "user", "gender", [])
+        read_labels(config, dataset, "user", "gender", Notes())
 
 
 @pytest.mark.parametrize(

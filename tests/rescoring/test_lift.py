@@ -10,8 +10,8 @@ from scipy.special import expit, softmax
 
 from recbole_fair.core.exposure import Membership
 from recbole_fair.core.grouping import Grouping
-from recbole_fair.core.known import Events, Known
 from recbole_fair.core.scores import Batch, DenseScores, SparseScores
+from recbole_fair.core.users_and_items import Events, UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.rescoring.lift import LiftOptions, lift
 from recbole_fair.rescoring.stage import RescoringContext, Validation
@@ -40,7 +40,7 @@ SCORES = hidden(RAW)
 
 
 def context(scores=SCORES, events=EVENTS, relevant=VALID, history=HISTORY):
-    known = Known(None, None, history, None, None, lambda: events)
+    known = UsersAndItems(None, None, history, None, None, lambda: events)
     source = DenseScores(scores) if isinstance(scores, np.ndarray | torch.Tensor) else scores
     return RescoringContext(known, GROUPINGS, Validation(source, USERS, relevant), seed=0)
 

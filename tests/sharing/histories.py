@@ -1,7 +1,6 @@
 import numpy as np
-from scipy.sparse import csr_array
-
 from recbole_fair.core.known import Events
+from scipy.sparse import csr_array
 
 
 def from_lists(lists, n_items):

@@ -8,6 +8,7 @@ from math import isnan
 import numpy as np
 import pyarrow as pa
 
+from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.list_cells import JOINER, LIST_SEPARATOR, are_written_lists, split_cells
@@ -20,7 +21,7 @@ Values = tuple[str, ...]
 class LabelTable:
     """A column is read when it is first asked for."""
 
-    def __init__(self, source: Source, key: str, separators: Mapping[str, str], notes: list[str]) -> None:
+    def __init__(self, source: Source, key: str, separators: Mapping[str, str], notes: Notes) -> None:
         self.source, self.key, self.notes = source, key, notes
         self.header = source.header_with([key])
         self._id_position = source.position(self.header, key)
@@ -30,7 +31,7 @@ class LabelTable:
     @cached_property
     def ids(self) -> pa.Array:
         table = next((table for table, _ in self._columns.values()), None) or self._read({}, {})
-        self.notes += table.notes
+        self.notes.extend(table.notes)
         return table.ids(self.key).values
 
     def labels(self, field: str, *, numeric: bool = False) -> list[Values]:
@@ -64,7 +65,7 @@ class LabelTable:
                     f"several, of which '{wanted}' is one. {remedy}"
                 )
         if holders:
-            self.notes.append(
+            self.notes.add(
                 f"'{shorten(holders[0])}' is one value of '{field}', and does not count as '{wanted}'."
             )
 
@@ -82,7 +83,7 @@ class LabelTable:
         cells = column.values.to_pylist()
         joined = next((cell for cell in cells if LIST_SEPARATOR in cell and JOINER not in cell), None)
         if joined and not separator and not are_written_lists(cells):
-            self.notes.append(f"'{shorten(joined)}' is one group. {self._splitting(field, '|')} splits it.")
+            self.notes.add(f"'{shorten(joined)}' is one group. {self._splitting(field, '|')} splits it.")
         distinct = split_cells(cells, separator)
         return table, [distinct[code] for code in column.codes[rows].tolist()]
 

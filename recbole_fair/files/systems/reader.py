@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
-from recbole_fair.core.known import Events, Known, Labels
+from recbole_fair.core.notes import Notes
+from recbole_fair.core.users_and_items import Events, Labels, UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.cells import CodedColumn
 from recbole_fair.files.reading.columns import ITEM, LABEL, REQUEST, TIME, USER, check_named_ids
@@ -41,10 +42,10 @@ class Reader:
     user_ids: pa.Array  # those with a list, and those who only have a history
     listed_users: np.ndarray  # the numbers of those with a list, in the order in which `know` got them
 
-    def __init__(self, inputs: Inputs, fair: FairSettings) -> None:
+    def __init__(self, inputs: Inputs, fair: FairSettings, notes: Notes) -> None:
         """Whatever is wrong with the small tables is refused before the large one is read."""
         self.inputs = inputs
-        self.notes: list[str] = []
+        self.notes = notes
         check_named_ids(inputs.sources)
         self.items = LabelTable(inputs.items, ITEM, inputs.separators, self.notes)
         self.users = LabelTable(inputs.users, USER, inputs.separators, self.notes) if inputs.users else None
@@ -68,21 +69,21 @@ class Reader:
 
     def without_padding(self, table: LoadedTable) -> tuple[LoadedTable, np.ndarray]:
         """The rows that hold an item, and the mask that kept them."""
-        self.notes += table.notes
+        self.notes.extend(table.notes)
         real = real_rows(table, self.padding)
         if not real.any():
             raise InputError(f"{table.path} holds nothing but padding. Check its items.")
         if count := len(real) - np.count_nonzero(real):
             example = shorten(table.text[ITEM][int(real.argmin())])
-            self.notes.append(f"{table.path}: entries such as '{example}' are padding, not items: {count:,}.")
+            self.notes.add(f"{table.path}: entries such as '{example}' are padding, not items: {count:,}.")
         return table.where(real), real
 
-    def know(self, main: LoadedTable, listed: pa.Array) -> Known:
+    def know(self, main: LoadedTable, listed: pa.Array) -> UsersAndItems:
         """Number the users and items. `listed` are the users who have a list in `main`."""
         catalogue = without(self.items.ids, self.padding)
         unlisted, example = self._unlisted(main, catalogue)
         if len(unlisted):
-            self.notes.append(
+            self.notes.add(
                 f"{main.path}: items that {self.inputs.items.path} lacks, and that so have no label: "
                 f"{len(unlisted):,}. {example} If that one only fills a short list, name it as padding."
             )
@@ -92,17 +93,14 @@ class Reader:
         if self.users:
             hint = check_ids_match("user", listed, main.path, self.users.ids, self.users.source.path)
             if count := len(without(listed, self.users.ids)):
-                self.notes.append(
-                    f"Users that {self.users.source.path} lacks have no label: {count:,}.{hint}"
-                )
-        return Known(
+                self.notes.add(f"Users that {self.users.source.path} lacks have no label: {count:,}.{hint}")
+        return UsersAndItems(
             self.user_ids,
             self.item_ids,
             counts,
             cache(lambda field: _labels(self.items, field, field in self._numeric_items, self.item_ids)),
             cache(self._user_labels),
             cache(self._events),
-            notes=self.notes,
         )
 
     def relevant(self, source: Source, users: np.ndarray, requests: Requests | None = None) -> csr_array:
@@ -112,18 +110,16 @@ class Reader:
         table = self.without_padding(layout.read(layout.optional(LABEL) | by_request, {}))[0]
         self._check_users(table)
         if count := np.count_nonzero(~(liked := _liked(table))):
-            self.notes.append(
-                f"{table.path}: rows whose '{table.titles[LABEL]}' is 0 are no hits: {count:,}."
-            )
+            self.notes.add(f"{table.path}: rows whose '{table.titles[LABEL]}' is 0 are no hits: {count:,}.")
         table = table.where(liked)
         items = table.ids(ITEM)
         hint = check_ids_match("item", items.values, table.path, self.item_ids, self.inputs.items.path)
         if len(unknown := without(items.values, self.item_ids)):
-            self.notes.append(f"{table.path}: unknown items, counted as misses: {len(unknown):,}.{hint}")
+            self.notes.add(f"{table.path}: unknown items, counted as misses: {len(unknown):,}.{hint}")
         rows, columns = _numbered(table.ids(USER), self.user_ids), pa.concat_arrays([self.item_ids, unknown])
         lists, n_rows = users, len(self.user_ids)
         if requests and by_request:
-            self.notes.append(f"{table.path}: each row counts only for the request that it names.")
+            self.notes.add(f"{table.path}: each row counts only for the request that it names.")
             places = _numbered(table.ids(REQUEST), requests.ids)
             keys = np.where(
                 (rows >= 0) & (places >= 0), rows.astype(np.int64) * len(requests.ids) + places, -1
@@ -137,9 +133,7 @@ class Reader:
                 f"{table.path} holds no hit for any list. Check its ids and labels, or leave it out."
             )
         if count := np.count_nonzero(np.diff(relevant.indptr) == 0):
-            self.notes.append(
-                f"{table.path}: lists with nothing held out, left out of the accuracy: {count:,}."
-            )
+            self.notes.add(f"{table.path}: lists with nothing held out, left out of the accuracy: {count:,}.")
         return relevant
 
     def _counts(self) -> csr_array:
@@ -149,7 +143,7 @@ class Reader:
         table = self.without_padding(self._history.read({}, {}))[0]
         self._number_users(pa.concat_arrays([self._listed, self._check_users(table)]))
         if count := len(self._unlisted(table, self.item_ids)[0]):
-            self.notes.append(f"{table.path}: unknown items, counted for no group: {count:,}.")
+            self.notes.add(f"{table.path}: unknown items, counted for no group: {count:,}.")
         users, items = _numbered(table.ids(USER), self.user_ids), _numbered(table.ids(ITEM), self.item_ids)
         users, items = users[items >= 0], items[items >= 0]
         shape = len(self.user_ids), len(self.item_ids)
@@ -189,7 +183,7 @@ class Reader:
         others = without(users, self._listed)
         if len(others):
             hint = check_ids_match("user", users, table.path, self._listed, self.inputs.main.path)
-            self.notes.append(f"{table.path}: users who have no list: {len(others):,}.{hint}")
+            self.notes.add(f"{table.path}: users who have no list: {len(others):,}.{hint}")
         return others
 
     def _unlisted(self, table: LoadedTable, catalogue: pa.Array) -> tuple[pa.Array, str]:

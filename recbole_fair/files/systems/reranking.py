@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from recbole_fair.core.notes import Notes
 from recbole_fair.core.rules import Verdict
 from recbole_fair.errors import InputError
 from recbole_fair.files.systems.inputs import Inputs
@@ -47,14 +48,14 @@ def rerank_table(inputs: Inputs, settings: Settings, output: Path) -> Outcome:
             "rerank writes one set of lists, and these settings ask for several. Give one target, one "
             "rescorer and one value for each option, or use `recbole-fair compare`."
         )
-    system, known = scored_system(inputs, settings)
+    system, known = scored_system(inputs, settings, said := Notes(settings.notes))
     split = system.reported
     names = settings.keys.metrics or [
         *["C_KL"] * bool(known.counts.nnz),
         *("E_m", "COV_m"),
         *["NDCG", "Hit", "Recall"] * (split.relevant is not None),
     ]
-    (study,) = make_studies(known, fair, [k], names)
+    (study,) = make_studies(known, said, fair, [k], names)
     study.check(split, system.validation is not None)
     assessment = Assessment(study, system, Display(quiet=False, animate=True))
     own, rescored = assessment.rescored[0], assessment.rescored[-1]
@@ -70,7 +71,7 @@ def rerank_table(inputs: Inputs, settings: Settings, output: Path) -> Outcome:
         key = f"{column.key}@{k}"
         measures[f"{label}@{k}" if column.metric.accuracy else label] = was[key], now[key]
 
-    notes = [*known.notes, *notes_on(study, split), *rescored.stage.notes]
+    notes = [*study.notes, *notes_on(study, split), *rescored.stage.notes]
     if short := np.count_nonzero(after.slots.lengths < k):
         empty = np.count_nonzero(after.slots.lengths == 0)
         notes.append(f"Users with fewer than {k} candidates: {short:,}, of whom {empty:,} have none.")

@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
-from recbole_fair.core.known import Known
+from recbole_fair.core.notes import Notes
 from recbole_fair.core.scores import SparseScores, find_masks
+from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER
 from recbole_fair.files.reading.header import shorten
@@ -17,12 +18,14 @@ from recbole_fair.pipeline.system import Split
 from recbole_fair.settings.fair import FairSettings
 
 
-def read_scores(inputs: Inputs, fair: FairSettings) -> tuple[Known, Split, Split | None]:
+def read_scores(
+    inputs: Inputs, fair: FairSettings, notes: Notes
+) -> tuple[UsersAndItems, Split, Split | None]:
     """What is known, the lists to report on, and those for validation. A hidden candidate scores -inf."""
     layout = Layout.of(inputs.main)
     order = layout.order(SCORE, RANK)
-    reader = Reader(inputs, fair)
-    table, notes = layout.read({}, order), reader.notes
+    reader = Reader(inputs, fair, notes)
+    table = layout.read({}, order)
     listed = table.ids(USER).values  # before the padding goes, which may be all that a user has
     table = reader.without_padding(table)[0]
     known = reader.know(table, listed)
@@ -45,7 +48,7 @@ def read_scores(inputs: Inputs, fair: FairSettings) -> tuple[Known, Split, Split
         seen.nnz and not inputs.keep_seen
     )
     if not inputs.keep_seen and (count := _hide(scores, seen)):
-        notes.append(f"Candidates left out for being in their user's history: {count:,}.")
+        notes.add(f"Candidates left out for being in their user's history: {count:,}.")
     if inputs.validation:
         labels = reader.relevant(inputs.validation, users)
         unhidden = SparseScores(csr_array((scores.data.copy(), scores.indices, scores.indptr), scores.shape))
@@ -54,7 +57,7 @@ def read_scores(inputs: Inputs, fair: FairSettings) -> tuple[Known, Split, Split
         )
         labels = labels[:, : scores.shape[1]]
         if not np.isfinite(scores.data[_places(scores, labels)]).any():
-            notes.append(
+            notes.add(
                 f"No item of {inputs.validation.path} is among its user's candidates, so nothing can be "
                 "learnt from it. Do not filter those items out of the scores."
             )
@@ -69,9 +72,7 @@ def read_scores(inputs: Inputs, fair: FairSettings) -> tuple[Known, Split, Split
     if inputs.held_out:
         relevant = reader.relevant(inputs.held_out, users)
         if not inputs.keep_seen and (count := relevant[:, : scores.shape[1]].multiply(seen).count_nonzero()):
-            notes.append(
-                f"{inputs.held_out.path}: pairs that were seen before, counted as misses: {count:,}."
-            )
+            notes.add(f"{inputs.held_out.path}: pairs that were seen before, counted as misses: {count:,}.")
     return (
         known,
         Split(users, relevant, SparseScores(scores), arrival=arrival, protocol=candidates),
@@ -79,12 +80,12 @@ def read_scores(inputs: Inputs, fair: FairSettings) -> tuple[Known, Split, Split
     )
 
 
-def _values(table: LoadedTable, notes: list[str]) -> np.ndarray:
+def _values(table: LoadedTable, notes: Notes) -> np.ndarray:
     if SCORE not in table.numbers:
-        notes.append(f"{table.path} gives the order alone, so an item's score is its rank, negated.")
+        notes.add(f"{table.path} gives the order alone, so an item's score is its rank, negated.")
         values = -table.complete_numbers(RANK if RANK in table.numbers else PLACE)
     elif (masks := find_masks(values := table.complete_numbers(SCORE))).any():
-        notes.append(
+        notes.add(
             f"Scores of {values[masks].max():g} or less are taken for masks, and never shown: "
             f"{np.count_nonzero(masks):,}."
         )

@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import coo_array
 
-from recbole_fair.core.known import Known
+from recbole_fair.core.notes import Notes
 from recbole_fair.core.slots import Slots
+from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.columns import ITEM, RANK, REQUEST, SCORE, USER
 from recbole_fair.files.reading.header import shorten
@@ -19,14 +20,16 @@ from recbole_fair.reranking.problem import MAX_K
 from recbole_fair.settings.fair import FairSettings
 
 
-def read_served(inputs: Inputs, fair: FairSettings, k: int | None) -> tuple[Known, Split, int]:
+def read_served(
+    inputs: Inputs, fair: FairSettings, k: int | None, notes: Notes
+) -> tuple[UsersAndItems, Split, int]:
     """The lists, in the order of the table. `k` is how many ranks count: by default, and as returned, all."""
     layout = Layout.of(inputs.main)
     order = layout.order(RANK, SCORE)
     if layout.nested and RANK not in order:
         order = {}  # a list's own order is what was shown, whatever its scores say
-    reader = Reader(inputs, fair)
-    table, notes = layout.read(layout.optional(REQUEST), order | layout.optional(SCORE)), reader.notes
+    reader = Reader(inputs, fair, notes)
+    table = layout.read(layout.optional(REQUEST), order | layout.optional(SCORE))
     lists, first_rows = _lists(table)
     ranks = _ranks(table, next(iter(order), PLACE), lists, notes)
     if (k := k or int(ranks.max()) + 1) > MAX_K:
@@ -46,7 +49,7 @@ def read_served(inputs: Inputs, fair: FairSettings, k: int | None) -> tuple[Know
     items = table.text[ITEM].positions_in(known.item_ids)[table.text[ITEM].codes[rows]]
     slots = Slots(starts, ranks[rows], items, table.numbers[SCORE][rows] if SCORE in table.numbers else None)
     if beyond := np.count_nonzero(slots.ranks >= k):
-        notes.append(f"Entries beyond rank {k:,}, which are not measured: {beyond:,}.")
+        notes.add(f"Entries beyond rank {k:,}, which are not measured: {beyond:,}.")
         slots = slots.where(slots.ranks < k)
     if not len(slots.items):
         raise InputError(f"{table.path} shows no item in the first {k:,} ranks. Raise --k.")
@@ -90,11 +93,11 @@ def _first_rows(codes: np.ndarray) -> np.ndarray:
     return np.append(0, np.flatnonzero(highest[1:] != highest[:-1]) + 1)
 
 
-def _ranks(table: LoadedTable, column: str, lists: np.ndarray, notes: list[str]) -> np.ndarray:
+def _ranks(table: LoadedTable, column: str, lists: np.ndarray, notes: Notes) -> np.ndarray:
     """From 0."""
     values = table.complete_numbers(column)
     if column == SCORE:
-        notes.append(f"{table.path}: each list is ranked by '{table.titles[SCORE]}', highest first.")
+        notes.add(f"{table.path}: each list is ranked by '{table.titles[SCORE]}', highest first.")
         order, sizes = np.lexsort((-values, lists)), np.bincount(lists)
         ranks = np.empty(len(lists), np.int32)
         ranks[order] = np.arange(len(lists)) - np.repeat(sizes.cumsum() - sizes, sizes)
@@ -107,7 +110,7 @@ def _ranks(table: LoadedTable, column: str, lists: np.ndarray, notes: list[str])
             row, f"'{table.titles[column]}' holds {values[row]:g}. Number the ranks 1, 2, 3 and on."
         )
     if ranks.min() == 0:
-        notes.append(f"{table.path}: the ranks count from 0, so 0 is the top of a list.")
+        notes.add(f"{table.path}: the ranks count from 0, so 0 is the top of a list.")
         return ranks
     ranks -= 1
     return ranks

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_fair.core.grouping import UNLABELLED
+from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER, check_named_ids
 from recbole_fair.files.reading.formats import RowPlaces
@@ -29,7 +30,7 @@ def stream_table(
     inputs: Inputs, prices: Prices, output: Path, *, group_column: str | None, adapt: bool
 ) -> tuple[Stream, list[str]]:
     """Write the lists. Returns the stream, which has counted them, and what should be announced."""
-    notes: list[str] = []
+    notes = Notes()
     check_named_ids(inputs.sources)
     if inputs.history is None and prices.needs_history:
         raise InputError("These prices were fitted with users' histories. Give --history.")
@@ -45,13 +46,13 @@ def stream_table(
         yield from stream.lists(chain(*parts), output.parent)
         _check_counts(stream, inputs.main, inputs.history)
 
-    notes += write_batches(output, SCHEMA, lists())
+    notes.extend(write_batches(output, SCHEMA, lists()))
     counts = {
         f"Users with fewer than {prices.k} candidates": stream.n_short,
         "Users without a history": (stream.n_users - stream.n_with_history) * bool(inputs.history),
         "Rows of the history with unknown items, counted for no group": stream.n_unknown_seen,
     }
-    return stream, notes + [f"{subject}: {count:,}." for subject, count in counts.items() if count]
+    return stream, list(notes) + [f"{subject}: {count:,}." for subject, count in counts.items() if count]
 
 
 def _rows(
@@ -85,7 +86,7 @@ def _check_counts(stream: Stream, scores: Source, history: Source | None) -> Non
         )
 
 
-def _catalogue(inputs: Inputs, prices: Prices, group_column: str | None, notes: list[str]) -> Catalogue:
+def _catalogue(inputs: Inputs, prices: Prices, group_column: str | None, notes: Notes) -> Catalogue:
     """A grouping that is a column of the items' table is read from there, and any other from the prices."""
     ranker, stored = prices.ranker, prices.ranker.catalogue
     if inputs.items is None:

@@ -1,6 +1,7 @@
 """A table of scores or of served lists, as a system for the pipeline."""
 
-from recbole_fair.core.known import Known
+from recbole_fair.core.notes import Notes
+from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.scored import read_scores
@@ -9,25 +10,20 @@ from recbole_fair.files.systems.settings import Settings
 from recbole_fair.pipeline.system import Split, System
 
 
-def scored_system(inputs: Inputs, settings: Settings) -> tuple[System, Known]:
+def scored_system(inputs: Inputs, settings: Settings, notes: Notes) -> tuple[System, UsersAndItems]:
     on_validation = settings.fair.block.report_on == "valid"
     if on_validation and inputs.validation is None:
         raise InputError("fair.report_on: valid needs validation data. Give --validation.")
-    known, test, validation = read_scores(inputs, settings.fair)
-    return _system(
-        inputs, settings, known, validation if validation and on_validation else test, validation
-    ), known
+    known, test, validation = read_scores(inputs, settings.fair, notes)
+    return _system(inputs, settings, validation if validation and on_validation else test, validation), known
 
 
-def served_system(inputs: Inputs, settings: Settings) -> tuple[System, Known, int]:
+def served_system(inputs: Inputs, settings: Settings, notes: Notes) -> tuple[System, UsersAndItems, int]:
     """The system, what is known, and how many ranks count."""
-    known, split, k = read_served(inputs, settings.fair, max(settings.topk, default=None))
-    return _system(inputs, settings, known, split, None), known, k
+    known, split, k = read_served(inputs, settings.fair, max(settings.topk, default=None), notes)
+    return _system(inputs, settings, split, None), known, k
 
 
-def _system(
-    inputs: Inputs, settings: Settings, known: Known, reported: Split, validation: Split | None
-) -> System:
-    known.notes[:0] = settings.notes
+def _system(inputs: Inputs, settings: Settings, reported: Split, validation: Split | None) -> System:
     model, dataset = (source.path.absolute().name.partition(".")[0] for source in (inputs.main, inputs.items))
     return System(model, dataset, reported, validation, settings.keys.seed)

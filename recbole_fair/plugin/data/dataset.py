@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from recbole.data import dataset as stock
 from recbole.utils import ModelType
 
+from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.files.reading.cells import MISSING
 from recbole_fair.files.reading.recbole_files import split_sequence
@@ -73,7 +74,7 @@ def load_dataset(config: Any, *, as_stock: bool = False) -> CheckedDataset:
 
 
 def read_labels(
-    config: Any, dataset: Any, source: Literal["item", "user"], field: str, notes: list[str]
+    config: Any, dataset: Any, source: Literal["item", "user"], field: str, notes: Notes
 ) -> list[tuple[str, ...]]:
     """Each item's or user's values in `field` as written, in RecBole's order without the padding entry.
 
@@ -111,7 +112,9 @@ def read_labels(
     codes = np.append(cells.codes[rows], -1)[pc.index_in(ids, listed).fill_null(-1).to_numpy()]
     labels = [distinct[code] for code in codes.tolist()]
     note = f"{labels.count(()):,} of {len(labels):,} {source}s have no '{field}' in {path.name}.{hint}"
-    notes += table.notes + [note] * (() in labels)
+    notes.extend(table.notes)
+    if () in labels:
+        notes.add(note)
     return labels
 
 
