@@ -26,6 +26,7 @@ class Header:
     line: int = 0  # 0 where the names do not come from a line of the file
     separator: str = ","
     titles: tuple[str, ...] = ()  # the text above the header
+    trec: bool = False  # a TREC run or qrels file, whose columns are fixed
 
     @property
     def place(self) -> str:
@@ -114,9 +115,9 @@ def trec_header(path: Path, lines: Sequence[str]) -> Header | None:
         and cells[3].isdecimal()
         and (cells[1] == "Q0" or {".trec", ".run"} & {*path.suffixes})
     ):
-        return Header(path, ("user_id", "Q0", "item_id", "rank", "score", "run"), 0, BLANKS)
+        return Header(path, ("user_id", "Q0", "item_id", "rank", "score", "run"), 0, BLANKS, trec=True)
     if len(cells) == 4 and cells[1] in ("0", "Q0") and ("qrel" in path.name or ".trec" in path.suffixes):
-        return Header(path, ("user_id", "Q0", "item_id", "label"), 0, BLANKS)
+        return Header(path, ("user_id", "Q0", "item_id", "label"), 0, BLANKS, trec=True)
     return None
 
 

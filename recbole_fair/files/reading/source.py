@@ -89,15 +89,20 @@ class Source:
             self._spellings(column)[0], " ".join([*self._format.notes, remedy * bool(self.flag)])
         )
 
+    def sample(self, header: Header, positions: Sequence[int]) -> list[pa.Array]:
+        """The first rows of the columns at `positions`, as stored: a text file's cells are all strings."""
+        with self._reading():
+            for block in self._format.blocks(header, positions):
+                if len(block.places):
+                    return block.columns
+        return [pa.array([], pa.string()) for _ in positions]
+
     def holds_lists(self, header: Header, position: int) -> bool:
         """Whether a column has a list in each row, judged by the first rows."""
         if self.list_separator or header.names[position].endswith(":token_seq"):
             return True
-        with self._reading():
-            for block in self._format.blocks(header, [position]):
-                (column,) = block.columns
-                return is_list(column.type) or are_written_lists(as_text(column[:100]).to_pylist())
-        return False
+        (column,) = self.sample(header, [position])
+        return is_list(column.type) or are_written_lists(as_text(column[:100]).to_pylist())
 
     def read_columns(
         self, header: Header, text: Mapping[str, int], numbers: Mapping[str, int], unnest: str | None = None
