@@ -11,7 +11,7 @@ import numpy as np
 
 from recbole_fair.core.exposure import Membership
 from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED, Grouping
-from recbole_fair.core.known import Labels
+from recbole_fair.core.users_and_items import Labels
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.settings.groups import MAX_USER_GROUPS, ItemGrouping, UserGrouping
 

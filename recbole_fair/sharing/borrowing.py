@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 from scipy.sparse import csr_array, diags_array, vstack
 
-from recbole_fair.core.known import Events
+from recbole_fair.core.users_and_items import Events
 from recbole_fair.registry import Options
 from recbole_fair.sharing.evidence import LENDERS
 from recbole_fair.sharing.history import as_binary, as_disliked, as_mask, popularity

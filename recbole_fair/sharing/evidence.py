@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array
 
-from recbole_fair.core.known import Events
+from recbole_fair.core.users_and_items import Events
 from recbole_fair.sharing.history import inverse_norms, lengths, popularity
 from recbole_fair.sharing.neighbours import NeighbourSearch
 from recbole_fair.sharing.order import Timeline

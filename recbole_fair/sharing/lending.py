@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.sparse import csr_array
 
-from recbole_fair.core.known import Events
+from recbole_fair.core.users_and_items import Events
 from recbole_fair.sharing.evidence import gather_evidence
 from recbole_fair.sharing.history import as_binary, lengths
 from recbole_fair.sharing.judge import Judge, Questions, answers_among, fit_judge

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array, vstack
 
-from recbole_fair.core.known import Events
+from recbole_fair.core.users_and_items import Events
 from recbole_fair.sharing.history import as_binary, lengths
 from recbole_fair.sharing.products import compact, top_of_product
 

@@ -1,6 +1,7 @@
 import numpy as np
-from recbole_fair.core.known import Events
 from scipy.sparse import csr_array
+
+from recbole_fair.core.users_and_items import Events
 
 
 def from_lists(lists, n_items):

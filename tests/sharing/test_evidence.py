@@ -2,11 +2,11 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from recbole_fair.core.known import Events
 from scipy.sparse import csr_array, random_array
 from scipy.special import log_softmax
 from scipy.stats import rankdata
 
+from recbole_fair.core.users_and_items import Events
 from recbole_fair.sharing import order
 from recbole_fair.sharing.evidence import gather_evidence
 from recbole_fair.sharing.history import as_binary

@@ -11,7 +11,7 @@ from recbole.data.interaction import Interaction
 from recbole.utils import ModelType, init_seed
 from scipy.sparse import csr_array
 
-from recbole_fair.core.known import Events
+from recbole_fair.core.users_and_items import Events
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.data.dataset import load_dataset
 from recbole_fair.plugin.data.held_out_negatives import draw_negatives

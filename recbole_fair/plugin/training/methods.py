@@ -13,8 +13,8 @@ from recbole.utils import ModelType
 from scipy.sparse import csr_array
 
 from recbole_fair.core.grouping import Grouping
-from recbole_fair.core.known import Events
 from recbole_fair.core.rules import Rule
+from recbole_fair.core.users_and_items import Events
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.training.plain_losses import as_objective, as_terms
 from recbole_fair.registry import Method, Options, Registry

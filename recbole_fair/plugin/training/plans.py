@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
-from recbole_fair.core.known import Events
+from recbole_fair.core.users_and_items import Events
 from recbole_fair.files.writing.safely import replacing
 from recbole_fair.files.writing.tables import write_table
 from recbole_fair.plugin.code_digest import code_digest
