@@ -1,36 +1,102 @@
-"""The decorators for all of the package's compiled code."""
+"""The decorators for all of the package's compiled code.
 
+A compiled kernel holds a copy of every kernel that it calls and every constant that it reads, but Numba
+checks only the kernel's own file before it reuses one from disk. Our cache also checks those others.
+"""
+
+import hashlib
+import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import event
+from numba.core.caching import FunctionCache
 
 logger = logging.getLogger(__name__)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compiled on first use and kept on disk, where any folder can be written. It releases the GIL."""
-    try:
-        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
-    except RuntimeError:  # numba found no folder for its cache
-        return numba.njit(function, nogil=True, error_model="numpy")
+    """Compile `function` on first use, and keep it on disk if a folder can be written. It frees the GIL."""
+    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    _file_digest(inspect.getfile(function))  # now, as an upgrade may replace the file before the first call
+    with suppress(RuntimeError):  # Numba found no folder for its cache
+        compiled._cache = _CalleeAwareCache(function)
+    return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """For a helper in a hot loop: a real call would count references to each of its arrays."""
+    """Compile `function` into its callers. In a hot loop, a real call would count references to arrays."""
+    _file_digest(inspect.getfile(function))
     return numba.njit(function, inline="always", error_model="numpy")
 
 
+class _CalleeAwareCache(FunctionCache):
+    """Numba's cache on disk, with all that went into a kernel as part of its key."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        ingredients = sorted({_file_digest(__file__), *_ingredients(self._py_func, set())})
+        digest = hashlib.sha256("\n".join(ingredients).encode()).hexdigest()
+        return super()._index_key(signature, codegen), digest
+
+
+def _ingredients(function: Any, visited: set[Any]) -> Iterator[str]:
+    """The digest of each file whose code `function` can reach, and the value of each constant it reads."""
+    if function in visited:
+        return
+    visited.add(function)
+    yield _file_digest(inspect.getfile(function))
+    names, values = set(_global_names(function.__code__)), function.__globals__
+    modules = [values[name] for name in names if isinstance(values.get(name), ModuleType)]
+    for namespace in [values, *(vars(module) for module in modules if _is_ours(module.__name__))]:
+        for name in names & namespace.keys():
+            value = namespace[name]
+            if isinstance(value, int | float | str | tuple | np.generic):
+                yield f"{function.__name__}: {name} = {value!r}"
+            elif isinstance(value, np.ndarray):
+                yield f"{function.__name__}: {name} = {value.tolist()}"
+            elif _is_ours(getattr(value, "__module__", None)):
+                if inspect.isclass(value):
+                    yield _file_digest(inspect.getfile(value))
+                elif inspect.isfunction(callee := inspect.unwrap(value)):
+                    yield from _ingredients(callee, visited)
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    """The names that `code` and the functions defined in it look up, attributes included."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _global_names(constant)
+
+
+@cache
+def _file_digest(path: str) -> str:
+    try:
+        return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+    except OSError:  # imported from a zip file, which Numba checks as a whole
+        return path
+
+
+def _is_ours(module_name: str | None) -> bool:
+    """Functions that `exec` made, such as a jitclass's constructor, have None as their module."""
+    return isinstance(module_name, str) and module_name.startswith(f"{__package__}.")
+
+
 class _Announcement(event.Listener):
-    """Explains the wait, once. Numba reports no compilation for what it finds in its cache."""
+    """Explains the wait, once. It hears all compilations in the process, the host program's too."""
 
     made = False
 
     def on_start(self, compilation: Any) -> None:
         dispatcher = compilation.data["dispatcher"]
-        if self.made or not dispatcher.py_func.__module__.startswith(f"{__package__}."):
+        if self.made or not _is_ours(getattr(dispatcher.py_func, "__module__", None)):
             return
         self.made = True
         later = (

@@ -4,7 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
+from numba.core import event
+
 import recbole_fair
+from recbole_fair import compiled
 
 PACKAGE = Path(recbole_fair.__file__).parent
 PROBE = """
@@ -13,6 +17,19 @@ from recbole_fair.compiled import kernel
 @kernel
 def twice(x):
     return 2 * x
+"""
+CALLER = """
+from recbole_fair import probe
+from recbole_fair.compiled import inlined, kernel
+from recbole_fair.constants import STEP
+
+@kernel
+def outer(x):
+    return middle(x)
+
+@inlined
+def middle(x):
+    return probe.twice(x) + STEP
 """
 CALLS = "from recbole_fair.probe import twice; print(twice(2), twice(0.25))"
 
@@ -50,3 +67,28 @@ def test_kernels_import_and_run_where_no_cache_can_be_written(tmp_path):
     finished = python(f"import {', '.join(with_kernels)}; {CALLS}", tmp_path, HOME=home, XDG_CACHE_HOME=home)
     assert finished.stdout.split() == ["4", "0.5"]
     assert "NUMBA_CACHE_DIR" in finished.stderr
+
+
+def test_a_kernel_is_compiled_anew_only_when_what_it_reaches_has_changed(tmp_path):
+    copy = installed_copy(tmp_path)
+    (copy / "constants.py").write_text("STEP = 1\n")
+    (copy / "caller.py").write_text(CALLER)
+    call = "from recbole_fair.caller import outer; print(outer(2), len(outer.stats.cache_hits))"
+    assert python(call, tmp_path, PYTHONDONTWRITEBYTECODE="1").stdout.split() == ["5", "0"]
+    for file, text, result, loaded in [
+        ("constants.py", "STEP = 1\nUNUSED = 2\n", "5", "1"),
+        ("probe.py", PROBE.replace("2 * x", "3 * x"), "7", "0"),
+        ("constants.py", "STEP = 2\n", "8", "0"),
+    ]:
+        (copy / file).write_text(text)
+        assert python(call, tmp_path, PYTHONDONTWRITEBYTECODE="1").stdout.split() == [result, loaded]
+
+
+def test_the_host_may_compile_functions_that_belong_to_no_module():
+    made = {}
+    exec("def half(x): return x / 2", made)
+    assert made["half"].__module__ is None
+    listener = compiled._Announcement()  # the registered one may have spoken already
+    with event.install_listener("numba:compile", listener):
+        assert numba.njit(made["half"])(3) == 1.5
+    assert not listener.made
