@@ -70,12 +70,15 @@ def compare(policy: Policy, test: ScoredSplit, valid: ScoredSplit) -> Iterator[t
     if len(policy.groups.names) > 2:
         yield from {"boosting": run("boosting"), "optimal, least": run("optimal", max_c_kl="least")}.items()
         return
-    as_pct = replace(policy, target=Rule.of_shares("PCT's", policy.groups, pct.exposure))
+    as_pct = policy.with_target(Rule.of_shares("PCT's", policy.groups, pct.exposure))
     yield AT_PCT, run("optimal", as_pct, max_c_kl=pct.c_kl)
     yield NEAR_PCT, run("optimal", max_c_kl=pct.c_kl + 0.03)
     yield "the same, aim: score", run("optimal", max_c_kl=pct.c_kl + 0.03, aim="score")
     minority = policy.groups.membership.contains(policy.groups.minority)
-    yield COVERING, run("optimal", replace(policy, rules=(rf.rule(minority, coverage=1),)))
+    yield (
+        COVERING,
+        run("optimal", replace(policy, all_rules=(*policy.all_rules, rf.rule(minority, coverage=1)))),
+    )
 
 
 def measure(result: Reranked, test: ScoredSplit) -> tuple[np.ndarray, list[float]]:

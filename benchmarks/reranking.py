@@ -102,7 +102,7 @@ def call(name: str, scores: np.ndarray, hits: csr_array, groups: tuple[np.ndarra
     users = Grouping.numbered(Membership.from_labels(hits.indices % 20 == 0, 2))
     audience = Audience(history, groupings=(replace(users, advantaged=1),))
     splits = [ScoredSplit(DenseScores(scores), audience, relevant=hits) for _ in range(2)]
-    policy = Policy(items, rank_weights(k), Rule.of_shares("target", items, target))
+    policy = Policy(items, rank_weights(k)).with_target(Rule.of_shares("target", items, target))
     return solve(name, reranker.options(), policy, *splits)
 
 

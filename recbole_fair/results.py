@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel, PrivateAttr, ValidationError
 from pydantic_core import from_json
 
+from recbole_fair.core.verdicts import RuleResult
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing.safely import write_text
 from recbole_fair.measures.metric import Column, Metric, metrics, split_facet
@@ -28,20 +29,6 @@ class GroupExposure(BaseModel):
     exposure: float
     low: float
     high: float
-
-
-class RuleResult(BaseModel):
-    """One of `fair.rules` in one row's lists. `value`, `low` and `high` are those of its worst group."""
-
-    rule: str
-    value: float
-    met: bool
-    on: Literal["exposure", "coverage"] = "exposure"
-    group: str
-    low: float
-    high: float
-    groups: int  # how many the rule bounds
-    groups_missed: int
 
 
 class UserGroupMeans(BaseModel):

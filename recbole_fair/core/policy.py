@@ -12,22 +12,44 @@ from recbole_fair.core.rules import Rule
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    groups: Grouping  # the main grouping of items: histories, C_KL, E_m and the target refer to it
-    weights: np.ndarray  # the attention at each of the K ranks. Measured ones need not fall with the rank.
-    target: Rule | None = None
-    rules: tuple[Rule, ...] = ()  # further rules, on any groupings
+    """What the platform wants of the lists.
+
+    Attributes:
+        groups: the main grouping of items. Histories, C_KL, E_m and the target refer to it.
+        weights: the attention at each of the K ranks. Measured weights need not fall with the rank.
+        all_rules: every rule. The target, if there is one, comes first.
+    """
+
+    groups: Grouping
+    weights: np.ndarray
+    all_rules: tuple[Rule, ...] = ()
 
     @property
     def k(self) -> int:
+        """The length of a full list."""
         return len(self.weights)
 
     @property
     def n_items(self) -> int:
+        """The number of columns of the scores, RecBole's padding included."""
         return len(self.groups.membership.groups)
 
     @property
-    def all_rules(self) -> tuple[Rule, ...]:
-        return self.rules if self.target is None else (self.target, *self.rules)
+    def target(self) -> Rule | None:
+        """The rule on the main grouping that the published rerankers follow."""
+        return self.all_rules[0] if self.all_rules and self.all_rules[0].is_target else None
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        """The rules other than the target."""
+        return self.all_rules if self.target is None else self.all_rules[1:]
+
+    def with_target(self, target: Rule | None) -> Self:
+        """The same further rules under another target, or under none."""
+        if target is None:
+            return replace(self, all_rules=self.rules)
+        first = target if target.is_target else replace(target, is_target=True)
+        return replace(self, all_rules=(first, *self.rules))
 
 
 class UnderPolicy:

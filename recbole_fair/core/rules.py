@@ -1,20 +1,36 @@
-"""Rules on what groups of items get, and when a rule counts as met."""
+"""Rules on what groups get, and when a rule counts as met."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.slots import Reach
+from recbole_fair.core.verdicts import ROUNDING, Quantity, RuleResult
 
-ROUNDING = 1e-9
+__all__ = ["ROUNDING", "Bounds", "Rule", "Verdict", "excess"]
+
+
+def excess(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """How far each value is outside its bounds, or minus the room that it has left.
+
+    The arrays have one number for each group. A floor of 0 and a ceiling of 1 bound nothing, so a group
+    that has both gets -inf.
+    """
+    below = np.where(low > 0, low - values, -np.inf)
+    return np.fmax(below, np.where(high < 1, values - high, -np.inf))
 
 
 @dataclass(frozen=True, eq=False)
 class Bounds:
-    """A floor and a ceiling on each group's share of exposure: how a caller with arrays states a rule."""
+    """How a caller with arrays writes a target that is not exact shares. It becomes a `Rule` at once.
+
+    Attributes:
+        low: each group's least share of exposure, from 0 to 1.
+        high: each group's greatest share of exposure, from 0 to 1.
+    """
 
     low: np.ndarray
     high: np.ndarray
@@ -28,18 +44,37 @@ class Bounds:
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """A floor and a ceiling for each group: on its share of exposure, or on the share of its items shown."""
+    """A floor and a ceiling on one quantity, for each group of a grouping.
+
+    Attributes:
+        label: the rule's name in results, such as "each brand ≤ 2%".
+        grouping: the groups that it is about.
+        low: each group's floor, or 0 for none.
+        high: each group's ceiling, or 1 for none.
+        on: what is bounded. `exposure` is a group's share of all exposure, and `coverage` is the share of
+            its items that are shown to somebody.
+        divides: the rule gives exact shares that sum to 1, so an item in several groups splits its exposure
+            among them. Otherwise it counts in full for each.
+        is_target: the rule is on the main grouping, and is the one that the published rerankers follow.
+    """
 
     label: str
     grouping: Grouping
     low: np.ndarray
     high: np.ndarray
-    on: Literal["exposure", "coverage"] = "exposure"
-    divides: bool = False  # exact shares that sum to 1: an item in several groups splits its exposure
+    on: Quantity = "exposure"
+    divides: bool = False
+    is_target: bool = False
 
     @classmethod
     def of_shares(cls, label: str, grouping: Grouping, shares: np.ndarray) -> Self:
-        return cls(label, grouping, shares, shares, divides=True)
+        """A target of exact `shares` of exposure, one for each group, which sum to 1."""
+        return cls(label, grouping, shares, shares, divides=True, is_target=True)
+
+    @classmethod
+    def of_bounds(cls, label: str, grouping: Grouping, low: np.ndarray, high: np.ndarray) -> Self:
+        """A target of a floor and a ceiling on each group's exposure."""
+        return cls(label, grouping, low, high, is_target=True)
 
     @cached_property
     def bounded(self) -> np.ndarray:
@@ -53,27 +88,39 @@ class Rule:
         Whole lists cannot hit an exact share, so that is met within 0.01, or a tenth of a share under 0.1.
         Floors or ceilings that sum to just 1 leave each group one share too, and get 0.001 at most.
         """
+        if self.on != "exposure":
+            return np.full(len(self.low), ROUNDING)
         shares, room = self.low, np.where(self.high - self.low <= ROUNDING, 0.01, 0)
         membership = self.grouping.membership
         if not membership.overlapping and np.all(membership.labels[1:] >= 0):  # item 0 may be padding
             for side in (self.low, self.high):
                 if abs(side.sum() - 1) <= ROUNDING:
                     shares, room = side, np.maximum(room, 0.001)
-        return np.minimum(room, shares / 10) * (shares < 1) * (self.on == "exposure") + ROUNDING
+        return np.where(shares < 1, np.minimum(room, shares / 10), 0) + ROUNDING
+
+    def tightened(self) -> Self:
+        """The rule with exact shares where its bounds leave a group only one, as two floors of 0.5 do."""
+        exact = self.tolerance > ROUNDING
+        if abs(self.low.sum() - 1) <= ROUNDING:
+            return replace(self, high=np.where(exact, self.low, self.high))
+        if abs(self.high.sum() - 1) <= ROUNDING:
+            return replace(self, low=np.where(exact, self.high, self.low))
+        return self
 
     def values(self, reach: Reach) -> np.ndarray:
+        """Each group's value of the bounded quantity, in the lists that `reach` describes."""
         membership = self.grouping.membership
         if self.on == "coverage":
             return membership.totals(reach.shown, split=False) / np.maximum(membership.sizes, 1)
         return membership.totals(reach.exposure, split=self.divides).clip(max=1)
 
     def excess(self, values: np.ndarray) -> np.ndarray:
-        """How far each group is outside its bounds; negative by the room that it has left."""
-        below = np.where(self.low > 0, self.low - values, -np.inf)
-        return np.maximum(below, np.where(self.high < 1, values - self.high, -np.inf))
+        """How far each group's value is outside its bounds, or minus the room that it has left."""
+        return excess(values, self.low, self.high)
 
     def met(self, values: np.ndarray) -> bool:
-        return bool(np.all(self.excess(values) <= self.tolerance))
+        """Whether every group's value is within its bounds."""
+        return Verdict(self, values).met
 
     def part_way(self, values: np.ndarray, part: float) -> Self:
         """The rule that asks for `part` of the change from `values` that this one asks for."""
@@ -84,23 +131,54 @@ class Rule:
         return replace(self, low=low, high=high)
 
     def judge(self, reach: Reach) -> "Verdict":
+        """The verdict on the lists that `reach` describes."""
         return Verdict(self, self.values(reach))
 
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
+    """How some lists fare under one rule.
+
+    Attributes:
+        rule: the rule.
+        values: each group's value of the quantity that the rule bounds.
+    """
+
     rule: Rule
-    values: np.ndarray  # one for each group
+    values: np.ndarray
+
+    @cached_property
+    def met_by_group(self) -> np.ndarray:
+        """A mask of the groups that are within their bounds, or have none."""
+        return self.rule.excess(self.values) <= self.rule.tolerance
 
     @property
     def met(self) -> bool:
-        return self.rule.met(self.values)
+        """Whether every group is within its bounds."""
+        return bool(self.met_by_group.all())
 
     @property
     def n_missed(self) -> int:
-        return int(np.count_nonzero(self.rule.excess(self.values) > self.rule.tolerance))
+        """The number of groups outside their bounds."""
+        return int(np.count_nonzero(~self.met_by_group))
 
     @property
     def worst(self) -> int:
         """The group that misses by most, or else is nearest to a bound."""
         return int((self.rule.excess(self.values) - self.rule.tolerance).argmax())
+
+    @property
+    def summary(self) -> RuleResult:
+        """The verdict by its worst group, as it is stored and put into words."""
+        rule, worst = self.rule, self.worst
+        return RuleResult(
+            rule=rule.label,
+            on=rule.on,
+            value=self.values[worst],
+            met=self.met,
+            group=rule.grouping.names[worst],
+            low=rule.low[worst],
+            high=rule.high[worst],
+            groups=int(rule.bounded.sum()),
+            groups_missed=self.n_missed,
+        )

@@ -31,8 +31,7 @@ def rule_costs(assessment: Assessment, chosen: dict[str, Variant]) -> list[RuleC
     costs = []
     with assessment.display.step("What each rule costs"):
         for variant, rule in product(obeying, policy.all_rules):
-            target = None if rule is policy.target else policy.target
-            fewer = replace(policy, target=target, rules=tuple(r for r in policy.rules if r is not rule))
+            fewer = replace(policy, all_rules=tuple(other for other in policy.all_rules if other is not rule))
             reranked = stage.rerank(variant if fewer.all_rules else UNCHANGED, fewer)
             measured = stage.measure(reranked, assessment.sheet.columns, assessment.reference, policy=policy)
             about = {**assessment.system.identity, "rerank": variant.method}
@@ -74,7 +73,7 @@ def cost_curve(assessment: Assessment, chosen: dict[str, Variant]) -> list[CostP
             update(done, len(methods) * len(shares))
             target = _target_at(share, own, policy, len(stage.split.users))
             try:
-                reranked = stage.rerank(for_any_target(chosen[method]), replace(policy, target=target))
+                reranked = stage.rerank(for_any_target(chosen[method]), policy.with_target(target))
             except InputError as error:
                 study.notes.add(f"The cost curve has no point for {method} at {share:g}: {error}")
                 continue
@@ -88,7 +87,7 @@ def _target_at(share: float, own: np.ndarray, policy: Policy, n_lists: int) -> R
     groups = policy.groups
     is_minority = np.arange(len(own)) == groups.minority
     if policy.target is None or not policy.target.divides:
-        return Rule("", groups, share * is_minority, np.ones(len(own)))
+        return Rule.of_bounds("", groups, share * is_minority, np.ones(len(own)))
     others = (own if own[~is_minority].any() else groups.catalogue_shares) * ~is_minority
     least = _FEWEST_STEPS * policy.weights.min() / policy.weights.sum() / n_lists
     return Rule.of_shares("", groups, share * is_minority + divide(1 - share, others, least))

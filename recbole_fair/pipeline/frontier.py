@@ -104,4 +104,4 @@ def _write_accuracy(assessment: Assessment, found: FrontierPoint, reported: Meas
 def _part_way(stage: Stage, policy: Policy, part: float) -> Policy:
     own = stage.rerank().reach
     rules = [rule if part == 1 else rule.part_way(rule.values(own), part) for rule in policy.all_rules]
-    return replace(policy, target=policy.target and rules.pop(0), rules=tuple(rules))
+    return replace(policy, all_rules=tuple(rules))

@@ -63,9 +63,7 @@ def what_is_left(
             return replace(rule, low=low / low.sum(), high=low / low.sum())
         return replace(rule, low=low, high=np.where(rule.high < 1, high, 1))
 
-    return replace(
-        policy, target=policy.target and remainder(policy.target), rules=tuple(map(remainder, policy.rules))
-    )
+    return replace(policy, all_rules=tuple(map(remainder, policy.all_rules)))
 
 
 def joined(
@@ -77,7 +75,7 @@ def joined(
     whole = Reranked(slots, policy, everyone, done[-1].aims, {"parts": [one.details for one in done]})
     feasible = all(one.feasible for one in done)
     if takes_rules:
-        budgets = [budget for one in done if (budget := one.details.get("max_c_kl")) is not None]
+        budgets = [one.fit.max_c_kl for one in done if one.fit and one.fit.max_c_kl is not None]
         feasible = not (budgets and whole.c_kl > max(budgets) + ROUNDING) and all(
             rule.judge(whole.reach).met for rule in policy.all_rules
         )

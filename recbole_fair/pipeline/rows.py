@@ -20,7 +20,7 @@ from recbole_fair.pipeline.assessment import Assessment, Rescored
 from recbole_fair.pipeline.stage import Stage
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked
-from recbole_fair.results import GroupExposure, Row, RuleResult, UserGroupMeans, Values
+from recbole_fair.results import GroupExposure, Row, UserGroupMeans, Values
 from recbole_fair.settings.fair import Variant
 
 LARGE_AUDIT = (
@@ -71,7 +71,7 @@ def make_row(
         ],
         minority=groups.names[groups.minority or 0],
         target_met=reranked.target_met,
-        rules=[rule_result(verdict) for verdict in reranked.rules],
+        rules=[verdict.summary for verdict in reranked.rules],
         obeys_rules=reranker.takes_rules if policy.rules and variant.method != "none" else None,
         user_means=_user_means(assessment, stage, measured),
         reads_test_labels=reranker.reads_test_labels,
@@ -79,21 +79,6 @@ def make_row(
         rerank_options=variant.options.model_dump(mode="json"),
         rescore_details=rescored.details,
         details=reranked.details,
-    )
-
-
-def rule_result(verdict: Verdict) -> RuleResult:
-    rule, worst = verdict.rule, verdict.worst
-    return RuleResult(
-        rule=rule.label,
-        on=rule.on,
-        value=verdict.values[worst],
-        met=verdict.met,
-        group=rule.grouping.names[worst],
-        low=rule.low[worst],
-        high=rule.high[worst],
-        groups=int(rule.bounded.sum()),
-        groups_missed=verdict.n_missed,
     )
 
 
@@ -168,6 +153,6 @@ def _rule_table(verdict: Verdict) -> dict[str, np.ndarray]:
         "value": verdict.values,
         "low": rule.low,
         "high": rule.high,
-        "met": rule.excess(verdict.values) <= rule.tolerance,
+        "met": verdict.met_by_group,
     }
     return {key: values[rule.bounded] for key, values in columns.items()}

@@ -49,7 +49,7 @@ def resolve_target(target: TargetSpec, groups: Grouping) -> Rule:
                 f"target: the floors sum to {low.sum():g} and the ceilings to {high.sum():g}, so no "
                 "exposure fits. Floors may sum to at most 1, and ceilings must sum to at least 1."
             )
-        return Rule(label, groups, low, high)
+        return Rule.of_bounds(label, groups, low, high)
 
     missing = [name for name in groups.names if name not in target and name != UNLABELLED]
     if abs(low.sum() - 1) > 1e-6:

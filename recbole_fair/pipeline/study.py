@@ -100,7 +100,7 @@ class Study:
     def policy_for(self, reranker: str, policy: Policy) -> Policy:
         """A target that nobody set is only for those that need one, so listing them changes no other."""
         keeps = self.fair.block.target or rerankers[reranker].follows_target
-        return policy if keeps else replace(policy, target=None)
+        return policy if keeps else policy.with_target(None)
 
     def columns(self, names: Sequence[str], where: str = "metrics") -> list[Column]:
         return columns_for(names, self.available, where)
@@ -201,7 +201,8 @@ def _policies(known: UsersAndItems, notes: Notes, fair: FairSettings, k: int) ->
     }
     targets = {rule.label: rule for rule in (resolve_target(target, groups) for target in fair.targets)}
     weights = rank_weights(k, fair.block.weighting)
-    return [Policy(groups, weights, target, tuple(rules.values())) for target in targets.values() or [None]]
+    policy = Policy(groups, weights, tuple(rules.values()))
+    return [policy.with_target(target) for target in targets.values() or [None]]
 
 
 def main_grouping(known: UsersAndItems, fair: FairSettings) -> ItemGrouping:

@@ -85,7 +85,7 @@ class Scenario:
         if self.validates_all:
             names, topk = [*self.config["metrics"], *names], topk | set(study.topk)
         columns, split = study.columns(names), self.split(self.splits.valid, model, reseed=False)
-        policy = study.policy if self.validates_all else replace(study.policy, target=self.target)
+        policy = study.policy if self.validates_all else study.policy.with_target(self.target)
         if max(topk) != study.k:
             # Measured weights may be too few for `valid_metric`'s length, but accuracy does not read them.
             by_accuracy = goal.k is None or study.columns([goal.name])[-1].metric.accuracy

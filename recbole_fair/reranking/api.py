@@ -107,12 +107,13 @@ def rerank(
     )
     audience = Audience(history, lengths, traffic, user_weights)
 
-    policy = Policy(groups, rank_weights(k, weighting), _as_rule(target, groups), rules)  # type: ignore[arg-type]
+    policy = Policy(groups, rank_weights(k, weighting), rules)  # type: ignore[arg-type]
+    policy = policy.with_target(_as_rule(target, groups))
     check_reranker(method, settings, policy, audience, validation is not None)
     split = ScoredSplit(DenseScores(scores), audience, top_n=top_n)
     if isinstance(target, np.ndarray) and target.ndim == 2:
         served = split.candidates(reranker.wants(settings, policy), k).items[:, 0] >= 0
-        policy = replace(policy, target=_as_rule(_mean(target, served, audience.traffic), groups))
+        policy = policy.with_target(_as_rule(_mean(target, served, audience.traffic), groups))
         split.audience = replace(audience, personal_targets=target)
     earlier = None
     if validation is not None:
@@ -167,7 +168,7 @@ def _mean(personal: np.ndarray, served: np.ndarray, traffic: np.ndarray | None) 
 
 def _as_rule(target: np.ndarray | Bounds | None, groups: Grouping) -> Rule | None:
     if isinstance(target, Bounds):
-        return Rule("target", groups, target.low, target.high)
+        return Rule.of_bounds("target", groups, target.low, target.high)
     return None if target is None else Rule.of_shares("target", groups, np.atleast_2d(target).mean(axis=0))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 from scipy.sparse import issparse
@@ -14,6 +14,9 @@ from recbole_fair.core.rules import Bounds
 from recbole_fair.core.scores import Scores
 from recbole_fair.errors import InputError
 from recbole_fair.registry import Method, Registry
+
+if TYPE_CHECKING:
+    from recbole_fair.reranking.fit import OptimalFit
 
 MAX_K = 1000
 MAX_GROUPS = 5000  # of the main grouping
@@ -124,6 +127,7 @@ class Selection:
     columns: np.ndarray
     details: dict[str, Any] = field(default_factory=dict)
     candidates: Candidates | None = None  # in place of the problem's, if it took more from `Problem.scores`
+    fit: "OptimalFit | None" = None  # `details` as a typed result, from a reranker that `gives_prices`
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from recbole_fair.errors import InputError
 from recbole_fair.registry import Options
 from recbole_fair.reranking.building import ScoredSplit, build_problem
 from recbole_fair.reranking.candidates import group_quota
+from recbole_fair.reranking.fit import OptimalFit
 from recbole_fair.reranking.problem import MAX_GROUPS, Candidates, Problem, Selection, check_k, rerankers
 from recbole_fair.reranking.solvers import SolverOptions
 
@@ -27,6 +28,7 @@ class Reranked:
     audience: Audience
     aims: bool  # whether the reranker aimed at the target
     details: dict[str, Any]  # what the reranker chose or found
+    fit: OptimalFit | None = None  # `optimal`'s details, typed
 
     @cached_property
     def items(self) -> np.ndarray:
@@ -64,9 +66,19 @@ class Reranked:
         return target.met(self.exposure) if self.aims and target is not None else None
 
     @cached_property
+    def verdicts(self) -> list[Verdict]:
+        """One for each rule, the target first, whether or not the reranker aimed at it."""
+        return [rule.judge(self.reach) for rule in self.policy.all_rules]
+
+    @property
     def rules(self) -> list[Verdict]:
-        """One for each of the further rules, whether or not the reranker aimed at it."""
-        return [rule.judge(self.reach) for rule in self.policy.rules]
+        """The verdicts of the rules other than the target."""
+        return [verdict for verdict in self.verdicts if not verdict.rule.is_target]
+
+    @property
+    def complies(self) -> bool:
+        """Whether the lists meet the target, every rule, and the reranker's own constraints."""
+        return self.feasible and all(verdict.met for verdict in self.verdicts)
 
     @property
     def tradeoff(self) -> float | None:
@@ -76,13 +88,12 @@ class Reranked:
     @property
     def prices(self) -> np.ndarray | None:
         """`optimal`'s price for each group's exposure."""
-        prices = self.details.get("prices")
-        return None if prices is None else np.asarray(prices)
+        return None if self.fit is None else np.array(self.fit.prices)
 
     @property
     def gap(self) -> float | None:
         """`optimal`'s bound on its distance from the optimum."""
-        return self.details.get("gap")
+        return None if self.fit is None else self.fit.gap
 
     @property
     def feasible(self) -> bool:
@@ -145,7 +156,7 @@ def solve(
     groups = reranker.wants(options, policy).groups
     if reranker.follows_target and groups is not None and (quota := group_quota(groups, policy.k)) < policy.k:
         details["candidates_per_group"] = quota
-    return Reranked(slots, policy, split.audience, reranker.follows_target, details)
+    return Reranked(slots, policy, split.audience, reranker.follows_target, details, selection.fit)
 
 
 def lacks_target(method: str, policy: Policy) -> bool:

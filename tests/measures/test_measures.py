@@ -25,7 +25,7 @@ def lists_of(items, labels, weights, history=None, relevant=None, ranking=None, 
     history = np.zeros((len(items), len(groups.names))) if history is None else np.array(history)
     return Lists(
         Slots.of(items),
-        Policy(groups, np.array(weights, float), target and target(groups)),
+        Policy(groups, np.array(weights, float)).with_target(target and target(groups)),
         Audience(history, **audience),
         None if relevant is None else csr_array(np.array(relevant, bool)),
         None if ranking is None else Slots.of(ranking),

@@ -37,7 +37,7 @@ class Case:
             target = Rule("target", groups, self.target.low, self.target.high)
         else:
             target = None if self.target is None else Rule.of_shares("target", groups, self.target)
-        return Policy(groups, rank_weights(k, weighting), target)
+        return Policy(groups, rank_weights(k, weighting)).with_target(target)
 
     def scored(self, scores=None, relevant=None, **audience):
         """`scores` is a source to use in place of the matrix, and `audience` holds `Audience`'s fields."""

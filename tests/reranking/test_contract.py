@@ -87,7 +87,7 @@ def test_a_table_of_candidates_gives_the_lists_of_its_matrix(method, monkeypatch
 def test_a_column_that_is_no_item_changes_nothing(method):
     case = make_case(groups=3, awkward=True)
     policy, groups = case.policy(), case.policy().groups.padded(1)
-    policy = replace(policy, groups=groups, target=replace(policy.target, grouping=groups))
+    policy = replace(policy, groups=groups).with_target(replace(policy.target, grouping=groups))
     scores = DenseScores(np.pad(case.scores, ((0, 0), (1, 0)), constant_values=-np.inf))
     out = solve(method, rerankers[method].options(), policy, case.scored(scores))
     expected = case.rerank(method)

@@ -72,7 +72,9 @@ def test_thousands_of_main_groups_with_a_sparse_history():
     scores = popular(400, 3000)[0]
     groups = Grouping.numbered(Membership.from_labels(np.arange(3000), 3000))
     history = csr_array((np.ones(400), (np.arange(400), scores.argmax(axis=1))), shape=scores.shape)
-    policy = Policy(groups, rank_weights(10), Rule("target", groups, np.zeros(3000), np.full(3000, 0.002)))
+    policy = Policy(groups, rank_weights(10)).with_target(
+        Rule("target", groups, np.zeros(3000), np.full(3000, 0.002))
+    )
     result = solve("optimal", OptimalOptions(), policy, ScoredSplit(DenseScores(scores), Audience(history)))
     assert result.feasible and item_exposure(result, 3000).max() <= 0.002 + 1e-9
 
@@ -111,7 +113,7 @@ def test_coverage_and_a_ceiling_on_each_brand_hold_together():
 @pytest.mark.parametrize("source", [lambda s: Batched(s, 7), lambda s: SparseScores(csr_array(s))])
 def test_the_source_of_the_scores_does_not_matter(source):
     case = make_case(users=60, items=300)
-    policy = Policy(case.policy().groups, rank_weights(10), None, (rule(np.ones(300, bool), coverage=1),))
+    policy = Policy(case.policy().groups, rank_weights(10), (rule(np.ones(300, bool), coverage=1),))
     whole, parts = (
         solve("optimal", OptimalOptions(), policy, case.scored(scores))
         for scores in (None, source(case.scores))
@@ -186,8 +188,8 @@ def test_a_floor_holds_beside_coverage_that_is_out_of_reach():
 
 def test_another_target_does_not_score_again():
     case = make_case(users=60, items=300)
-    policy = replace(case.policy(), rules=(rule(np.ones(300, bool), coverage=0.9),))
+    policy = replace(case.policy(), all_rules=(case.policy().target, rule(np.ones(300, bool), coverage=0.9)))
     split = case.scored(Batched(case.scores, 7))
     for target in (policy.target, None):
-        assert solve("optimal", OptimalOptions(), replace(policy, target=target), split).feasible
+        assert solve("optimal", OptimalOptions(), policy.with_target(target), split).feasible
         assert split.scores.passes == 2

@@ -12,6 +12,7 @@ from recbole_fair.core.exposure import NO_ITEM, rank_weights
 from recbole_fair.core.rules import Rule, Verdict
 from recbole_fair.core.slots import Slots
 from recbole_fair.registry import Options
+from recbole_fair.reranking.fit import OptimalFit
 from recbole_fair.reranking.hit_chance import LINKS, HitChance, linked
 from recbole_fair.reranking.methods.optimal.coverage import cover
 from recbole_fair.reranking.methods.optimal.limits import SLACK, Kinds, Limits, Pricing, by_rule
@@ -62,7 +63,8 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
     job = Job(problem, widened(problem), options, chance)
     solution = job.solution(problem.policy.all_rules, options.max_c_kl)
     columns[job.rows] = solution.best.lists.columns
-    return Selection(columns, job.details(solution), job.candidates)
+    fit = OptimalFit(**job.details(solution))
+    return Selection(columns, fit.model_dump(mode="json"), job.candidates, fit)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,119 @@
+"""Verdicts as results store them, and the words in which every command and page gives them."""
+
+from math import isnan
+from typing import Literal
+
+from pydantic import BaseModel
+
+ROUNDING = 1e-9  # a difference this small is floating point's, and misses no bound
+
+Quantity = Literal["exposure", "coverage"]
+
+
+def percent(share: float, low: float = 0, high: float = 1) -> str:
+    """`share` as a percentage, with the decimals that it takes to tell it from a bound that it misses."""
+    if isnan(share):
+        return "–"
+    places = 1
+    if 0 < share < 0.03:
+        places = 2 if share >= 0.001 else 3
+    bound = min(max(share, low), high)
+    misses = low < high and abs(share - bound) > ROUNDING  # an exact share is met within a tolerance
+    while misses and places < 5 and f"{share:.{places}%}" == f"{bound:.{places}%}":
+        places += 1
+    return f"{share:.{places}%}"
+
+
+def bounds_in_words(low: float, high: float) -> str:
+    """One group's floor and ceiling, such as "at least 20%"."""
+    floor, ceiling = f"{low * 100:.4g}%", f"{high * 100:.4g}%"
+    if low == high:
+        return floor
+    if low > 0:
+        return f"from {floor} to {ceiling}" if high < 1 else f"at least {floor}"
+    return f"at most {ceiling}" if high < 1 else "any share"
+
+
+def status_in_words(met: bool) -> str:
+    """The verdict on one group, or on a whole rule."""
+    return "met" if met else "MISSED"
+
+
+class RuleResult(BaseModel):
+    """One rule in one set of lists, by its worst group.
+
+    Attributes:
+        rule: the rule's label.
+        value: what the worst group reached.
+        met: whether every group is within its bounds.
+        on: the quantity that the rule bounds.
+        group: the name of the group that misses by most, or else is nearest to a bound.
+        low: that group's floor.
+        high: that group's ceiling.
+        groups: how many groups the rule bounds.
+        groups_missed: how many of them are outside their bounds.
+    """
+
+    rule: str
+    value: float
+    met: bool
+    on: Quantity = "exposure"
+    group: str
+    low: float
+    high: float
+    groups: int
+    groups_missed: int
+
+    @property
+    def status(self) -> str:
+        """Either "met", "MISSED", or for several groups a count such as "MISSED by 11 of 2,078"."""
+        if self.met or self.groups == 1:
+            return status_in_words(self.met)
+        return f"{status_in_words(False)} by {self.groups_missed:,} of {self.groups:,}"
+
+    @property
+    def reached(self) -> str:
+        """The worst group's value, such as "4.9%"."""
+        return percent(self.value, self.low, self.high)
+
+    @property
+    def wanted(self) -> str:
+        """The worst group's bounds, such as "at least 20%"."""
+        return bounds_in_words(self.low, self.high)
+
+    @property
+    def sentence(self) -> str:
+        """The whole verdict: the rule, whether it is met, and what its worst group gets and should get."""
+        gets = {
+            "exposure": f"gets {self.reached} of the exposure",
+            "coverage": f"has {self.reached} of its items shown",
+        }[self.on]
+        return f"“{self.rule}” is {self.status}: “{self.group}” {gets}, and the rule asks for {self.wanted}."
+
+
+class Conflict(BaseModel):
+    """A rule that a reranker missed, or met at the expense of one that it missed.
+
+    Attributes:
+        rule: the rule's label.
+        reached: what its worst group reached.
+        met: whether the lists meet it. If so, it stands in the way of another rule.
+        alone: what the worst group reaches when this is the only rule.
+        met_alone: whether the rule is then met; None if that was not recorded.
+    """
+
+    rule: str
+    reached: float
+    met: bool = False
+    alone: float
+    met_alone: bool | None = None
+
+    def sentence(self, method: str) -> str:
+        """The conflict in words, for the reranker named `method`."""
+        if self.met:
+            return f"{method} meets “{self.rule}”, which stands in the way of another rule."
+        cause = {True: ", so the rules conflict", False: ", so the rule is out of reach", None: ""}
+        return (
+            f"{method} cannot meet “{self.rule}”: it reaches {percent(self.reached)}, and "
+            f"{percent(self.alone)} with no other rule{cause[self.met_alone]}."
+        )

@@ -1,0 +1,65 @@
+"""What `optimal` found. Serving, the commands and the report all read it from here."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from recbole_fair.core.exposure import Weighting
+from recbole_fair.core.policy import Policy
+from recbole_fair.core.verdicts import Conflict
+from recbole_fair.reranking.hit_chance import HitChance
+
+Scale = Literal["none", "range"]
+
+
+class RulePrices(BaseModel):
+    """The prices of one rule's groups. Those that are 0 are left out."""
+
+    rule: str = Field(description="The rule's label.")
+    groups: list[int] = Field(description="The indices of the groups that have a price.")
+    prices: list[float] = Field(description="Their prices, in the same order.")
+
+
+class TargetBounds(BaseModel):
+    """The target that the prices were fitted to."""
+
+    low: list[float] = Field(description="Each main group's floor.")
+    high: list[float] = Field(description="Each main group's ceiling.")
+    divides: bool = Field(description="An item in several groups splits its exposure among them.")
+
+
+class OptimalFit(BaseModel):
+    """The result of one run of `optimal`, apart from its lists. Results store it as `details`.
+
+    Values and prices are in expected hits if `aim` is `hits`, and otherwise in the units of the scores.
+    """
+
+    feasible: bool = Field(description="False if a rule, the target or the caller's budget is missed.")
+    conflicts: list[Conflict] = Field(description="The rules that are missed, and those in their way.")
+    aim: Literal["hits", "score"] = Field(description="What a candidate's value is.")
+    score: float = Field(description="The mean value of the lists.")
+    gap: float = Field(description="No lists that keep each limit as well have more than `score + gap`.")
+    max_c_kl: float | None = Field(description="The budget for C_KL; None if no user has a history.")
+    least_c_kl: float | None = Field(description="The least C_KL that the rules allow, if it was sought.")
+    prices: list[float] = Field(description="What a unit of each main group's exposure is worth.")
+    rule_prices: list[RulePrices] = Field(description="The same for each of the further rules.")
+    kl_weight: float = Field(description="What a nat of KL costs.")
+    price_unit: float = Field(description="A price that moves exposure by a good part.")
+    score_level: float = Field(description="A typical K-th best score, by which a server tells drift.")
+    score_spread: float = Field(description="How far above that the middle of the top K lies.")
+    target_bounds: TargetBounds | None = Field(description="The target, if there is one.")
+    tie_width: float = Field(description="The most by which a user's hash moves a price, to part ties.")
+    hit_chance: HitChance | None = Field(description="The map from scores to expected hits.")
+    scale: Scale = Field(description="How each user's scores were rescaled.")
+    k: int = Field(description="The length of a list.")
+    weighting: Weighting = Field(description="The attention by rank.")
+    overlapping: bool = Field(description="Whether some item is in several main groups.")
+
+    def prices_of(self, policy: Policy) -> list[np.ndarray]:
+        """For each of `all_rules` of the policy that was fitted, an array with one price for each group."""
+        found = [] if policy.target is None else [np.array(self.prices)]
+        for rule, priced in zip(policy.rules, self.rule_prices, strict=True):
+            found.append(np.zeros(len(rule.low)))
+            found[-1][priced.groups] = priced.prices
+        return found
