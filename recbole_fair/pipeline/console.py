@@ -2,10 +2,12 @@
 
 import io
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
@@ -16,11 +18,46 @@ logger = logging.getLogger("recbole_fair")
 Update = Callable[..., None]
 
 
+class LenientStream:
+    """An output stream that drops what is written after its reader has gone, as with `| head`.
+
+    A run's files matter more than its printed lines, so a closed pipe must not stop the run.
+
+    Args:
+        stream: `sys.stdout` or `sys.stderr`.
+    """
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._surviving_a_closed_pipe():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._surviving_a_closed_pipe():
+            self._stream.flush()
+
+    @contextmanager
+    def _surviving_a_closed_pipe(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            # Python flushes the stream once more at exit, and would then end with status 120.
+            with Path(os.devnull).open("w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
 def plain_console(quiet: bool = False) -> Console:
     """Users' text is never read as markup, and a stream that lacks a character, as cp1252 may, shows `?`."""
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
         sys.stdout.reconfigure(errors="replace")
-    return Console(quiet=quiet, markup=False, emoji=False, highlight=False)
+    stream: Any = sys.stdout and LenientStream(sys.stdout)
+    return Console(file=stream, quiet=quiet, markup=False, emoji=False, highlight=False)
 
 
 class Display:
