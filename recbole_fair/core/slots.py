@@ -69,6 +69,10 @@ class Slots:
             starts, np.arange(starts[-1]) + np.repeat(self.starts[lists] - starts[:-1], lengths)
         )
 
+    def with_empty_lists(self, count: int) -> "Slots":
+        """These lists, followed by `count` that show nothing."""
+        return Slots(np.pad(self.starts, (0, count), "edge"), self.ranks, self.items, self.scores)
+
     def matrix(self, k: int, values: np.ndarray | None = None, empty: float = NO_ITEM) -> np.ndarray:
         """The items, or one value for each entry, as lists × `k`."""
         values = self.items if values is None else values

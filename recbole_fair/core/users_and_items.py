@@ -28,7 +28,7 @@ class Events:
 
 @dataclass(frozen=True, eq=False)
 class UsersAndItems:
-    """All that is known before any list is made. It holds nothing of the validation or test split.
+    """All that is known before any list is made. It holds no validation or test label.
 
     Attributes:
         user_ids: (users,) the ids as text, in a NumPy or an Arrow array. A user's number is their place here.
@@ -39,6 +39,8 @@ class UsersAndItems:
         events: Returns the training interactions that the users liked. Few runs need them, so they are read
             only when asked for.
         padding: How many of the first user and item numbers stand for nobody and nothing: 1 in RecBole.
+        n_held_out_only: How many of the last users have neither a list nor a history, and are known only
+            from held-out data. They count as misses, and must change nothing that a method does.
     """
 
     user_ids: Any
@@ -48,6 +50,7 @@ class UsersAndItems:
     user_labels: Callable[[str], Labels]
     events: Callable[[], Events]
     padding: int = 0
+    n_held_out_only: int = 0
 
     @cached_property
     def history(self) -> csr_array:

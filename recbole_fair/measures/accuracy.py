@@ -1,8 +1,9 @@
-"""Accuracy, one value for each list, as RecBole defines it. A list with nothing held out has NaN."""
+"""Accuracy, one value for each list, as RecBole defines it. A list that is not judged has NaN."""
 
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from recbole_fair.core.exposure import rank_weights
 from recbole_fair.core.slots import Slots
@@ -14,7 +15,11 @@ _accuracy = partial(register_metric, accuracy=True, needs=("held_out",))
 
 
 def _over(values: np.ndarray, divisor: np.ndarray | int, lists: Lists) -> np.ndarray:
-    return values / np.where(lists.n_relevant > 0, divisor, np.nan)
+    """Each list's value over its divisor. A judged list that had nothing to find gets 0."""
+    quotients = values / np.where(lists.n_relevant > 0, divisor, np.nan)
+    if lists.judged is not None:
+        quotients[lists.judged & (lists.n_relevant == 0)] = 0
+    return quotients
 
 
 def _places(slots: Slots) -> np.ndarray:
@@ -24,9 +29,25 @@ def _places(slots: Slots) -> np.ndarray:
 
 @_accuracy("NDCG")
 def ndcg(lists: Lists) -> np.ndarray:
-    gains = rank_weights(lists.k)
-    ideal = gains.cumsum()[np.minimum(lists.n_relevant, lists.k) - 1]
-    return _over(lists.found.sums(gains[lists.found.ranks]), ideal, lists)
+    """Each hit earns its gain, discounted by its rank. Gains are linear in the grade, as in trec_eval."""
+    discounts, found = rank_weights(lists.k), lists.found
+    earned = discounts[found.ranks]
+    if lists.gains is None:
+        ideal = discounts.cumsum()[np.minimum(lists.n_relevant, lists.k) - 1]
+    else:
+        ideal = _ideal_dcg(lists.gains, discounts)
+        if len(earned):
+            earned = earned * lists.gains[found.rows, found.items].ravel()
+    return _over(found.sums(earned), ideal, lists)
+
+
+def _ideal_dcg(gains: csr_array, discounts: np.ndarray) -> np.ndarray:
+    """What each row of `gains` earns when its items are shown from the largest gain down."""
+    rows = np.repeat(np.arange(gains.shape[0]), np.diff(gains.indptr))
+    largest_first = gains.data[np.lexsort((-gains.data, rows))]
+    ranks = np.arange(len(rows)) - gains.indptr[rows]
+    shown = ranks < len(discounts)
+    return np.bincount(rows[shown], largest_first[shown] * discounts[ranks[shown]], gains.shape[0])
 
 
 @_accuracy("NDCG_each", needs=("held_out", "ranking"))

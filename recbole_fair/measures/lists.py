@@ -21,6 +21,10 @@ class Lists(UnderPolicy):
     relevant: csr_array | None = None  # rows × items: what is held out
     ranking: Slots | None = None  # each row's best-scored items, far enough down to continue its list
     whole: "Lists | None" = None  # the lists that these are the first ranks of
+    gains: csr_array | None = None  # like `relevant`: what each hit earns in NDCG, if that is not always 1
+    judged: np.ndarray | None = (
+        None  # a mask of the rows that count in accuracy; None: those with a `relevant`
+    )
 
     def prefix(self, k: int) -> "Lists":
         if k == self.k:

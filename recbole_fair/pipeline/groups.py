@@ -43,8 +43,13 @@ def group_items(
     return replace(groups, minority=0 if spec.focus or not len(sizes) else int(sizes.argmin()))
 
 
-def group_users(spec: UserGrouping, counts: np.ndarray, lengths: np.ndarray, labels: Labels) -> Grouping:
-    """`counts` are each user's training interactions, and `lengths` their distinct items."""
+def group_users(
+    spec: UserGrouping, counts: np.ndarray, lengths: np.ndarray, labels: Labels, n_held_out_only: int = 0
+) -> Grouping:
+    """`counts` are each user's training interactions, and `lengths` their distinct items.
+
+    The last `n_held_out_only` users are placed in groups, and have no say in where those end.
+    """
     if spec.field is None and not counts.any():
         raise InputError(
             f"user_groups ({spec.label}) counts past interactions. Give a history, or use `field`."
@@ -62,7 +67,7 @@ def group_users(spec: UserGrouping, counts: np.ndarray, lengths: np.ndarray, lab
         membership = Membership.from_labels(np.array([spec.advantaged not in values for values in labels]), 2)
         groups = Grouping(spec.label, (spec.advantaged, f"not {spec.advantaged}"), membership, advantaged=0)
     elif spec.activity is not None:
-        groups = _by_activity(spec.label, lengths, spec.activity)
+        groups = _by_activity(spec.label, lengths, spec.activity, n_held_out_only)
     elif spec.bins is not None:
         numbers = as_numbers(labels, f"user_groups.bins needs one number per user, and '{spec.field}'")
         middle = (f"{low:g} to under {high:g}" for low, high in pairwise(spec.bins))
@@ -131,9 +136,10 @@ def _by_labels(label: str, labels: Labels) -> Grouping:
     return Grouping(label, tuple(names), Membership.from_pairs(members, groups, len(labels), len(names)))
 
 
-def _by_activity(label: str, lengths: np.ndarray, count: int) -> Grouping:
+def _by_activity(label: str, lengths: np.ndarray, count: int, n_held_out_only: int) -> Grouping:
     """Users with equally long histories stay together, so there may be fewer groups than `count`."""
-    longest = np.unique(np.quantile(lengths, np.arange(1, count + 1) / count, method="inverted_cdf"))
+    deciding = lengths[: len(lengths) - n_held_out_only]
+    longest = np.unique(np.quantile(deciding, np.arange(1, count + 1) / count, method="inverted_cdf"))
     group = np.searchsorted(longest, lengths)
     shortest = [lengths[group == place].min() for place in range(len(longest))]
     names = tuple(

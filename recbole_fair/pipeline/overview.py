@@ -66,7 +66,9 @@ def notes_on(study: Study, split: Split) -> list[str]:
     fitted += [name for name in study.fair.rerankers if rerankers[name].validation != "unused"]
     if fitted and study.fair.block.report_on == "valid":
         notes.append(f"Fitted on the split that is measured, so a little flattered: {', '.join(fitted)}.")
-    cold = np.count_nonzero(np.diff(study.known.history.indptr)[split.users] == 0)
+    cold = np.count_nonzero(
+        np.diff(study.known.history.indptr)[split.users[: len(split.users) - split.n_unscored]] == 0
+    )
     if cold and study.known.counts.nnz:
         notes.append(f"{cold:,} lists are for users with no history, and are left out of C_KL.")
     return notes

@@ -98,7 +98,7 @@ def _user_means(assessment: Assessment, stage: Stage, measured: Measured) -> lis
     found = []
     for grouping in stage.audience.groupings if keys else ():
         means = {key: means_by_group(measured.per_user[key], grouping) for key in keys}
-        counts = grouping.membership.totals(stage.split.n_relevant > 0, split=False)
+        counts = grouping.membership.totals(stage.split.judged, split=False)
         found += [
             UserGroupMeans(
                 grouping=grouping.label,

@@ -49,7 +49,7 @@ def make_sheet(study: Study, split: Split) -> Sheet:
         "target": study.policy.target is not None,
         "ranking": True,
     }
-    judged = [grouping.take(split.users[counts > 0]) for grouping in study.user_groups]
+    judged = [grouping.take(split.users[split.judged]) for grouping in study.user_groups]
     compared = judged if has["held_out"] and _can_compare(study, judged) else []
     has_advantaged = any(grouping.advantaged is not None for grouping in compared)
     if study.asked is None:
@@ -125,7 +125,7 @@ def _default_names(study: Study, compares_users: bool, has_advantaged: bool) -> 
 
 
 def _can_compare(study: Study, judged: list[Grouping]) -> bool:
-    """`judged` groups the lists that have a held-out item. Only a grouping that is used may be refused."""
+    """`judged` groups the lists that count in accuracy. Only a grouping that is used may be refused."""
     if not any(map(_is_one_sided, judged)):
         return True
     if study.asked is None:

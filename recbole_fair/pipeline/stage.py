@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from recbole_fair.core.policy import Policy
+from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.scores import Batch, ChangedScores, Scores
 from recbole_fair.core.slots import Slots
 from recbole_fair.measures.lists import Lists
@@ -45,7 +45,8 @@ class Stage:
     ) -> None:
         self.study, self.split, self.validation = study, split, validation
         self.policy, self.audience = policy or study.policy, study.audience(split)
-        self.parts = [] if split.scores is None else parts_of(split.scores, len(split.users), self.policy.k)
+        n_scored = len(split.users) - split.n_unscored
+        self.parts = [] if split.scores is None else parts_of(split.scores, n_scored, self.policy.k)
         self.scored = [self._prepare(part, rescoring) for part in self.parts]
         heads = []
         for part, scored in zip(self.parts, self.scored, strict=True):
@@ -60,7 +61,8 @@ class Stage:
         self.ranking = None
         if ranked and heads:
             rows, slots = zip(*heads, strict=True)
-            self.ranking = Slots.concatenate(slots).take(np.argsort(np.concatenate(rows)))
+            ranking = Slots.concatenate(slots).take(np.argsort(np.concatenate(rows)))
+            self.ranking = ranking.with_empty_lists(split.n_unscored)
 
     @property
     def notes(self) -> list[str]:
@@ -78,14 +80,24 @@ class Stage:
         policy = policy or self.policy
         if self.split.served is not None:
             return Reranked(self.split.served, policy, self.audience, True, {})
+        n_unscored = self.split.n_unscored
+        if not n_unscored:
+            return self._rerank_parts(variant, policy, self.audience)
+        # The held-out data brought these users in, so no reranker may know of them.
+        scored = self.audience.take(np.arange(len(self.audience) - n_unscored))
+        reranked = self._rerank_parts(variant, policy, scored)
+        return replace(reranked, slots=reranked.slots.with_empty_lists(n_unscored), audience=self.audience)
+
+    def _rerank_parts(self, variant: Variant, policy: Policy, audience: Audience) -> Reranked:
+        """The lists of `audience`, who are all the users that have scores."""
         earlier = self.validation.scored if self.validation else [None] * len(self.scored)
         done: list[Reranked] = []
         for part, scored, validation in zip(self.parts, self.scored, earlier, strict=True):
-            left = what_is_left(self.study.policy_for(variant.method, policy), part.k, done, self.audience)
+            left = what_is_left(self.study.policy_for(variant.method, policy), part.k, done, audience)
             done.append(solve(variant.method, variant.options, left, scored, validation))
         if len(done) == 1:
             return replace(done[0], policy=policy)
-        return joined(self.parts, done, policy, self.audience, rerankers[variant.method].takes_rules)
+        return joined(self.parts, done, policy, audience, rerankers[variant.method].takes_rules)
 
     def measure(
         self,
@@ -98,7 +110,13 @@ class Stage:
     ) -> Measured:
         """`policy` is what the lists are judged by, if not what they were made for."""
         lists = Lists(
-            reranked.slots, policy or reranked.policy, self.audience, self.split.relevant, self.ranking
+            reranked.slots,
+            policy or reranked.policy,
+            self.audience,
+            self.split.relevant,
+            self.ranking,
+            gains=self.split.gains,
+            judged=self.split.judged,
         )
         vars(lists)["reach"] = reranked.reach  # already known, and costly for many lists
         return measure(lists, columns, topk or self.study.topk, reference)
@@ -109,7 +127,7 @@ class Stage:
         return self.measure(self.rerank(), advantaged, None).reference if advantaged else {}
 
     def _prepare(self, part: Part, rescoring: Rescoring | None) -> ScoredSplit:
-        whole, relevant = len(self.parts) == 1, self.split.relevant
+        whole, relevant = len(part.rows) == len(self.split.users), self.split.relevant
         users = self.split.users[part.rows]
         scores: Scores = part.scores
         if rescoring is not None:

@@ -95,7 +95,13 @@ class Study:
         if split.served is None:
             return replace(everyone.take(split.users), arrival=split.arrival)
         history = RepeatedRows(everyone.history, split.users)
-        return replace(replace(everyone, history=None).take(split.users), history=history)
+        audience = replace(replace(everyone, history=None).take(split.users), history=history)
+        if not split.exposure_per_row:
+            return audience
+        # A list divides its traffic among its ranks, so it needs as much as they have attention.
+        attention = split.served.sums(self.policy.weights[split.served.ranks])
+        traffic = attention if audience.traffic is None else attention * audience.traffic
+        return replace(audience, traffic=traffic)
 
     def policy_for(self, reranker: str, policy: Policy) -> Policy:
         """A target that nobody set is only for those that need one, so listing them changes no other."""
@@ -164,7 +170,7 @@ def user_groups(known: UsersAndItems, spec: UserGrouping) -> Grouping:
     real = slice(known.padding, None)
     labels = known.user_labels(spec.field) if spec.field else ()
     counts, lengths = known.counts.sum(axis=1)[real], np.diff(known.history.indptr)[real]
-    return group_users(spec, counts, lengths, labels).padded(known.padding)
+    return group_users(spec, counts, lengths, labels, known.n_held_out_only).padded(known.padding)
 
 
 def _policies(known: UsersAndItems, notes: Notes, fair: FairSettings, k: int) -> list[Policy]:

@@ -21,10 +21,19 @@ class Split:
     arrival: np.ndarray | None = None  # the order in which users come, if not that of the rows
     request_ids: Any = None
     protocol: str = ""  # the split and the candidates, in words
+    gains: csr_array | None = None  # like `relevant`: what each hit earns in NDCG, if that is not always 1
+    counted: np.ndarray | None = None  # a mask of rows that count in accuracy even with nothing to find
+    n_unscored: int = 0  # so many last rows are users without scores: they are measured, and never reranked
+    exposure_per_row: bool = False  # served lists are not scaled to count once each
 
     @property
     def n_relevant(self) -> np.ndarray:
         return np.zeros(len(self.users), int) if self.relevant is None else np.diff(self.relevant.indptr)
+
+    @property
+    def judged(self) -> np.ndarray:
+        """A mask of the rows that count in accuracy."""
+        return self.n_relevant > 0 if self.counted is None else self.counted | (self.n_relevant > 0)
 
 
 @dataclass(frozen=True, eq=False)
