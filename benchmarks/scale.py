@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from recbole_fair.experiment.plan import plan_jobs
-from recbole_fair.pipeline.stage import Stage
+from recbole_fair.pipeline.prepared import PreparedSplit
 from recbole_fair.plugin.fitting import build_model
 from recbole_fair.sharing import BorrowingOptions, TransportOptions, borrow_samples, cluster_users, pair_users
 
@@ -73,7 +73,7 @@ def measure(n_users: int, n_items: int, folder: Path) -> dict[str, float]:
         popularity = torch.from_numpy(np.log1p(scenario.splits.counts.sum(axis=0)))
         model.item_embedding.weight.normal_(0, 0.3)[:, 0] = popularity / 2
     with stage("scoring"):
-        scored = Stage(study, scenario.split(scenario.splits.test, model), variants)
+        scored = PreparedSplit(study, scenario.split(scenario.splits.test, model), variants)
     for variant in variants:
         with stage(variant.method):
             reranked = scored.rerank(variant)

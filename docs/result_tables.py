@@ -3,9 +3,9 @@
 from collections import defaultdict
 from pathlib import Path
 
-from recbole_fair.report.blocks import Block, gather
+from recbole_fair.report.blocks import ResultBlock, gather
 from recbole_fair.report.cells import Line, lines
-from recbole_fair.report.columns import Column
+from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.comparison import compare
 from recbole_fair.report.markdown import escape
 from recbole_fair.results import Results
@@ -30,7 +30,9 @@ def pivot(output: Path, runs: str, across: str, *metrics: str) -> str:
     table: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
     for block, folder in blocks:
         keys = [metric.rstrip("±%") for metric in metrics]
-        columns = [next((c for c in block.columns if c.key == key), Column.of(key, None)) for key in keys]
+        columns = [
+            next((c for c in block.columns if c.key == key), ResultColumn.of(key, None)) for key in keys
+        ]
         for line in lines(compare(block, folder), columns):
             if line.entry.train != "base" and line.entry.rerank.startswith("ufr"):
                 continue
@@ -47,7 +49,7 @@ def pivot(output: Path, runs: str, across: str, *metrics: str) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _cell(block: Block, line: Line, column: Column, place: int, metric: str) -> str:
+def _cell(block: ResultBlock, line: Line, column: ResultColumn, place: int, metric: str) -> str:
     entry, cell = line.entry, line.cells[place]
     if metric.endswith("%"):
         assert block.base is not None

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from recbole_fair.core.verdicts import RuleResult
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing.safely import write_text
-from recbole_fair.measures.metric import Column, Metric, metrics, split_facet
+from recbole_fair.measures.metric import Metric, MetricColumn, metrics, split_facet
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -142,7 +142,7 @@ class MetricInfo(BaseModel):
     shown: bool = True  # false for what is stored though nobody asked for it
 
     @classmethod
-    def of(cls, column: Column, k: int | None, shown: bool = True) -> "MetricInfo":
+    def of(cls, column: MetricColumn, k: int | None, shown: bool = True) -> "MetricInfo":
         metric = column.metric
         about = {"metric": metric.key, "label": metric.label, "accuracy": metric.accuracy}
         return cls(**about, facet=column.facet, k=k, direction=column.direction, shown=shown)  # type: ignore[arg-type]
@@ -266,6 +266,6 @@ def _from_format_1(results: Results) -> Results:
         unknown = Metric(
             labels.get(name, name), name, lambda lists: None, -1 if key in results.smaller_is_better else 1
         )
-        column = split_facet(name, metrics) or Column(metrics.get(name, unknown))
+        column = split_facet(name, metrics) or MetricColumn(metrics.get(name, unknown))
         results.metrics[key] = MetricInfo.of(column, int(k[1]) if k else None)
     return results

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from recbole_fair.errors import InputError, suggest
-from recbole_fair.pipeline.sheet import make_sheet
+from recbole_fair.pipeline.column_choice import choose_columns
 from recbole_fair.plugin import keys
 from recbole_fair.plugin.config import build_config
 from recbole_fair.plugin.data.splits import HeldOut, Splits
-from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
+from recbole_fair.plugin.evaluation.metrics import validation_goal
 from recbole_fair.plugin.fitting import build_model
 from recbole_fair.plugin.key_check import refuse_wrong_keys
 from recbole_fair.plugin.models import find_model
@@ -159,7 +159,7 @@ def check_jobs(jobs: list[Job], as_stock: bool) -> list[Scenario]:
 
 
 def _check_settings(job: Job) -> None:
-    goal = ValidMetric.of(job.config)
+    goal = validation_goal(job.config)
     if not goal.direction and len(job.fair.targets) > 1:
         raise InputError("valid_metric: E_m is judged against one target, and fair.target lists several.")
     for method in job.fair.trainings:
@@ -178,7 +178,7 @@ def _check_data(job: Job, scenario: Scenario) -> None:
     if selects and not (len(splits.valid) > 0 and job.config["eval_step"] > 0):
         raise InputError("Sweeps need validation: give eval_args.split a validation part, and eval_step ≥ 1.")
 
-    columns = make_sheet(study, split).columns
+    columns = choose_columns(study, split).columns
     accuracy = [
         f"{column.key}@{k}"
         for column in columns

@@ -9,10 +9,10 @@ from recbole_fair.experiment.saved import stored_reference
 from recbole_fair.experiment.store import Store
 from recbole_fair.experiment.training import Trained, obtain
 from recbole_fair.pipeline.assessment import Assessment, References
+from recbole_fair.pipeline.column_choice import choose_columns
 from recbole_fair.pipeline.frontier import knob_values, point
 from recbole_fair.pipeline.recording import Recorder
 from recbole_fair.pipeline.rows import defined
-from recbole_fair.pipeline.sheet import make_sheet
 from recbole_fair.pipeline.system import System
 from recbole_fair.plugin import ranks
 from recbole_fair.plugin.scenario import Scenario
@@ -139,5 +139,5 @@ class Runner:
             validation=validation,
             swept={key: value for key, value in trained.swept.items() if key not in record.backbone_options},
             about=about,
-            own_metrics=scenario.own_metrics(reported, make_sheet(scenario.study, reported).columns),
+            own_metrics=scenario.own_metrics(reported, choose_columns(scenario.study, reported).columns),
         )

@@ -6,11 +6,10 @@ from dataclasses import replace
 from recbole_fair.errors import InputError
 from recbole_fair.experiment.plan import Job
 from recbole_fair.experiment.training import Trained, reference_conditions
-from recbole_fair.pipeline.sheet import make_sheet
+from recbole_fair.pipeline.column_choice import choose_columns
 from recbole_fair.pipeline.study import main_grouping
 from recbole_fair.plugin.checkpoints import TrainingRecord
-from recbole_fair.plugin.evaluation.metrics import is_accuracy
-from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
+from recbole_fair.plugin.evaluation.metrics import is_accuracy, validation_goal
 from recbole_fair.plugin.scenario import Scenario
 
 
@@ -38,7 +37,7 @@ def check_saved(saved: Trained, scenarios: list[Scenario]) -> list[str]:
     notes.append(f"{name} ({record.train}) is evaluated with item_groups {rule}.")
     for scenario in scenarios if record.train != "base" else ():
         stored = stored_reference(record, job, scenario)
-        columns = make_sheet(scenario.study, scenario.split(job.held_out(splits))).columns
+        columns = choose_columns(scenario.study, scenario.split(job.held_out(splits))).columns
         notes += scenario.missing_reference(columns, stored | job.fair.reference)
         if used := {key: round(stored[key], 4) for key in stored if key not in job.fair.reference}:
             notes.append(f"P_A is that of the base model in the run that trained {name}: {used}.")
@@ -60,7 +59,7 @@ def _compare_validation(saved: Trained) -> list[str]:
     config = job.config_with({"eval_args": protocol, "valid_metric": then["valid_metric"]})
     splits = replace(saved.scenario.splits, config=config, every_row_is_a_hit=True)
     scenario = replace(saved.scenario, splits=splits)
-    key = ValidMetric.of(config).key
+    key = validation_goal(config).key
     measured = scenario.validate(saved.model, None)
     now, per_user = measured.metrics[key], measured.per_user[key]
     # Ties are broken differently here, and sampled negatives are not the ones that it saw.

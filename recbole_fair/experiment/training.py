@@ -22,7 +22,7 @@ from recbole_fair.plugin import keys, ranks
 from recbole_fair.plugin.checkpoints import Checkpoint, save_state
 from recbole_fair.plugin.code_digest import own_code
 from recbole_fair.plugin.data.dataset import data_digest
-from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
+from recbole_fair.plugin.evaluation.metrics import validation_goal
 from recbole_fair.plugin.fitting import fit, rebuild_model, training_digest
 from recbole_fair.plugin.scenario import Scenario
 from recbole_fair.plugin.training import training_methods
@@ -71,7 +71,7 @@ def obtain(
             display.say(f"{title}: reusing {path}")
             return Trained(job, scenario, config, stored, attempt.swept)
 
-        goal = ValidMetric.of(config).for_method(method)
+        goal = validation_goal(config).for_method(method)
         started = time.perf_counter()
         with display.step(f"Training {title}") as update:
             trainer = fit(
@@ -128,7 +128,7 @@ def _stored(path: Path, display: Display) -> Checkpoint | None:
 
 def _fingerprint(job: Job, config: Any, scenario: Scenario, attempt: Attempt, base: References) -> str:
     method = attempt.variant.method
-    goal = ValidMetric.of(config).for_method(method)
+    goal = validation_goal(config).for_method(method)
     ignored = keys.MEASURING | keys.DERIVED | {"valid_metric"}
     settings = {key: value for key, value in config.final_config_dict.items() if key not in ignored}
     settings["eval_args"] = {**config["eval_args"], "mode": config["eval_args"]["mode"]["valid"]}

@@ -9,7 +9,7 @@ from recbole_fair.core.exposure import defined_mean
 from recbole_fair.errors import InputError
 from recbole_fair.measures.gaps import GroupMeans, spread
 from recbole_fair.measures.lists import Lists
-from recbole_fair.measures.metric import Column
+from recbole_fair.measures.metric import MetricColumn
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Measured:
 
 
 def measure(
-    lists: Lists, columns: Sequence[Column], topk: Sequence[int], reference: Mapping[str, float] | None
+    lists: Lists, columns: Sequence[MetricColumn], topk: Sequence[int], reference: Mapping[str, float] | None
 ) -> Measured:
     """`reference` is P_A for ξ-UOF; None if these lists are the untouched backbone's."""
     measured, prefixes = Measured(), {k: lists.prefix(k) for k in topk}
@@ -48,7 +48,7 @@ def measure(
     return measured
 
 
-def _facet(column: Column, values: np.ndarray, lists: Lists, reference: float | None) -> float:
+def _facet(column: MetricColumn, values: np.ndarray, lists: Lists, reference: float | None) -> float:
     if not column.facet:
         return defined_mean(values)
     if lists.advantaged is None:

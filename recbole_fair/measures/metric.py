@@ -32,7 +32,7 @@ class Metric:
 
 
 @dataclass(frozen=True)
-class Column:
+class MetricColumn:
     """A metric over all users, or a facet of an accuracy metric: one group's mean, or a gap."""
 
     metric: Metric
@@ -71,14 +71,16 @@ def register_metric(
     return register
 
 
-def split_facet(name: str, known: Mapping[str, Metric]) -> Column | None:
+def split_facet(name: str, known: Mapping[str, Metric]) -> MetricColumn | None:
     """The column that a name such as `uof_ndcg` or `hit_dis` means."""
     parts = _FACETED.fullmatch(name)
     metric = known.get(parts[2] or parts[3]) if parts else None
-    return Column(metric, parts[1] or parts[4]) if parts and metric and metric.accuracy else None  # type: ignore[arg-type]
+    return MetricColumn(metric, parts[1] or parts[4]) if parts and metric and metric.accuracy else None  # type: ignore[arg-type]
 
 
-def columns_for(names: Iterable[str], known: Mapping[str, Metric], where: str = "metrics") -> list[Column]:
+def columns_for(
+    names: Iterable[str], known: Mapping[str, Metric], where: str = "metrics"
+) -> list[MetricColumn]:
     """What the names ask for. A gap, or one group's mean, brings both groups' means with it."""
     known = {**{metric.key: metric for metric in known.values()}, **known}
     names = list(names)
@@ -88,14 +90,18 @@ def columns_for(names: Iterable[str], known: Mapping[str, Metric], where: str = 
     columns = []
     for name in names:
         if name.lower() in known:
-            columns.append(Column(known[name.lower()]))
+            columns.append(MetricColumn(known[name.lower()]))
             continue
         if name.lower() in GAPS:
-            asked = [Column(metric, GAPS[name.lower()]) for metric in accuracy]
+            asked = [MetricColumn(metric, GAPS[name.lower()]) for metric in accuracy]
         elif column := split_facet(name.lower(), known):
             asked = [column]
         else:
             labels = [*(metric.label for metric in known.values()), "UOF", "XiUOF"]
             raise InputError(f"{where}: there is no metric '{name}'. {suggest(name, labels)}")
-        columns += [c for one in asked for c in (Column(one.metric, "adv"), Column(one.metric, "dis"), one)]
+        columns += [
+            c
+            for one in asked
+            for c in (MetricColumn(one.metric, "adv"), MetricColumn(one.metric, "dis"), one)
+        ]
     return list(dict.fromkeys(columns))

@@ -7,10 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from recbole_fair.core.policy import Policy
+from recbole_fair.pipeline.column_choice import ColumnChoice, choose_columns
 from recbole_fair.pipeline.console import Display
-from recbole_fair.pipeline.goal import wanted_exposure
-from recbole_fair.pipeline.sheet import Sheet, make_sheet
-from recbole_fair.pipeline.stage import UNCHANGED, Stage
+from recbole_fair.pipeline.prepared import UNCHANGED, PreparedSplit
+from recbole_fair.pipeline.selection import wanted_exposure
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split, System
 from recbole_fair.reranking.solving import Reranked
@@ -30,7 +30,7 @@ class References:
 @dataclass(frozen=True, eq=False)
 class Rescored:
     variant: Variant
-    stage: Stage
+    stage: PreparedSplit
     details: dict[str, object]
     seconds: dict[str, float] = field(default_factory=dict)
 
@@ -45,7 +45,7 @@ class Assessment:
         self, study: Study, system: System, display: Display, base: References | None = None
     ) -> None:
         self.study, self.system, self.display, self.base = study, system, display, base
-        self.sheet: Sheet = make_sheet(study, system.reported)
+        self.choice: ColumnChoice = choose_columns(study, system.reported)
         self.trials: list[Trial] = []
         self.goal = study.goal.for_lists(study.k)
         self.rescored: list[Rescored] = []
@@ -59,7 +59,7 @@ class Assessment:
     @cached_property
     def reference(self) -> dict[str, float]:
         own = (
-            self.rescored[0].stage.reference(self.sheet.columns) if self.base is None else self.base.reported
+            self.rescored[0].stage.reference(self.choice.columns) if self.base is None else self.base.reported
         )
         return {**(own or {}), **self.study.fair.reference}
 
@@ -68,7 +68,7 @@ class Assessment:
         stage = self.rescored[0].stage.validation
         if self.base is not None:
             return self.base.valid or {}
-        return stage.reference(self.sheet.columns) if stage else {}
+        return stage.reference(self.choice.columns) if stage else {}
 
     def choose(self, rescored: Rescored, variants: list[Variant], policy: Policy) -> list[Variant]:
         """The reranker's variants that get a row."""
@@ -93,7 +93,7 @@ class Assessment:
             rerankings = [one for variants in study.fair.rerankers.values() for one in variants]
             validation = system.validation if study.fair.reads_validation else None
             stage = prepare(
-                study, system.reported, validation, rerankings, rescoring, self.sheet.needs_ranking
+                study, system.reported, validation, rerankings, rescoring, self.choice.needs_ranking
             )
         seconds = {"score": time.perf_counter() - fitted} | (
             {"rescore": fitted - started} if rescoring else {}
@@ -105,7 +105,7 @@ class Assessment:
         variants: list[Variant],
         kind: str,
         about: dict[str, str],
-        settings: list[tuple[Stage, Variant, Policy]],
+        settings: list[tuple[PreparedSplit, Variant, Policy]],
     ) -> int:
         """Which is best by the goal on the validation split, of those that meet target and rules."""
         values, merits, goal = [], [], self.goal
@@ -155,11 +155,11 @@ def prepare(
     rerankings: Sequence[Variant],
     rescoring: Rescoring | None,
     ranked: bool,
-) -> Stage:
+) -> PreparedSplit:
     earlier = None
     if validation is not None:
-        earlier = Stage(study, validation, rerankings, rescoring=rescoring, ranked=ranked)
+        earlier = PreparedSplit(study, validation, rerankings, rescoring=rescoring, ranked=ranked)
         earlier.validation = earlier
     if split is validation and earlier is not None:
         return earlier
-    return Stage(study, split, rerankings, rescoring=rescoring, validation=earlier, ranked=ranked)
+    return PreparedSplit(study, split, rerankings, rescoring=rescoring, validation=earlier, ranked=ranked)

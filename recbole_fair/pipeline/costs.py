@@ -9,9 +9,9 @@ from recbole_fair.core.policy import Policy
 from recbole_fair.core.rules import Rule
 from recbole_fair.errors import InputError
 from recbole_fair.pipeline.assessment import Assessment, complies
-from recbole_fair.pipeline.goal import wanted_exposure
+from recbole_fair.pipeline.prepared import UNCHANGED
 from recbole_fair.pipeline.rows import defined
-from recbole_fair.pipeline.stage import UNCHANGED
+from recbole_fair.pipeline.selection import wanted_exposure
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.results import CostPoint, RuleCost
 from recbole_fair.settings.fair import Variant
@@ -33,7 +33,7 @@ def rule_costs(assessment: Assessment, chosen: dict[str, Variant]) -> list[RuleC
         for variant, rule in product(obeying, policy.all_rules):
             fewer = replace(policy, all_rules=tuple(other for other in policy.all_rules if other is not rule))
             reranked = stage.rerank(variant if fewer.all_rules else UNCHANGED, fewer)
-            measured = stage.measure(reranked, assessment.sheet.columns, assessment.reference, policy=policy)
+            measured = stage.measure(reranked, assessment.choice.columns, assessment.reference, policy=policy)
             about = {**assessment.system.identity, "rerank": variant.method}
             costs.append(RuleCost(**about, without=rule.label, metrics=defined(measured.metrics)))
     return costs
@@ -77,7 +77,9 @@ def cost_curve(assessment: Assessment, chosen: dict[str, Variant]) -> list[CostP
             except InputError as error:
                 study.notes.add(f"The cost curve has no point for {method} at {share:g}: {error}")
                 continue
-            metrics = defined(stage.measure(reranked, assessment.sheet.columns, assessment.reference).metrics)
+            metrics = defined(
+                stage.measure(reranked, assessment.choice.columns, assessment.reference).metrics
+            )
             about = {**assessment.system.identity, "rerank": method}
             points.append(CostPoint(**about, share=share, target_met=complies(reranked), metrics=metrics))
     return points

@@ -10,8 +10,8 @@ from recbole_fair.files.writing.tables import write_table
 from recbole_fair.measures.measuring import Measured
 from recbole_fair.pipeline.assessment import Assessment, Rescored
 from recbole_fair.pipeline.costs import for_any_target
+from recbole_fair.pipeline.prepared import UNCHANGED, PreparedSplit
 from recbole_fair.pipeline.rows import defined, file_name
-from recbole_fair.pipeline.stage import UNCHANGED, Stage
 from recbole_fair.registry import Knob
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.results import FrontierPoint, Row
@@ -70,10 +70,10 @@ def point(
     """Every point is judged by the run's whole target, however much of it was asked for."""
     policy, stage = assessment.study.policy, rescored.stage
 
-    def measured(stage: Stage, reference: Mapping[str, float]) -> Measured:
+    def measured(stage: PreparedSplit, reference: Mapping[str, float]) -> Measured:
         asked = _part_way(stage, policy, value) if knob == TARGET and value is not None else policy
         lists = stage.rerank(variant, asked)
-        return stage.measure(lists, assessment.sheet.columns, reference, policy=policy)
+        return stage.measure(lists, assessment.choice.columns, reference, policy=policy)
 
     earlier = stage.validation if assessment.study.fair.block.frontier else None
     reported = measured(stage, assessment.reference)
@@ -97,11 +97,13 @@ def _write_accuracy(assessment: Assessment, found: FrontierPoint, reported: Meas
     about = found.dataset, found.seed, found.train, found.rescore, found.rerank
     found.per_user = f"frontier/{file_name(f'{number:04d}', found.model, *about)}.parquet"
     user_ids = assessment.study.known.user_ids.take(assessment.system.reported.users)
-    accuracy = {k: values for k, values in reported.per_user.items() if assessment.sheet.describe(k).accuracy}
+    accuracy = {
+        k: values for k, values in reported.per_user.items() if assessment.choice.describe(k).accuracy
+    }
     write_table(folder / found.per_user, {"user_id": user_ids} | accuracy)
 
 
-def _part_way(stage: Stage, policy: Policy, part: float) -> Policy:
+def _part_way(stage: PreparedSplit, policy: Policy, part: float) -> Policy:
     own = stage.rerank().reach
     rules = [rule if part == 1 else rule.part_way(rule.values(own), part) for rule in policy.all_rules]
     return replace(policy, all_rules=tuple(rules))

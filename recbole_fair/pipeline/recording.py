@@ -76,7 +76,7 @@ class Recorder:
 
     def add(self, assessment: Assessment) -> None:
         """The system's rows and, for the first system of a model, what fairness costs it."""
-        study, results, sheet = assessment.study, self.results, assessment.sheet
+        study, results, choice = assessment.study, self.results, assessment.choice
         chosen: dict[str, Variant] = {}  # by reranker, without rescoring and for the first target
         first_rows: dict[str, Row] = {}
         for rescored in assessment.rescored:
@@ -91,7 +91,7 @@ class Recorder:
                             )
                             results.rows.append(row)
                             first_rows.setdefault(method, row)
-                            results.metrics |= {key: sheet.describe(key) for key in row.metrics}
+                            results.metrics |= {key: choice.describe(key) for key in row.metrics}
         results.trials += assessment.trials
         results.smaller_is_better = sorted(key for key, info in results.metrics.items() if info.direction < 0)
         if assessment.system.reported.served is None:
@@ -116,7 +116,7 @@ class Recorder:
             methods = costs.quick_methods(assessment, chosen) or None
         if methods is not None:
             results.frontier += frontier(assessment, chosen, rows, methods, self.folder)
-            results.frontier_metric = f"{assessment.sheet.frontier.key}@{study.k}"
+            results.frontier_metric = f"{assessment.choice.frontier.key}@{study.k}"
 
     def _announce(self, study: Study, dataset: str) -> None:
         for note in study.notes:

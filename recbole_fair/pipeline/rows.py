@@ -17,7 +17,7 @@ from recbole_fair.files.writing.tables import write_table
 from recbole_fair.measures.gaps import means_by_group
 from recbole_fair.measures.measuring import Measured
 from recbole_fair.pipeline.assessment import Assessment, Rescored
-from recbole_fair.pipeline.stage import Stage
+from recbole_fair.pipeline.prepared import PreparedSplit
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked
 from recbole_fair.results import GroupExposure, Row, UserGroupMeans, Values
@@ -92,8 +92,8 @@ def file_name(*parts: object) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", "-".join(str(part) for part in parts if part != ""))[:120]
 
 
-def _user_means(assessment: Assessment, stage: Stage, measured: Measured) -> list[UserGroupMeans]:
-    compared = dict.fromkeys(column.metric.key for column in assessment.sheet.columns if column.facet)
+def _user_means(assessment: Assessment, stage: PreparedSplit, measured: Measured) -> list[UserGroupMeans]:
+    compared = dict.fromkeys(column.metric.key for column in assessment.choice.columns if column.facet)
     keys = [f"{name}@{k}" for name in compared for k in assessment.study.topk]
     found = []
     for grouping in stage.audience.groupings if keys else ():
@@ -112,7 +112,7 @@ def _user_means(assessment: Assessment, stage: Stage, measured: Measured) -> lis
 
 
 def _measure_and_write(
-    assessment: Assessment, stage: Stage, reranked: Reranked, folder: Path, name: str
+    assessment: Assessment, stage: PreparedSplit, reranked: Reranked, folder: Path, name: str
 ) -> tuple[Measured, dict[str, Any]]:
     known, split, audience = stage.study.known, stage.split, stage.audience
     suffix = ".parquet" if split.served is not None and len(split.served.items) > LARGE_AUDIT else ".csv"
@@ -129,7 +129,7 @@ def _measure_and_write(
     }
     with ThreadPoolExecutor(1) as worker:  # writing the lists takes as long as measuring them
         writing = worker.submit(write_lists, folder / paths["recommendations"], *lists)
-        measured = stage.measure(reranked, assessment.sheet.columns, assessment.reference)
+        measured = stage.measure(reranked, assessment.choice.columns, assessment.reference)
         notes = write_table(folder / paths["per_user"], about | measured.per_user) + writing.result()
     if reranked.rules:
         paths["rule_values"] = f"rules/{name}.csv"

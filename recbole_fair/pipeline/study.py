@@ -14,10 +14,10 @@ from recbole_fair.core.notes import Notes
 from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError
-from recbole_fair.measures.metric import Column, Metric, columns_for, metrics
-from recbole_fair.pipeline.goal import Goal
+from recbole_fair.measures.metric import Metric, MetricColumn, columns_for, metrics
 from recbole_fair.pipeline.groups import as_numbers, doubtful_labels, group_items, group_users
 from recbole_fair.pipeline.rules import bounded_alone, resolve_rules, resolve_target
+from recbole_fair.pipeline.selection import ValidationGoal
 from recbole_fair.pipeline.system import Split
 from recbole_fair.reranking.problem import MAX_GROUPS, check_k, rerankers
 from recbole_fair.reranking.solving import check_reranker, ignored_inputs
@@ -42,7 +42,7 @@ class Study:
     user_weights: np.ndarray | None
     asked: Sequence[str] | None  # the metrics' names; None for the defaults
     available: Mapping[str, Metric]
-    goal: Goal
+    goal: ValidationGoal
 
     @property
     def k(self) -> int:
@@ -108,7 +108,7 @@ class Study:
         keeps = self.fair.block.target or rerankers[reranker].follows_target
         return policy if keeps else policy.with_target(None)
 
-    def columns(self, names: Sequence[str], where: str = "metrics") -> list[Column]:
+    def columns(self, names: Sequence[str], where: str = "metrics") -> list[MetricColumn]:
         return columns_for(names, self.available, where)
 
     def check(self, split: Split, validates: bool) -> None:
@@ -146,7 +146,7 @@ def make_studies(
     topk: Sequence[int],
     asked: Sequence[str] | None = None,
     available: Mapping[str, Metric] = metrics,
-    goal: Goal | None = None,
+    goal: ValidationGoal | None = None,
 ) -> list[Study]:
     """One for each way of grouping the users that gets rows of its own."""
     check_k(max(topk))
@@ -155,7 +155,7 @@ def make_studies(
     by_default = (
         [DEFAULT_USER_GROUPS] if known.counts.nnz and known.counts.shape[0] > known.padding + 1 else []
     )
-    goal, studies = goal or Goal("ndcg", max(topk)), []
+    goal, studies = goal or ValidationGoal("ndcg", max(topk)), []
     for specs in fair.user_groupings:
         groupings = tuple(user_groups(known, spec) for spec in specs or by_default)
         studies.append(

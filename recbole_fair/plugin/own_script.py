@@ -9,15 +9,15 @@ from typing import Any
 
 from recbole_fair.errors import InputError
 from recbole_fair.pipeline.assessment import fit_rescorer, prepare
-from recbole_fair.pipeline.sheet import make_sheet
-from recbole_fair.pipeline.stage import Stage
+from recbole_fair.pipeline.column_choice import choose_columns
+from recbole_fair.pipeline.prepared import PreparedSplit
 from recbole_fair.plugin import workarounds
 from recbole_fair.plugin.data.splits import Phase, Splits
 from recbole_fair.plugin.evaluation import metrics
 from recbole_fair.plugin.models import find_model
 from recbole_fair.plugin.scenario import make_scenarios
 from recbole_fair.plugin.states import restore_weights
-from recbole_fair.plugin.trainer import Validation, make_trainer, trainer_class_for
+from recbole_fair.plugin.trainer import ValidationMixin, make_trainer, trainer_class_for
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.plugin.training.negatives import NegativeSampler
 from recbole_fair.plugin.unpickling import load_allowed
@@ -32,7 +32,7 @@ def install() -> None:
     metrics.install()
 
 
-class ScriptEvaluation(Validation):
+class ScriptEvaluation(ValidationMixin):
     """`evaluate` as RecBole's trainer has it, on reranked lists."""
 
     rescorer: Variant
@@ -63,20 +63,20 @@ class ScriptEvaluation(Validation):
             if study.fair.reads_validation and len(splits.valid)
             else None
         )
-        sheet, rescoring = (
-            make_sheet(study, split),
+        choice, rescoring = (
+            choose_columns(study, split),
             fit_rescorer(study, self.rescorer, validation, self.config["seed"]),
         )
-        stage = prepare(study, split, validation, [self.reranker], rescoring, sheet.needs_ranking)
+        stage = prepare(study, split, validation, [self.reranker], rescoring, choice.needs_ranking)
         self.reranked = stage.rerank(self.reranker)
 
         reference = (self.test_reference if phase == "test" else self.valid_reference) or {}
         if self.method == "base":
-            plain = stage if rescoring is None else Stage(study, split, ranked=sheet.needs_ranking)
-            reference = {**plain.reference(sheet.columns), **reference}
-        measured = stage.measure(self.reranked, sheet.columns, reference)
+            plain = stage if rescoring is None else PreparedSplit(study, split, ranked=choice.needs_ranking)
+            reference = {**plain.reference(choice.columns), **reference}
+        measured = stage.measure(self.reranked, choice.columns, reference)
         if self.reranker.method == self.rescorer.method == "none":
-            measured.metrics.update(scenario.own_metrics(split, sheet.columns))
+            measured.metrics.update(scenario.own_metrics(split, choice.columns))
         result = self.rounded(measured)
         self.wandblogger.log_eval_metrics(result, head="eval")
         return result
@@ -114,7 +114,7 @@ def fair_trainer(
     (scenario,) = make_scenarios(splits, fair, config["metrics"])
     scenario, test = replace(scenario, validates_all=True), scenario.split(splits.test)
     scenario.study.check(test, len(splits.valid) > 0)
-    sheet, notes = make_sheet(scenario.study, test), scenario.study.notes
+    choice, notes = choose_columns(scenario.study, test), scenario.study.notes
 
     if config["train_neg_sample_args"]["distribution"] == "popularity":
         # RecBole's sampler counts the validation and test interactions too.
@@ -126,11 +126,13 @@ def fair_trainer(
     test_reference: dict[str, float] = {}
     if base_model is not None:
         valid_reference = scenario.validate(base_model, None).reference if len(splits.valid) else {}
-        stage = Stage(scenario.study, scenario.split(splits.test, base_model), ranked=sheet.needs_ranking)
-        test_reference = stage.reference(sheet.columns)
+        stage = PreparedSplit(
+            scenario.study, scenario.split(splits.test, base_model), ranked=choice.needs_ranking
+        )
+        test_reference = stage.reference(choice.columns)
     test_reference |= fair.reference
     if not is_base:
-        notes.extend(scenario.missing_reference(sheet.columns, test_reference))
+        notes.extend(scenario.missing_reference(choice.columns, test_reference))
     for note in notes:
         logging.getLogger("recbole_fair").warning(note)
 

@@ -14,16 +14,16 @@ from recbole_fair.core.rules import Rule
 from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.measures.measuring import Measured
-from recbole_fair.measures.metric import Column
-from recbole_fair.pipeline.goal import wanted_exposure
-from recbole_fair.pipeline.stage import Stage
+from recbole_fair.measures.metric import MetricColumn
+from recbole_fair.pipeline.prepared import PreparedSplit
+from recbole_fair.pipeline.selection import wanted_exposure
 from recbole_fair.pipeline.study import Study, make_studies, user_groups
 from recbole_fair.pipeline.system import Split
 from recbole_fair.plugin.data.dataset import read_labels
 from recbole_fair.plugin.data.splits import HeldOut, Splits
 from recbole_fair.plugin.evaluation import metrics
+from recbole_fair.plugin.evaluation.metrics import validation_goal
 from recbole_fair.plugin.evaluation.scoring import ModelScores
-from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
 from recbole_fair.plugin.training import TrainingContext, training_methods
 from recbole_fair.settings.fair import FairSettings
 from recbole_fair.settings.groups import DEFAULT_USER_GROUPS
@@ -80,7 +80,7 @@ class Scenario:
 
     def validate(self, model: Any, reference: Mapping[str, float] | None) -> Measured:
         """The model's own lists on the validation split."""
-        study, goal = self.study, ValidMetric.of(self.config)
+        study, goal = self.study, validation_goal(self.config)
         names, topk = [goal.for_method("base").name, goal.name], {goal.k or 1}
         if self.validates_all:
             names, topk = [*self.config["metrics"], *names], topk | set(study.topk)
@@ -94,12 +94,12 @@ class Scenario:
                 weighting = "log"
             policy = replace(policy, weights=rank_weights(max(topk), weighting))
         ranked = any("ranking" in column.metric.needs for column in columns)
-        stage = Stage(study, split, ranked=ranked, policy=policy)
+        stage = PreparedSplit(study, split, ranked=ranked, policy=policy)
         measured = stage.measure(stage.rerank(), columns, reference, topk=sorted(topk))
         measured.metrics.update(self.own_metrics(split, columns))
         return measured
 
-    def own_metrics(self, split: Split, columns: list[Column]) -> dict[str, float]:
+    def own_metrics(self, split: Split, columns: list[MetricColumn]) -> dict[str, float]:
         """GAUC, if it is asked for. It judges the model's whole ranking, and takes a pass of its own."""
         if not any(column.key == "gauc" for column in columns):
             return {}
@@ -109,7 +109,7 @@ class Scenario:
     def wanted_exposure(self) -> tuple[float, float]:
         return wanted_exposure(self.study.policy)
 
-    def missing_reference(self, columns: list[Column], reference: Mapping[str, float]) -> list[str]:
+    def missing_reference(self, columns: list[MetricColumn], reference: Mapping[str, float]) -> list[str]:
         """A note on the ξ-UOF values that lack a P_A. Refuses if all do."""
         wanted = {f"{c.metric.key}@{k}" for c in columns if c.facet == "xi_uof" for k in self.study.topk}
         missing = sorted(wanted - reference.keys())
@@ -143,6 +143,6 @@ def make_scenarios(splits: Splits, fair: FairSettings, asked: list[str] | None) 
         config["topk"],
         asked,
         metrics.available(config, splits.train),
-        ValidMetric.of(config),
+        validation_goal(config),
     )
     return [Scenario(splits, study) for study in studies]

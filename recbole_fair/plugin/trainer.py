@@ -10,10 +10,11 @@ from recbole.utils import get_trainer
 
 from recbole_fair.errors import InputError
 from recbole_fair.measures.measuring import Measured
+from recbole_fair.pipeline.selection import ValidationGoal
 from recbole_fair.plugin import ranks
 from recbole_fair.plugin.checkpoints import TrainingRecord, save_state
 from recbole_fair.plugin.data.dataset import CheckedDataset
-from recbole_fair.plugin.evaluation.valid_metric import ValidMetric
+from recbole_fair.plugin.evaluation.metrics import validation_goal
 from recbole_fair.plugin.models import zoo_ancestor
 from recbole_fair.plugin.scenario import Scenario
 from recbole_fair.plugin.states import restore_weights, saved_state
@@ -27,12 +28,12 @@ else:
     _Trainer = object
 
 
-class Validation(_Trainer):
+class ValidationMixin(_Trainer):
     """Validates on the batched path, and keeps the best epoch's state in the CPU's memory, on every rank."""
 
     scenario: Scenario
     method: str
-    goal: ValidMetric
+    goal: ValidationGoal
     valid_reference: Mapping[str, float] | None
     saved_model_file: str | None
     best_state: dict[str, Any] | None = None
@@ -94,10 +95,10 @@ def make_trainer(
     bases: tuple[type, type] | None = None,
 ) -> Any:
     """`valid_reference` is P_A on validation data. `bases` replaces the validation mixin and the trainer."""
-    validation, own = bases or (Validation, trainer_class_for(config, model))
+    validation, own = bases or (ValidationMixin, trainer_class_for(config, model))
     with tensorboard_in(tensorboard if ranks.rank() == 0 else None):
         trainer = type(f"Fair{own.__name__}", (validation, TrainingHooks, own), {})(config, model)
-    goal = ValidMetric.of(config).for_method(variant.method)
+    goal = validation_goal(config).for_method(variant.method)
     trainer.scenario, trainer.goal, trainer.valid_reference = scenario, goal, valid_reference
     trainer.method = variant.method
     trainer.valid_metric, trainer.valid_metric_bigger = goal.key, goal.bigger_is_better

@@ -11,17 +11,17 @@ from recbole_fair.report import rules, spreadsheet
 from recbole_fair.report.blocks import first_of_each_model, gather
 from recbole_fair.report.columns import headline, named, panels
 from recbole_fair.report.comparison import Comparison, compare
+from recbole_fair.report.equal_fairness import EqualFairness
 from recbole_fair.report.frontier import Frontier
 from recbole_fair.report.latex import PREAMBLE, as_latex, distinct_labels, levels_as_latex
 from recbole_fair.report.level_tables import as_table, levels_csv
-from recbole_fair.report.levels import EqualFairness
 from recbole_fair.report.markdown import as_markdown, table_as_markdown
 from recbole_fair.report.page import as_html
 from recbole_fair.report.paper import figure_files, remove_figures
+from recbole_fair.report.per_user import folder_of
 from recbole_fair.report.sections import sections
 from recbole_fair.report.terminal import Terminal
 from recbole_fair.report.user_side import gap_table
-from recbole_fair.report.users import folder_of
 from recbole_fair.results import Results
 
 __all__ = ["markdown_table", "print_results", "write_report"]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from recbole_fair.core.grouping import FOCUS
 from recbole_fair.errors import InputError
-from recbole_fair.report.columns import Column, in_order
+from recbole_fair.report.columns import ResultColumn, in_order
 from recbole_fair.report.entries import Entry, best_of
 from recbole_fair.results import Results, Row
 
@@ -14,7 +14,7 @@ SIDES = ["advantaged", "disadvantaged"]
 
 
 @dataclass(eq=False)
-class Block:
+class ResultBlock:
     """The entries that share data, model, target and user groups. Those held to the target are last."""
 
     results: Results
@@ -23,7 +23,7 @@ class Block:
     target: str
     user_groups: str
     entries: list[Entry]
-    columns: list[Column]  # all that are stored; `panels` picks those that are shown
+    columns: list[ResultColumn]  # all that are stored; `panels` picks those that are shown
 
     @property
     def kind(self) -> str:
@@ -101,25 +101,25 @@ class Block:
         return min(plain, key=lambda entry: entry.train != "base", default=None)
 
     @property
-    def accuracy(self) -> Column | None:
+    def accuracy(self) -> ResultColumn | None:
         """The accuracy metric that sentences and figures speak of."""
         return next((c for c in self.columns if c.accuracy and c.shown and not c.facet), None)
 
     @cached_property
-    def user_metrics(self) -> list[Column]:
+    def user_metrics(self) -> list[ResultColumn]:
         """One column for each metric by which user groups are compared, the leading one first."""
-        first: dict[str, Column] = {}
+        first: dict[str, ResultColumn] = {}
         for column in (column for column in self.columns if column.facet and column.shown):
             first.setdefault(column.per_user_key, column)
         return list(first.values())
 
-    def column(self, metric: str, facet: str = "", *, shown: bool = True) -> Column | None:
+    def column(self, metric: str, facet: str = "", *, shown: bool = True) -> ResultColumn | None:
         """The metric at the largest K. With `shown=False`, one that is only stored will do."""
         return next(
             (c for c in self.columns if (c.metric, c.facet) == (metric, facet) and c.shown >= shown), None
         )
 
-    def facet(self, column: Column, facet: str) -> Column | None:
+    def facet(self, column: ResultColumn, facet: str) -> ResultColumn | None:
         """Another facet of the same metric, at the same K."""
         return next(
             (c for c in self.columns if (c.per_user_key, c.facet) == (column.per_user_key, facet)), None
@@ -151,7 +151,7 @@ class Block:
             rivals = [o for o in others if self.tier(o.train, o.rescore) < tier and o.rerank == entry.rerank]
         return [] if rivals == [self.base] else rivals
 
-    def winners(self, column: Column) -> list[Entry]:
+    def winners(self, column: ResultColumn) -> list[Entry]:
         """The best entries among those that met the target, and among those that do not aim at it."""
         winners = []
         for aims in False, True:
@@ -162,7 +162,7 @@ class Block:
         return winners
 
 
-def gather(results: Results) -> list[Block]:
+def gather(results: Results) -> list[ResultBlock]:
     found: dict[tuple[str, str, str, str], dict[tuple[str, ...], Entry]] = defaultdict(dict)
     for row in results.rows:
         entries = found[row.dataset, row.model, row.target, row.user_groups]
@@ -180,14 +180,16 @@ def gather(results: Results) -> list[Block]:
             key: None for entry in entries.values() for row in entry.rows.values() for key in row.metrics
         }
         keys = [key for key in results.metrics | stored if key in stored]
-        columns = in_order(Column.of(key, results.metrics.get(key)) for key in keys)
-        blocks.append(Block(results, *names, sorted(entries.values(), key=lambda entry: entry.aims), columns))
+        columns = in_order(ResultColumn.of(key, results.metrics.get(key)) for key in keys)
+        blocks.append(
+            ResultBlock(results, *names, sorted(entries.values(), key=lambda entry: entry.aims), columns)
+        )
     return blocks
 
 
-def first_of_each_model(blocks: list[Block]) -> list[Block]:
+def first_of_each_model(blocks: list[ResultBlock]) -> list[ResultBlock]:
     """Curves and the rules' costs are measured once for each model, under its first target."""
-    first: dict[tuple[str, str], Block] = {}
+    first: dict[tuple[str, str], ResultBlock] = {}
     for block in blocks:
         first.setdefault((block.model, block.dataset), block)
     return list(first.values())

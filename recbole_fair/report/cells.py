@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import isnan
 
 from recbole_fair.measures.significance import CONFIDENCE, FALSE_DISCOVERY_RATE
-from recbole_fair.report.blocks import Block
-from recbole_fair.report.columns import ITEM_BY_ITEM, WHY_ITEM_BY_ITEM, Column
+from recbole_fair.report.blocks import ResultBlock
+from recbole_fair.report.columns import ITEM_BY_ITEM, WHY_ITEM_BY_ITEM, ResultColumn
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.entries import ORACLE_MARK, Entry
 from recbole_fair.report.words import UNDEFINED, decimals, number
@@ -28,7 +28,7 @@ class Line:
     opens_section: bool  # the first that is held to the target, after others that are not
 
 
-def lines(comparison: Comparison, columns: list[Column]) -> list[Line]:
+def lines(comparison: Comparison, columns: list[ResultColumn]) -> list[Line]:
     entries, seeds = comparison.block.entries, len(comparison.block.seeds)
     places = {column: places_for(comparison.block, column) for column in columns}
     return [
@@ -42,13 +42,13 @@ def lines(comparison: Comparison, columns: list[Column]) -> list[Line]:
     ]
 
 
-def places_for(block: Block, column: Column) -> int:
+def places_for(block: ResultBlock, column: ResultColumn) -> int:
     """The same for every method, and for a metric's groups and gaps."""
     facets = [other for other in block.columns if other.per_user_key == column.per_user_key]
     return decimals(entry.mean(facet) for entry in block.entries for facet in facets)
 
 
-def _cell(comparison: Comparison, entry: Entry, column: Column, places: int, over_seeds: bool) -> Cell:
+def _cell(comparison: Comparison, entry: Entry, column: ResultColumn, places: int, over_seeds: bool) -> Cell:
     estimate = comparison.estimates.get((entry, column))
     if estimate is None:
         return Cell(UNDEFINED, "", "", False)
@@ -63,7 +63,7 @@ def _cell(comparison: Comparison, entry: Entry, column: Column, places: int, ove
     )
 
 
-def legend(comparison: Comparison, columns: Sequence[Column] = (), *, why: bool = True) -> str:
+def legend(comparison: Comparison, columns: Sequence[ResultColumn] = (), *, why: bool = True) -> str:
     """The protocol, and the meaning of all that this comparison's tables, or these columns, can show."""
     block, estimates = comparison.block, comparison.estimates.values()
     several = len(block.seeds) > 1
@@ -100,7 +100,7 @@ def mark_notes(comparison: Comparison) -> str:
     return "; ".join(marks)
 
 
-def group_notes(block: Block, columns: Sequence[Column] = ()) -> list[str]:
+def group_notes(block: ResultBlock, columns: Sequence[ResultColumn] = ()) -> list[str]:
     """Which groups the columns speak of."""
     notes, columns = [], columns or [column for column in block.columns if column.shown]
     if any(column.metric in ("e_m", "cov_m") for column in columns):
@@ -113,5 +113,5 @@ def group_notes(block: Block, columns: Sequence[Column] = ()) -> list[str]:
     return notes
 
 
-def why_item_by_item(block: Block) -> list[str]:
+def why_item_by_item(block: ResultBlock) -> list[str]:
     return [WHY_ITEM_BY_ITEM] if block.user_metrics and block.user_metrics[0].metric == ITEM_BY_ITEM else []

@@ -34,7 +34,7 @@ MEANINGS = {
 
 
 @dataclass(frozen=True)
-class Column:
+class ResultColumn:
     key: str
     metric: str  # the key of the metric beneath, such as "ndcg"
     label: str
@@ -45,7 +45,7 @@ class Column:
     shown: bool
 
     @classmethod
-    def of(cls, key: str, info: MetricInfo | None) -> "Column":
+    def of(cls, key: str, info: MetricInfo | None) -> "ResultColumn":
         """A key that the results do not describe, or one of several from one metric, is its own name."""
         if info is None:
             return cls(key, key, key, "", None, 0, False, True)
@@ -89,20 +89,20 @@ class Panel:
     """Columns that are read together."""
 
     title: str
-    columns: list[Column]
+    columns: list[ResultColumn]
 
     @property
     def by_user_group(self) -> bool:
         return any(column.facet for column in self.columns)
 
 
-def in_order(columns: Iterable[Column]) -> list[Column]:
+def in_order(columns: Iterable[ResultColumn]) -> list[ResultColumn]:
     """Longest lists first; overall values before those by user group; accuracy first; else as asked for."""
     columns = list(columns)
     metrics = list(dict.fromkeys(column.metric for column in columns))
     longest = max((column.k or 0 for column in columns), default=0)
 
-    def place(column: Column) -> tuple:
+    def place(column: ResultColumn) -> tuple:
         leads = bool(column.facet) and column.metric == ITEM_BY_ITEM
         kind = bool(column.facet), not leads, not column.accuracy
         return -(column.k or longest), *kind, metrics.index(column.metric), list(FACETS).index(column.facet)
@@ -110,7 +110,7 @@ def in_order(columns: Iterable[Column]) -> list[Column]:
     return sorted(columns, key=place)
 
 
-def panels(columns: list[Column]) -> list[Panel]:
+def panels(columns: list[ResultColumn]) -> list[Panel]:
     """Of the columns that are shown: for each list length, the overall values, then each by user group."""
     columns = [column for column in columns if column.shown]
     longest = max((column.k or 0 for column in columns), default=0)
@@ -123,17 +123,17 @@ def panels(columns: list[Column]) -> list[Panel]:
     return sorted(found, key=lambda panel: (-(panel.columns[0].k or longest), panel.by_user_group))
 
 
-def _title(k: int, compared: str, columns: list[Column]) -> str:
+def _title(k: int, compared: str, columns: list[ResultColumn]) -> str:
     if compared:
         return f"{compared} by user group"
     sides = dict.fromkeys("accuracy" if column.accuracy or not column.k else "exposure" for column in columns)
     return " and ".join(sides).capitalize() + (f", top {k}" if k else "")
 
 
-def named(columns: list[Column], name: str) -> list[Column]:
+def named(columns: list[ResultColumn], name: str) -> list[ResultColumn]:
     """As in `metrics`, such as NDCG or UOF, at the largest K; or by key, such as `hit_dis@5`."""
 
-    def spellings(column: Column) -> set[str]:
+    def spellings(column: ResultColumn) -> set[str]:
         own = column.facet.replace("_", "") if column.is_gap else "" if column.facet else column.label.lower()
         plain = {column.key.lower().removesuffix(column.cutoff), own} - {""}
         return plain | {name + column.cutoff for name in plain}
@@ -142,7 +142,7 @@ def named(columns: list[Column], name: str) -> list[Column]:
     return [column for column in found if column.k == found[0].k]
 
 
-def headline(columns: list[Column]) -> list[Panel]:
+def headline(columns: list[ResultColumn]) -> list[Panel]:
     """The first panel on each side."""
     first: dict[bool, Panel] = {}
     for panel in panels(columns):

@@ -7,13 +7,13 @@ import numpy as np
 
 from recbole_fair.measures import significance
 from recbole_fair.measures.significance import Difference
-from recbole_fair.report import users
-from recbole_fair.report.blocks import Block
-from recbole_fair.report.columns import Column
+from recbole_fair.report import per_user
+from recbole_fair.report.blocks import ResultBlock
+from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.entries import Entry, best_of, mean_of
-from recbole_fair.report.gaps import Breakdown, GapTester
+from recbole_fair.report.per_user import Seeds
 from recbole_fair.report.shares import Shares, main_shares, rule_shares
-from recbole_fair.report.users import Seeds
+from recbole_fair.report.user_gaps import Breakdown, GapTester
 
 
 @dataclass(eq=False)
@@ -51,11 +51,11 @@ class Estimate:
 class Comparison:
     """A block, with all that the rows' files tell of it."""
 
-    block: Block
+    block: ResultBlock
     breakdowns: list[Breakdown]  # the leading metric first
     exposure: Shares | None
     rule_shares: list[Shares]
-    estimates: dict[tuple[Entry, Column], Estimate] = field(default_factory=dict)
+    estimates: dict[tuple[Entry, ResultColumn], Estimate] = field(default_factory=dict)
     kl_distributions: dict[Entry, np.ndarray] = field(default_factory=dict)
     activity_edges: np.ndarray = field(default_factory=lambda: np.zeros(0))
     accuracy_by_activity: dict[Entry, np.ndarray] = field(default_factory=dict)
@@ -65,7 +65,7 @@ class Comparison:
         """Each grouping under the metric that users are first compared by."""
         return [one for one in self.breakdowns if one.column is self.breakdowns[0].column]
 
-    def main_breakdown(self, column: Column) -> Breakdown | None:
+    def main_breakdown(self, column: ResultColumn) -> Breakdown | None:
         wanted = self.block.main_grouping, column.per_user_key
         return next((b for b in self.breakdowns if (b.grouping, b.column.per_user_key) == wanted), None)
 
@@ -76,12 +76,12 @@ class Comparison:
         return list(dict.fromkeys(test.difference for one in found for test in one.tests.values()))
 
 
-def compare(block: Block, folder: Path) -> Comparison:
+def compare(block: ResultBlock, folder: Path) -> Comparison:
     """Reads each per-user file once, and keeps in memory only those that others are tested against."""
     baselines = {entry: block.baselines(entry) for entry in block.entries}
     rivals = {(e, column): best_of(baselines[e], column) for e in block.entries for column in block.columns}
     winners = {column: block.winners(column) for column in block.columns}
-    reader = users.UserReader(folder, block)
+    reader = per_user.UserReader(folder, block)
     kept = {entry: reader.read(entry) for entry in dict.fromkeys([block.base, *rivals.values()]) if entry}
     tester = GapTester(block, kept)
     breakdowns = [Breakdown(*grouping, c) for c in block.user_metrics for grouping in block.groupings.items()]
@@ -125,13 +125,13 @@ def compare(block: Block, folder: Path) -> Comparison:
     return comparison
 
 
-def _user_margin(seeds: Seeds, column: Column) -> float:
+def _user_margin(seeds: Seeds, column: ResultColumn) -> float:
     files = [file for file in seeds.values() if column.per_user_key in file.metrics]
     sample = significance.by_user([file.of(column) for file in files], [file.owners.users for file in files])
     return significance.margin(sample)
 
 
-def _paired(ours: Seeds, theirs: Seeds, column: Column) -> Difference | None:
+def _paired(ours: Seeds, theirs: Seeds, column: ResultColumn) -> Difference | None:
     shared = [seed for seed in ours if seed in theirs and column.per_user_key in ours[seed].metrics]
     differences = [ours[seed].of(column) - theirs[seed].of(column) for seed in shared]
     sample = significance.by_user(differences, [ours[seed].owners.users for seed in shared])
@@ -139,7 +139,7 @@ def _paired(ours: Seeds, theirs: Seeds, column: Column) -> Difference | None:
     return significance.paired_test(sample, by_seed)
 
 
-def differences_by_seed(entry: Entry, other: Entry, column: Column) -> list[float]:
+def differences_by_seed(entry: Entry, other: Entry, column: ResultColumn) -> list[float]:
     ours, theirs = (
         np.array([mean_of([one.rows[seed].metrics.get(column.key)]) for seed in entry.seeds_with(other)])
         for one in (entry, other)
@@ -164,17 +164,17 @@ def _correct(comparison: Comparison) -> None:
         significance.correct(gaps)
 
 
-def activity_metric(block: Block) -> Column | None:
+def activity_metric(block: ResultBlock) -> ResultColumn | None:
     return next(filter(None, (block.facet(column, "") for column in block.user_metrics)), block.accuracy)
 
 
-def _add_distributions(comparison: Comparison, entry: Entry, seeds: list[users.UserValues]) -> None:
+def _add_distributions(comparison: Comparison, entry: Entry, seeds: list[per_user.UserValues]) -> None:
     block = comparison.block
-    if (kl := block.column("c_kl")) and (shares := users.kl_distribution(seeds, kl)) is not None:
+    if (kl := block.column("c_kl")) and (shares := per_user.kl_distribution(seeds, kl)) is not None:
         comparison.kl_distributions[entry] = shares
     if accuracy := activity_metric(block):
         if not len(comparison.activity_edges):
-            comparison.activity_edges = users.activity_edges(seeds)
-        means = users.mean_by_activity(seeds, accuracy, comparison.activity_edges)
+            comparison.activity_edges = per_user.activity_edges(seeds)
+        means = per_user.mean_by_activity(seeds, accuracy, comparison.activity_edges)
         if np.count_nonzero(~np.isnan(means)) > 1:
             comparison.accuracy_by_activity[entry] = means

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from recbole_fair.report import plots
-from recbole_fair.report.blocks import Block
+from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.cells import places_for
-from recbole_fair.report.columns import Column
+from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.frontier import Frontier
 from recbole_fair.report.words import UNDEFINED, Table, change, number, percent
 from recbole_fair.results import CostPoint, Row
@@ -19,11 +19,11 @@ from recbole_fair.results import CostPoint, Row
 class CostCurve:
     """The points of one model on one data set, which no target or user split of `block` affects."""
 
-    block: Block
+    block: ResultBlock
     points: dict[str, dict[float, list[CostPoint]]]  # by reranker and share: one for each seed
 
     @classmethod
-    def of(cls, block: Block) -> "CostCurve":
+    def of(cls, block: ResultBlock) -> "CostCurve":
         points: dict[str, dict[float, list[CostPoint]]] = defaultdict(lambda: defaultdict(list))
         for point in sorted(block.results.cost_curve, key=lambda point: point.share):
             if (point.dataset, point.model) == (block.dataset, block.model):
@@ -31,7 +31,7 @@ class CostCurve:
         return cls(block, {rerank: dict(shares) for rerank, shares in points.items()})
 
     @property
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[ResultColumn]:
         return [column for column in (self.block.accuracy, self.block.column("c_kl")) if column]
 
     def figures(self) -> list[plots.Figure]:
@@ -44,7 +44,7 @@ class CostCurve:
         rows = [[percent(share), *(self._cell(share, *pair) for pair in pairs)] for share in shares]
         return Table("", header, rows, "Percentages in brackets are changes from no reranking.")
 
-    def _cell(self, share: float, rerank: str, column: Column) -> str:
+    def _cell(self, share: float, rerank: str, column: ResultColumn) -> str:
         if not (seeds := self.points[rerank].get(share)):
             return UNDEFINED
         value, base = _mean(seeds, column), self._base_rows(seeds)
@@ -58,7 +58,7 @@ class CostCurve:
         rows = self.block.base.rows if self.block.base else {}
         return [rows[seed] for seed in sorted(rows.keys() & {point.seed for point in points})]
 
-    def _figure(self, column: Column) -> plots.Figure:
+    def _figure(self, column: ResultColumn) -> plots.Figure:
         every = [point for by_share in self.points.values() for seeds in by_share.values() for point in seeds]
         base, e_m = self._base_rows(every), self.block.column("e_m", shown=False)
         data = []
@@ -98,7 +98,7 @@ class CostCurve:
         )
 
 
-def _mean(seeds: Sequence[CostPoint | Row], column: Column) -> float:
+def _mean(seeds: Sequence[CostPoint | Row], column: ResultColumn) -> float:
     return float(np.array([point.metrics.get(column.key) for point in seeds], dtype=float).mean())
 
 

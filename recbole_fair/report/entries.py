@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from recbole_fair.report.columns import Column
+from recbole_fair.report.columns import ResultColumn
 from recbole_fair.results import Identity, Row, RuleResult
 
 ORACLE_MARK = "reads test labels"
@@ -129,12 +129,12 @@ class Entry:
                 found[rule.rule].append(rule)
         return {label: max(seeds, key=_badness) for label, seeds in found.items()}
 
-    def values(self, column: Column) -> np.ndarray:
+    def values(self, column: ResultColumn) -> np.ndarray:
         """The metric in each seed that defines it."""
         values = np.array([row.metrics.get(column.key) for row in self.rows.values()], dtype=float)
         return values[np.isfinite(values)]
 
-    def mean(self, column: Column) -> float:
+    def mean(self, column: ResultColumn) -> float:
         return mean_of(self.values(column))
 
     def seeds_with(self, other: "Entry") -> tuple[int, ...]:
@@ -156,6 +156,6 @@ def _badness(rule: RuleResult) -> tuple[bool, float]:
     return not rule.met, max(rule.low - rule.value if rule.low else -1, rule.value - rule.high)
 
 
-def best_of(entries: list[Entry], column: Column) -> Entry | None:
+def best_of(entries: list[Entry], column: ResultColumn) -> Entry | None:
     measured = [entry for entry in entries if column.direction and len(entry.values(column))]
     return max(measured, key=lambda entry: column.direction * entry.mean(column), default=None)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from recbole_fair.report import plots
-from recbole_fair.report.blocks import Block
+from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.entries import Entry
 from recbole_fair.report.figures import BAR_HEIGHT, FRAME_HEIGHT, dots, series
 from recbole_fair.report.plots import Figure, axis, figure, labelled_axis, numbers, text, wrapped
@@ -15,7 +15,7 @@ FEWEST_FOR_LORENZ = 10
 TARGET_FILL = "#e0f3ee"
 
 
-def exposure_table(block: Block, shares: Shares, count: int) -> Table | None:
+def exposure_table(block: ResultBlock, shares: Shares, count: int) -> Table | None:
     """A line per group, for the base's lists and those made from them. None for two: E_m tells all."""
     first, *others = shares.values
     if len(shares.names) <= 2:
@@ -45,7 +45,7 @@ def _which(shares: Shares, count: int) -> str:
     return f"Of {np.count_nonzero(shares.labelled):,} groups, these {count} {how}. groups.csv has all."
 
 
-def exposure_figures(block: Block, shares: Shares, *, lorenz: bool = True) -> list[Figure]:
+def exposure_figures(block: ResultBlock, shares: Shares, *, lorenz: bool = True) -> list[Figure]:
     if len(shares.names) == 2 and np.allclose(np.sum(list(shares.values.values()), axis=1), 1):
         # The other group's figure would mirror this one, unless the target bounds that group alone.
         shown = max(0, 1, key=lambda g: (bool(_limits(shares, g)), shares.names[g] == block.minority))
@@ -74,7 +74,7 @@ def lorenz_figure(curves: list[tuple[plots.Trace, tuple[np.ndarray, np.ndarray]]
     )
 
 
-def _one_group(block: Block, shares: Shares, group: int) -> Figure:
+def _one_group(block: ResultBlock, shares: Shares, group: int) -> Figure:
     entries, limits = block.entries, _limits(shares, group)
     values = [shares.values[entry][group] for entry in entries]
     bars = {
@@ -105,7 +105,7 @@ def _one_group(block: Block, shares: Shares, group: int) -> Figure:
     )
 
 
-def _every_group(block: Block, shares: Shares) -> Figure:
+def _every_group(block: ResultBlock, shares: Shares) -> Figure:
     count = ALL_DRAWN if len(shares.names) <= ALL_DRAWN else WORST_DRAWN
     first = shares.values[shares.first]
     groups = sorted(shares.worst(count), key=lambda group: -first[group])

@@ -6,11 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 from recbole_fair.report import plots
-from recbole_fair.report.blocks import Block
+from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.comparison import Comparison, activity_metric
 from recbole_fair.report.entries import Entry
+from recbole_fair.report.per_user import KL_EDGES
 from recbole_fair.report.plots import Figure, Trace, axis, figure, labelled_axis, numbers, text, wrapped
-from recbole_fair.report.users import KL_EDGES
 
 BAR_HEIGHT, GROUP_HEIGHT, FRAME_HEIGHT = 28, 20, 90  # pixels
 KL_BANDS = {0.01: "#2166ac", 0.03: "#67a9cf", 0.1: "#c5dfee", 0.3: "#fddbc7", 1: "#f4a582", 3: "#d6604d"}
@@ -24,7 +24,7 @@ CURVES = {
 }
 
 
-def series(block: Block, entry: Entry) -> Trace:
+def series(block: ResultBlock, entry: Entry) -> Trace:
     """An entry's name and look, which are the same in every figure."""
     others = [other for other in block.entries if other is not block.base]
     look = plots.style(others.index(entry) if entry in others else None if others else 0)

@@ -3,9 +3,9 @@
 import numpy as np
 
 from recbole_fair.report import rules, user_side
-from recbole_fair.report.blocks import Block
+from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.cells import places_for, why_item_by_item
-from recbole_fair.report.columns import Column
+from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.entries import Entry, best_of
 from recbole_fair.report.shares import Shares
@@ -42,7 +42,7 @@ def user_findings(comparison: Comparison, methods: int = 2) -> list[str]:
     return why_item_by_item(block) + [" ".join(sentences) for sentences in told if sentences]
 
 
-def _untouched(block: Block) -> str:
+def _untouched(block: ResultBlock) -> str:
     return "As served" if block.kind == "audit" else "Without reranking"
 
 
@@ -81,7 +81,7 @@ def _concentration(shares: Shares, entry: Entry) -> str:
     )
 
 
-def _broken_rules(block: Block) -> list[str]:
+def _broken_rules(block: ResultBlock) -> list[str]:
     if not (block.base and block.rules):
         return []
     missed = [rule for rule in block.base.rules.values() if not rule.met]
@@ -123,7 +123,7 @@ def _cost(comparison: Comparison) -> list[str]:
     return sentences
 
 
-def _dearest_rule(block: Block) -> list[str]:
+def _dearest_rule(block: ResultBlock) -> list[str]:
     found, accuracy = rules.costs(block), block.accuracy
     if len(found) < 2 or not accuracy:
         return []
@@ -150,7 +150,7 @@ def _misses(comparison: Comparison) -> list[str]:
     return [" ".join(sentences)] if sentences else []
 
 
-def _changes(comparison: Comparison, entry: Entry, base: Entry, columns: list[Column]) -> str:
+def _changes(comparison: Comparison, entry: Entry, base: Entry, columns: list[ResultColumn]) -> str:
     told = []
     for column in columns:
         before, after, places = base.mean(column), entry.mean(column), places_for(comparison.block, column)
@@ -163,7 +163,7 @@ def _changes(comparison: Comparison, entry: Entry, base: Entry, columns: list[Co
     return "; ".join(told)
 
 
-def _receives(block: Block, shares: Shares, entry: Entry, group: int) -> str:
+def _receives(block: ResultBlock, shares: Shares, entry: Entry, group: int) -> str:
     low, high = shares.low[group], shares.high[group]
     share = percent(shares.values[entry][group], low, high)
     received = f"group {block.describe(shares.names[group])} receives {share} of the exposure"

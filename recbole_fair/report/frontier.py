@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recbole_fair.report.blocks import Block
-from recbole_fair.report.columns import Column
+from recbole_fair.report.blocks import ResultBlock
+from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.entries import ORACLE_MARK, mean_of, method_label
 from recbole_fair.results import FrontierPoint, Identity, Row
 
@@ -41,7 +41,7 @@ class Curve:
     def first(self) -> FrontierPoint:
         return next(iter(self.settings.values()))[0]
 
-    def band(self, column: Column, *, validation: bool = False) -> Band:
+    def band(self, column: ResultColumn, *, validation: bool = False) -> Band:
         values = [
             [
                 mean_of([(point.validation if validation else point.metrics).get(column.key)])
@@ -55,13 +55,13 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Frontier:
-    block: Block
-    fairness: Column
-    accuracy: Column  # without held-out items, C_KL stands in
+    block: ResultBlock
+    fairness: ResultColumn
+    accuracy: ResultColumn  # without held-out items, C_KL stands in
     curves: list[Curve]
 
     @classmethod
-    def of(cls, block: Block) -> "Frontier | None":
+    def of(cls, block: ResultBlock) -> "Frontier | None":
         """None if there is nothing to draw. Each training method joins as the point that its row is."""
         results = block.results
         points = [p for p in results.frontier if (p.dataset, p.model) == (block.dataset, block.model)]

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 
 from recbole_fair.report import level_tables
-from recbole_fair.report.blocks import Block
+from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.cells import Cell, legend, lines
 from recbole_fair.report.columns import Panel, headline, named
 from recbole_fair.report.comparison import Comparison
-from recbole_fair.report.levels import EqualFairness
+from recbole_fair.report.equal_fairness import EqualFairness
 
 PREAMBLE = r"% Needs \usepackage{booktabs}, and XeLaTeX or LuaLaTeX for labels in other scripts than Latin."
 # In points: a narrow two-column layout's column and page, a character in \small, and the gap between cells.
@@ -89,12 +89,12 @@ def distinct_labels(text: str) -> str:
     return re.sub(r"\\label\{([^}]*)\}", numbered, text)
 
 
-def _has_status(block: Block, status: str) -> bool:
+def _has_status(block: ResultBlock, status: str) -> bool:
     """That a line below the rule met its target goes without saying."""
     return status not in ("", "met") or (status == "met" and block.kind == "audit")
 
 
-def _label(kind: str, block: Block) -> str:
+def _label(kind: str, block: ResultBlock) -> str:
     return f"tab:{kind}-" + re.sub(r"[^a-z0-9]+", "-", f"{block.model}-{block.dataset}".lower()).strip("-")
 
 

@@ -2,8 +2,8 @@
 
 from recbole_fair.measures.significance import FALSE_DISCOVERY_RATE
 from recbole_fair.report.cells import Cell
+from recbole_fair.report.equal_fairness import Blend, EqualFairness, Level
 from recbole_fair.report.frontier import Curve
-from recbole_fair.report.levels import Blend, EqualFairness, Level
 from recbole_fair.report.spreadsheet import as_csv, tested
 from recbole_fair.report.words import UNDEFINED, Table, decimals, number
 

@@ -3,7 +3,7 @@
 import re
 
 from recbole_fair.report.cells import Cell, legend, lines
-from recbole_fair.report.columns import Column
+from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.words import Table
 
@@ -15,7 +15,7 @@ def escape(text: str) -> str:
     return SPECIAL.sub(r"\\\g<0>", " ".join(text.split()))
 
 
-def as_markdown(comparison: Comparison, tables: list[list[Column]]) -> str:
+def as_markdown(comparison: Comparison, tables: list[list[ResultColumn]]) -> str:
     """A title, one table for each list of columns, and the legend."""
     parts = [f"**{escape(f'Results: {comparison.block.title}')}**"]
     named = 2 if any(entry.status for entry in comparison.block.entries) else 1

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from recbole_fair.report.blocks import Block
+from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.plots import Figure, plain
 from recbole_fair.report.sections import Section
 from recbole_fair.report.spreadsheet import as_csv
@@ -65,7 +65,7 @@ def figure_csv(figure: Figure) -> str:
 def _named(sections: list[Section]) -> Iterator[tuple[str, str, Figure]]:
     """What a figure shows, and then whatever tells its table from the others of the report."""
     parts = [part for section in sections for part in section.parts]
-    blocks: list[Block] = [part.block for part in parts if part.block]
+    blocks: list[ResultBlock] = [part.block for part in parts if part.block]
     varying = [key for key in _NAMING if len({getattr(block, key) for block in blocks}) > 1]
     taken: Counter[str] = Counter()
     for part in parts:

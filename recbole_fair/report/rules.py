@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from recbole_fair.report.blocks import Block
+from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.cells import places_for
-from recbole_fair.report.columns import Column
+from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.entries import ORACLE_MARK, Entry, mean_of
 from recbole_fair.report.words import Table, change, listed, number, percent
 from recbole_fair.results import RuleCost, RuleResult
@@ -23,7 +23,7 @@ def verdict(rule: RuleResult) -> str:
     )
 
 
-def rules_table(block: Block, *, misses_only: bool = False) -> Table | None:
+def rules_table(block: ResultBlock, *, misses_only: bool = False) -> Table | None:
     found = [
         (entry, entry.rules[label])
         for label in block.rules
@@ -58,7 +58,7 @@ def rules_table(block: Block, *, misses_only: bool = False) -> Table | None:
     )
 
 
-def conflicts(block: Block) -> list[str]:
+def conflicts(block: ResultBlock) -> list[str]:
     return [
         f"{entry.name} meets “{conflict['rule']}”, which stands in the way of another rule."
         if conflict.get("met")
@@ -72,7 +72,7 @@ def conflicts(block: Block) -> list[str]:
     ]
 
 
-def unobeyed(block: Block) -> list[str]:
+def unobeyed(block: ResultBlock) -> list[str]:
     deaf = dict.fromkeys(entry.rerank for entry in block.entries if entry.first.obeys_rules is False)
     return [f"{listed(deaf)} cannot obey rules, which are only measured there."] if deaf else []
 
@@ -85,14 +85,14 @@ class Cost:
     rule: str
     seeds: list[RuleCost]
 
-    def without(self, column: Column) -> float:
+    def without(self, column: ResultColumn) -> float:
         return mean_of(seed.metrics.get(column.key) for seed in self.seeds)
 
-    def with_all(self, column: Column) -> float:
+    def with_all(self, column: ResultColumn) -> float:
         return mean_of(self.entry.rows[seed.seed].metrics.get(column.key) for seed in self.seeds)
 
 
-def costs(block: Block) -> list[Cost]:
+def costs(block: ResultBlock) -> list[Cost]:
     """They are measured under a model's first target and user groups, and for each reranker's first row."""
     first = next(
         row for row in block.results.rows if (row.dataset, row.model) == (block.dataset, block.model)
@@ -110,7 +110,7 @@ def costs(block: Block) -> list[Cost]:
     return [Cost(*names, seeds) for names, seeds in found.items()]
 
 
-def costs_table(block: Block) -> Table | None:
+def costs_table(block: ResultBlock) -> Table | None:
     found, columns = costs(block), list(filter(None, [block.accuracy, block.column("c_kl")]))
     if not (found and columns):
         return None

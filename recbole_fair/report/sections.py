@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from recbole_fair.report import figures, rules, user_side
-from recbole_fair.report.blocks import Block, first_of_each_model
+from recbole_fair.report.blocks import ResultBlock, first_of_each_model
 from recbole_fair.report.cells import why_item_by_item
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.cost import CostCurve, frontier_figure, frontier_table
+from recbole_fair.report.equal_fairness import EqualFairness
 from recbole_fair.report.exposure import exposure_figures, exposure_table
 from recbole_fair.report.frontier import Frontier
 from recbole_fair.report.level_tables import as_table
-from recbole_fair.report.levels import EqualFairness
 from recbole_fair.report.plots import Figure
 from recbole_fair.report.words import Table
 
@@ -26,7 +26,7 @@ class Part:
     items: list[Figure | Table]
     folded: list[Table] = field(default_factory=list)  # shown on a click
     download: str = ""  # a file beside the page
-    block: Block | None = None  # what its figures' files are named after
+    block: ResultBlock | None = None  # what its figures' files are named after
 
 
 @dataclass(frozen=True)
@@ -93,13 +93,13 @@ def _exposure(comparison: Comparison) -> Part:
     return Part(block.title, items, download="groups.csv" * bool(table), block=block)
 
 
-def _cost(block: Block) -> Part:
+def _cost(block: ResultBlock) -> Part:
     curve = CostCurve.of(block)
     items: list[Figure | Table] = [*curve.figures(), curve.table()] if curve.points and curve.columns else []
     return Part(block.subject, items, block=block)
 
 
-def _frontier(block: Block, levels: list[EqualFairness]) -> Part:
+def _frontier(block: ResultBlock, levels: list[EqualFairness]) -> Part:
     frontier = Frontier.of(block)
     if not frontier:
         return Part(block.subject, [])

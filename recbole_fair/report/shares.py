@@ -11,9 +11,9 @@ from pyarrow import compute
 from recbole_fair.core.grouping import UNLABELLED
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.cells import unguarded
-from recbole_fair.report.blocks import Block
+from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.entries import Entry
-from recbole_fair.report.users import read_stored
+from recbole_fair.report.per_user import read_stored
 
 LORENZ_POINTS = 200
 
@@ -76,7 +76,7 @@ class Shares:
         return at / len(values), gathered[at]
 
 
-def main_shares(block: Block) -> Shares | None:
+def main_shares(block: ResultBlock) -> Shares | None:
     stored = {
         entry: [
             ([s.group for s in row.exposure], np.array([(s.exposure, s.low, s.high) for s in row.exposure]))
@@ -89,7 +89,7 @@ def main_shares(block: Block) -> Shares | None:
     return _averaged(block.item_groups, "exposure", stored, sizes)
 
 
-def rule_shares(block: Block, folder: Path) -> list[Shares]:
+def rule_shares(block: ResultBlock, folder: Path) -> list[Shares]:
     """For each rule that bounds several groups. The rows hold only the worst; the rest is in their files."""
     wide = {rule.rule: rule.on for row in block.rows for rule in row.rules if rule.groups > 1}
     stored: dict[str, dict[Entry, list[Stored]]] = {label: defaultdict(list) for label in wide}
@@ -110,7 +110,7 @@ def rule_shares(block: Block, folder: Path) -> list[Shares]:
     return list(filter(None, (_averaged(label, wide[label], stored[label], {}) for label in wide)))
 
 
-def _base_first(block: Block) -> list[Entry]:
+def _base_first(block: ResultBlock) -> list[Entry]:
     return sorted(block.entries, key=lambda entry: entry is not block.base)
 
 

@@ -10,15 +10,15 @@ from rich.console import Console
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing.safely import write_text
 from recbole_fair.report import plots, rules
-from recbole_fair.report.blocks import Block, gather
+from recbole_fair.report.blocks import ResultBlock, gather
 from recbole_fair.report.columns import headline
 from recbole_fair.report.exposure import FEWEST_FOR_LORENZ, lorenz_figure
 from recbole_fair.report.page import render
+from recbole_fair.report.per_user import folder_of
 from recbole_fair.report.sections import MOST_GROUPS, Part, Section
 from recbole_fair.report.shares import Shares, main_shares, rule_shares
 from recbole_fair.report.terminal import Terminal
 from recbole_fair.report.two_runs import Match, Shift, match_blocks, match_entries
-from recbole_fair.report.users import folder_of
 from recbole_fair.report.words import (
     UNDEFINED,
     Table,
@@ -101,7 +101,7 @@ def write_side_by_side(
             terminal.table(table)
 
 
-def _differences(blocks: tuple[Block, Block], matches: list[Match]) -> list[str]:
+def _differences(blocks: tuple[ResultBlock, ResultBlock], matches: list[Match]) -> list[str]:
     """What makes the numbers mean different things."""
     facts = {
         "length of the lists": [str(block.results.k) for block in blocks],
@@ -154,7 +154,7 @@ def _rules_table(matches: list[Match]) -> list[Table]:
     return [Table("Rules", ["Rule", *RUNS], rows)] if rows else []
 
 
-def _exposure(blocks: tuple[Block, Block], folders: Sequence[Path]) -> list[plots.Figure | Table]:
+def _exposure(blocks: tuple[ResultBlock, ResultBlock], folders: Sequence[Path]) -> list[plots.Figure | Table]:
     """Of the untouched lists: the main grouping, and that of each rule which both runs have."""
     mains = [main_shares(block) for block in blocks]
     first, second = ({s.label: s for s in rule_shares(*run)} for run in zip(blocks, folders, strict=True))

@@ -11,11 +11,11 @@ from pyarrow import compute
 
 from recbole_fair.files.reading.cells import guarded
 from recbole_fair.measures.significance import Difference
-from recbole_fair.report.blocks import Block
+from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.columns import in_order
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.entries import Entry
-from recbole_fair.report.gaps import Breakdown
+from recbole_fair.report.user_gaps import Breakdown
 from recbole_fair.report.user_side import outcome
 
 NAMES = ["dataset", "model", "target", "user_groups", "train", "rescore", "rerank", "variant", "status"]
@@ -109,7 +109,7 @@ def groups_csv(comparisons: list[Comparison]) -> str:
     return as_csv(records)
 
 
-def _names(block: Block, entry: Entry) -> list[str]:
+def _names(block: ResultBlock, entry: Entry) -> list[str]:
     setting = [block.dataset, block.model, block.target, block.user_groups]
     return [
         *setting,

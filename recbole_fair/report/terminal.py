@@ -9,7 +9,7 @@ from rich.text import Text
 
 from recbole_fair.report import rules
 from recbole_fair.report.cells import Cell, Line, group_notes, lines, mark_notes
-from recbole_fair.report.columns import Column, headline
+from recbole_fair.report.columns import ResultColumn, headline
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.entries import Entry
 from recbole_fair.report.exposure import exposure_table
@@ -85,7 +85,9 @@ class Terminal:
         for place, sentence in enumerate([*rules.conflicts(block), *user_findings(comparison, methods=1)]):
             self.say(sentence, gap=not place)
 
-    def _fit(self, rows: list[Line], columns: list[Column], statuses: dict[Entry, str]) -> list[Column]:
+    def _fit(
+        self, rows: list[Line], columns: list[ResultColumn], statuses: dict[Entry, str]
+    ) -> list[ResultColumn]:
         """Print as many of the columns as fit, and return the rest."""
         names = [Text("Method"), *(self.text(row.name) for row in rows)]
         states = [

@@ -9,11 +9,11 @@ import numpy as np
 
 from recbole_fair.measures.gap_tests import GroupedLists, Means
 from recbole_fair.measures.significance import Difference, correct
-from recbole_fair.report.blocks import Block
-from recbole_fair.report.columns import Column, in_order
+from recbole_fair.report.blocks import ResultBlock
+from recbole_fair.report.columns import ResultColumn, in_order
 from recbole_fair.report.comparison import differences_by_seed
 from recbole_fair.report.entries import Entry
-from recbole_fair.report.users import Seeds, UserIndex, UserReader
+from recbole_fair.report.per_user import Seeds, UserIndex, UserReader
 
 # Blocks are matched by the first of these that singles one out in each run.
 _ALIKE_IN = (
@@ -30,7 +30,7 @@ class Shift:
     """One number in both runs, with NaN in one that lacks it."""
 
     label: str
-    column: Column
+    column: ResultColumn
     before: float
     after: float
     test: Difference | None
@@ -49,8 +49,10 @@ class Match:
         return " → ".join(dict.fromkeys(entry.flagged_name for entry in self.entries))
 
 
-def match_blocks(first: list[Block], second: list[Block]) -> list[tuple[Block, Block]]:
-    pairs: dict[Block, Block] = {}
+def match_blocks(
+    first: list[ResultBlock], second: list[ResultBlock]
+) -> list[tuple[ResultBlock, ResultBlock]]:
+    pairs: dict[ResultBlock, ResultBlock] = {}
     for names in _ALIKE_IN:
         left = [b for b in first if b not in pairs], [b for b in second if b not in pairs.values()]
         ours, theirs = (_singled_out(blocks, names) for blocks in left)
@@ -58,12 +60,12 @@ def match_blocks(first: list[Block], second: list[Block]) -> list[tuple[Block, B
     return list(pairs.items())
 
 
-def _singled_out(blocks: list[Block], names: Sequence[str]) -> dict[tuple, Block]:
+def _singled_out(blocks: list[ResultBlock], names: Sequence[str]) -> dict[tuple, ResultBlock]:
     keys = [tuple(getattr(block, name) for name in names) for block in blocks]
     return {key: blocks[keys.index(key)] for key, count in Counter(keys).items() if count == 1}
 
 
-def match_entries(blocks: tuple[Block, Block], folders: Sequence[Path]) -> list[Match]:
+def match_entries(blocks: tuple[ResultBlock, ResultBlock], folders: Sequence[Path]) -> list[Match]:
     """The untouched lists, and each method that both ran. All their tests are one family."""
     first, second = blocks
     theirs = {(entry.steps, entry.variant): entry for entry in second.entries if entry is not second.base}
@@ -91,7 +93,7 @@ def _grouped(files: list[Seeds], groups: list[list[np.ndarray]], count: int) -> 
     )
 
 
-def _means(grouped: GroupedLists, files: list[Seeds], column: Column) -> Means:
+def _means(grouped: GroupedLists, files: list[Seeds], column: ResultColumn) -> Means:
     return grouped.means(np.concatenate([file.of(column) for seeds in files for file in seeds.values()]))
 
 
@@ -99,7 +101,7 @@ def _test(means: Means, weights: np.ndarray) -> Difference | None:
     return means.contrast(weights) if np.all(means.users[weights != 0] > 1) else None
 
 
-def _add_metrics(match: Match, files: list[Seeds], columns: list[Column], same_sides: bool) -> None:
+def _add_metrics(match: Match, files: list[Seeds], columns: list[ResultColumn], same_sides: bool) -> None:
     before, after = match.entries
     grouped = _grouped(files, [[np.zeros_like(f.owners.users) for f in seeds.values()] for seeds in files], 1)
     for column in (column for column in columns if same_sides or not column.facet):
@@ -110,7 +112,7 @@ def _add_metrics(match: Match, files: list[Seeds], columns: list[Column], same_s
         match.metrics.append(Shift(column.title, column, before.mean(column), after.mean(column), test))
 
 
-def _add_user_groups(match: Match, files: list[Seeds], blocks: tuple[Block, Block]) -> None:
+def _add_user_groups(match: Match, files: list[Seeds], blocks: tuple[ResultBlock, ResultBlock]) -> None:
     first, second = blocks
     shared = [
         c for c in first.user_metrics if c.per_user_key in {o.per_user_key for o in second.user_metrics}

@@ -1,18 +1,18 @@
 """The user groups in tables, figures and sentences."""
 
 from recbole_fair.measures.significance import CONFIDENCE, FALSE_DISCOVERY_RATE, Difference
-from recbole_fair.report.blocks import Block
+from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.cells import places_for
 from recbole_fair.report.entries import Entry
 from recbole_fair.report.figures import dots, series
-from recbole_fair.report.gaps import Breakdown, Standing
 from recbole_fair.report.plots import Figure, Trace, axis, numbers, spans
+from recbole_fair.report.user_gaps import Breakdown, GapStanding
 from recbole_fair.report.words import Table, listed, number, p_value, signed, with_margin
 
 MOST_COLUMNS = 6  # of more groups, a table names the best and the worst
 
 
-def outcome(breakdown: Breakdown, standing: Standing) -> str:
+def outcome(breakdown: Breakdown, standing: GapStanding) -> str:
     """What a method did, as far as it is significant. Empty if nothing is."""
     compared = set(breakdown.compared(standing.means).tolist())
     parts = [f"the gap {standing.gap_moved}"] * bool(standing.gap_moved)
@@ -26,14 +26,14 @@ def outcome(breakdown: Breakdown, standing: Standing) -> str:
     return "; ".join(parts)
 
 
-def gap_table(block: Block, breakdown: Breakdown) -> Table:
+def gap_table(block: ResultBlock, breakdown: Breakdown) -> Table:
     names, places = breakdown.names, places_for(block, breakdown.column)
     first, is_wide = next(iter(breakdown.standings.values())), len(names) > MOST_COLUMNS
     changes = any(standing.gap_change for standing in breakdown.standings.values())
     gap = " − ".join(names[group] for group in first.ends) if breakdown.is_pair else "best − worst"
     header = ["Method", *(["Best", "Worst"] if is_wide else names), f"Gap ({gap})", "p"]
 
-    def mean(standing: Standing, group: int) -> str:
+    def mean(standing: GapStanding, group: int) -> str:
         change = standing.changes.get(group)
         text = number(standing.means[group], places) + (_MARKS[change.sign] if change else "")
         return f"{text} ({names[group]})" if is_wide else text
@@ -67,7 +67,7 @@ def _p(difference: Difference) -> str:
     return p_value(difference.adjusted_p) + ", seeds disagree" * contradicted
 
 
-def gap_figure(block: Block, breakdown: Breakdown) -> Figure:
+def gap_figure(block: ResultBlock, breakdown: Breakdown) -> Figure:
     traces = []
     for entry, standing in breakdown.standings.items():
         trace: Trace = series(block, entry) | {"x": numbers(standing.means)}
@@ -97,7 +97,7 @@ def verdict(gap: Difference) -> str:
     return "not significant" + " after correction" * corrected_away
 
 
-def starting_gap(block: Block, breakdown: Breakdown) -> list[str]:
+def starting_gap(block: ResultBlock, breakdown: Breakdown) -> list[str]:
     if block.base not in breakdown.standings:
         return []
     standing, places = breakdown.standings[block.base], places_for(block, breakdown.column)
@@ -118,7 +118,7 @@ def starting_gap(block: Block, breakdown: Breakdown) -> list[str]:
     ]
 
 
-def what_happened(block: Block, breakdown: Breakdown, most: int) -> list[str]:
+def what_happened(block: ResultBlock, breakdown: Breakdown, most: int) -> list[str]:
     """Of `most` methods: first those that narrowed the gap, then those that do not trade for exposure."""
     tested = {e: s for e, s in breakdown.standings.items() if s.gap_change and not e.oracle}
     if not tested or block.base not in breakdown.standings:

@@ -6,7 +6,7 @@ import pytest
 
 import recbole_fair as rf
 from recbole_fair.experiment.plan import plan_jobs
-from recbole_fair.pipeline import parts
+from recbole_fair.pipeline import length_classes
 from recbole_fair.plugin.checkpoints import Checkpoint
 from recbole_fair.reranking.problem import rerankers
 from tests.experiment.helpers import run
@@ -69,7 +69,7 @@ def test_every_door_gives_the_same_lists_and_metrics(method, doors):
     ],
 )
 def test_long_lists_make_up_for_short_ones_when_they_are_reranked_apart(method, wish, monkeypatch):
-    monkeypatch.setattr(parts, "ALWAYS_FITS", 0)
+    monkeypatch.setattr(length_classes, "ALWAYS_FITS", 0)
     lengths = np.repeat([1, 60], [100, 300])  # the users with one candidate have only group a
     scores = pd.DataFrame({"user_id": np.repeat(np.arange(400), lengths)})
     scores["item_id"] = scores.groupby("user_id").cumcount()

@@ -7,7 +7,7 @@ from recbole_fair.errors import InputError
 from recbole_fair.report.blocks import gather
 from recbole_fair.report.cells import lines
 from recbole_fair.report.findings import findings
-from recbole_fair.report.users import KL_EDGES
+from recbole_fair.report.per_user import KL_EDGES
 from recbole_fair.results import Results
 from tests.report.reading import compared, estimate
 from tests.report.stored import METHODS, Method, make_row, save, store

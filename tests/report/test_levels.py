@@ -8,8 +8,8 @@ from scipy.stats import ttest_rel
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing.tables import write_table
 from recbole_fair.report import level_tables, write_report
+from recbole_fair.report.equal_fairness import EqualFairness
 from recbole_fair.report.frontier import Frontier
-from recbole_fair.report.levels import EqualFairness
 from recbole_fair.results import FrontierPoint
 from tests.report.reading import compared, printed, prose, read
 from tests.report.stored import Method, make_row, save

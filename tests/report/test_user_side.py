@@ -8,7 +8,7 @@ from scipy import stats
 
 from recbole_fair.report import write_report
 from recbole_fair.report.findings import findings, user_findings
-from recbole_fair.report.users import read_stored
+from recbole_fair.report.per_user import read_stored
 from recbole_fair.results import Results
 from tests.report.reading import compared, estimate, figures, marks, printed, read
 from tests.report.stored import METHODS, Method, described, make_row, save, store

@@ -16,7 +16,9 @@ from recbole.utils import EvaluatorType
 from recbole_fair.errors import InputError
 from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.measuring import measure
-from recbole_fair.measures.metric import GAPS, Column, Metric, columns_for, metrics, on_register
+from recbole_fair.measures.metric import GAPS, Metric, MetricColumn, columns_for, metrics, on_register
+from recbole_fair.pipeline.selection import ValidationGoal
+from recbole_fair.reranking.problem import MAX_K
 
 LISTS = "fair.lists"
 _FULL_PRECISION = 17
@@ -69,11 +71,26 @@ def ranking_names() -> list[str]:
     return [name for name, kind in register.metric_types.items() if kind == EvaluatorType.RANKING]
 
 
-def check_names(names: Sequence[str], key: str = "metrics") -> list[Column]:
+def check_names(names: Sequence[str], key: str = "metrics") -> list[MetricColumn]:
     for name in names:
         if register.metric_types.get(name.lower(), EvaluatorType.RANKING) != EvaluatorType.RANKING:
             raise InputError(f"{key}: {name} judges predicted values, not lists. Use a ranking metric.")
     return columns_for(names, available(None), key)
+
+
+def validation_goal(config: Any) -> ValidationGoal:
+    """What `valid_metric` asks for. `UOF` and `XiUOF` mean the gap in the first accuracy metric."""
+    name, _, k = config["valid_metric"].partition("@")
+    first = [one for one in config["metrics"] if is_accuracy(one)][: name.lower() in GAPS]
+    columns = check_names([*first, name], "valid_metric")
+    column = next((column for column in columns if column.key == name.lower()), columns[-1])
+    if column.key == "gauc":
+        return ValidationGoal(column.key)
+    if not k.isdecimal() or not 1 <= int(k) <= MAX_K:
+        raise InputError(
+            f"valid_metric: write a metric and a length of up to {MAX_K}, as in {name.lower()}@10."
+        )
+    return ValidationGoal(column.key, int(k), column.direction)
 
 
 def gauc(config: Any, mean_ranks: np.ndarray) -> dict[str, float]:
@@ -85,7 +102,7 @@ def gauc(config: Any, mean_ranks: np.ndarray) -> dict[str, float]:
 def _add_metric(metric: Metric) -> None:
     facets: Any = ["", "adv", "dis", "uof", "xi_uof"] if metric.accuracy else [""]
     _add(metric.label.lower(), smaller=metric.direction < 0)
-    for column in (Column(metric, facet) for facet in facets):
+    for column in (MetricColumn(metric, facet) for facet in facets):
         _add(column.key, smaller=column.direction < 0)
 
 

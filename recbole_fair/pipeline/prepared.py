@@ -11,8 +11,8 @@ from recbole_fair.core.scores import Batch, ChangedScores, Scores
 from recbole_fair.core.slots import Slots
 from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.measuring import Measured, measure
-from recbole_fair.measures.metric import Column
-from recbole_fair.pipeline.parts import Part, joined, parts_of, what_is_left
+from recbole_fair.measures.metric import MetricColumn
+from recbole_fair.pipeline.length_classes import LengthClass, joined, length_classes, what_is_left
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
 from recbole_fair.registry import Options
@@ -26,7 +26,7 @@ from recbole_fair.settings.fair import Variant
 UNCHANGED = Variant("none", Options(), {})
 
 
-class Stage:
+class PreparedSplit:
     """Making one scores the split, which under `torchrun` all processes do together.
 
     `variants` are the rerankers that it prepares for. With `ranked`, it keeps what NDCG_each needs.
@@ -39,14 +39,14 @@ class Stage:
         variants: Sequence[Variant] = (),
         *,
         rescoring: Rescoring | None = None,
-        validation: "Stage | None" = None,
+        validation: "PreparedSplit | None" = None,
         ranked: bool = False,
         policy: Policy | None = None,
     ) -> None:
         self.study, self.split, self.validation = study, split, validation
         self.policy, self.audience = policy or study.policy, study.audience(split)
         n_scored = len(split.users) - split.n_unscored
-        self.parts = [] if split.scores is None else parts_of(split.scores, n_scored, self.policy.k)
+        self.parts = [] if split.scores is None else length_classes(split.scores, n_scored, self.policy.k)
         self.scored = [self._prepare(part, rescoring) for part in self.parts]
         heads = []
         for part, scored in zip(self.parts, self.scored, strict=True):
@@ -102,7 +102,7 @@ class Stage:
     def measure(
         self,
         reranked: Reranked,
-        columns: Sequence[Column],
+        columns: Sequence[MetricColumn],
         reference: Mapping[str, float] | None,
         *,
         policy: Policy | None = None,
@@ -121,12 +121,12 @@ class Stage:
         vars(lists)["reach"] = reranked.reach  # already known, and costly for many lists
         return measure(lists, columns, topk or self.study.topk, reference)
 
-    def reference(self, columns: Sequence[Column]) -> dict[str, float]:
+    def reference(self, columns: Sequence[MetricColumn]) -> dict[str, float]:
         """P_A, what ξ-UOF measures against, if these are the untouched backbone's scores."""
         advantaged = [column for column in columns if column.facet == "adv"]
         return self.measure(self.rerank(), advantaged, None).reference if advantaged else {}
 
-    def _prepare(self, part: Part, rescoring: Rescoring | None) -> ScoredSplit:
+    def _prepare(self, part: LengthClass, rescoring: Rescoring | None) -> ScoredSplit:
         whole, relevant = len(part.rows) == len(self.split.users), self.split.relevant
         users = self.split.users[part.rows]
         scores: Scores = part.scores

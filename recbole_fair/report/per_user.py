@@ -9,8 +9,8 @@ from pyarrow import compute, csv
 
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.cells import unguarded
-from recbole_fair.report.blocks import Block
-from recbole_fair.report.columns import Column
+from recbole_fair.report.blocks import ResultBlock
+from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.entries import Entry
 from recbole_fair.results import Row
 
@@ -27,7 +27,7 @@ class Owners:
     users: np.ndarray  # indices that mean the same user in every seed
     advantaged: np.ndarray
     history_length: np.ndarray
-    groups: dict[str, np.ndarray]  # places among `Block.groupings`
+    groups: dict[str, np.ndarray]  # places among `ResultBlock.groupings`
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class UserValues:
     owners: Owners
     metrics: dict[str, np.ndarray]
 
-    def of(self, column: Column) -> np.ndarray:
+    def of(self, column: ResultColumn) -> np.ndarray:
         """The values that the column is the mean of, and NaN for every other list. A gap is no such mean."""
         values = self.metrics.get(column.per_user_key)
         if values is None or column.is_gap:
@@ -65,7 +65,7 @@ class UserIndex:
 class UserReader:
     """Reads the files of one block, and checks that those of one seed can be paired line by line."""
 
-    def __init__(self, folder: Path, block: Block, index: UserIndex | None = None) -> None:
+    def __init__(self, folder: Path, block: ResultBlock, index: UserIndex | None = None) -> None:
         self._folder, self._groupings, self._index = folder, block.groupings, index or UserIndex()
         self._keys = {column.per_user_key for column in block.columns}
         self.owners: dict[int, Owners] = {}
@@ -127,7 +127,7 @@ def read_stored(path: Path, text: list[str], numbers: list[str]) -> pa.Table:
     )
 
 
-def kl_distribution(seeds: list[UserValues], column: Column) -> np.ndarray | None:
+def kl_distribution(seeds: list[UserValues], column: ResultColumn) -> np.ndarray | None:
     """The share of the lists whose KL is at most each of `KL_EDGES`, over all seeds."""
     values = np.concatenate([seed.of(column) for seed in seeds])
     values = np.sort(values[~np.isnan(values)])
@@ -140,7 +140,7 @@ def activity_edges(seeds: list[UserValues]) -> np.ndarray:
     return np.unique(np.quantile(lengths, ACTIVITY_QUANTILES, method="higher") if len(lengths) else [0])
 
 
-def mean_by_activity(seeds: list[UserValues], column: Column, edges: np.ndarray) -> np.ndarray:
+def mean_by_activity(seeds: list[UserValues], column: ResultColumn, edges: np.ndarray) -> np.ndarray:
     values = np.concatenate([seed.of(column) for seed in seeds])
     defined = ~np.isnan(values)
     lengths = np.concatenate([seed.owners.history_length for seed in seeds])[defined]

@@ -11,10 +11,10 @@ import numpy as np
 from recbole_fair.errors import InputError
 from recbole_fair.measures import significance
 from recbole_fair.measures.significance import Difference
-from recbole_fair.report.columns import Column
+from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.entries import mean_of
 from recbole_fair.report.frontier import Curve, Frontier
-from recbole_fair.report.users import UserIndex, read_stored
+from recbole_fair.report.per_user import UserIndex, read_stored
 from recbole_fair.results import FrontierPoint
 
 PARTS = (0.1, 0.3, 0.6, 0.9)  # of the way from the base to the fairest that any method gets
@@ -26,7 +26,7 @@ Blend = list[tuple[FrontierPoint, float]]
 
 
 @dataclass(eq=False)
-class Standing:
+class AccuracyAtLevel:
     """One method at one level, on the reported split."""
 
     blends: dict[int, Blend]  # by seed
@@ -39,7 +39,7 @@ class Standing:
 @dataclass(frozen=True, eq=False)
 class Level:
     value: float
-    standings: dict[Curve, Standing]  # of the methods that reach it in every seed
+    standings: dict[Curve, AccuracyAtLevel]  # of the methods that reach it in every seed
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ class EqualFairness:
         """The fairness of the method's fairest setting, on the reported split."""
         return self.sign * float(np.fmax.reduce(self.sign * curve.band(self.frontier.fairness).mean))
 
-    def _standing(self, curve: Curve, level: float, leeway: float) -> Standing | None:
+    def _standing(self, curve: Curve, level: float, leeway: float) -> AccuracyAtLevel | None:
         blends = {}
         for start in self.base.settings[None]:
             points = [p for seeds in curve.settings.values() for p in seeds if p.seed == start.seed]
@@ -109,7 +109,7 @@ class EqualFairness:
             float(np.mean([_blended(blend, column) for blend in blends.values()]))
             for column in (self.frontier.accuracy, self.frontier.fairness)
         )
-        return Standing(blends, accuracy, fairness, abs(fairness - level) > leeway)
+        return AccuracyAtLevel(blends, accuracy, fairness, abs(fairness - level) > leeway)
 
     def _blends(self, start: FrontierPoint, points: list[FrontierPoint], level: float) -> Iterator[Blend]:
         """Every way to reach the level: between two neighbouring settings, or the base and the weakest."""
@@ -163,7 +163,7 @@ def _fairest(frontier: Frontier, start: float) -> float:
     return float(values[np.abs(values - start).argmax()])
 
 
-def _blended(blend: Blend, column: Column, *, validation: bool = False) -> float:
+def _blended(blend: Blend, column: ResultColumn, *, validation: bool = False) -> float:
     values = [(point.validation if validation else point.metrics).get(column.key) for point, _ in blend]
     return float(np.array(values, dtype=float) @ [share for _, share in blend])
 
@@ -171,11 +171,11 @@ def _blended(blend: Blend, column: Column, *, validation: bool = False) -> float
 class _Reader:
     """The points' per-user files, which within a seed must list the same users."""
 
-    def __init__(self, folder: Path, column: Column) -> None:
+    def __init__(self, folder: Path, column: ResultColumn) -> None:
         self._folder, self._key, self._index = folder, column.per_user_key, UserIndex()
         self.users: dict[int, np.ndarray] = {}
 
-    def by_seed(self, standing: Standing) -> dict[int, np.ndarray]:
+    def by_seed(self, standing: AccuracyAtLevel) -> dict[int, np.ndarray]:
         """What each user can expect, if chance decides which setting serves them. Empty if not stored."""
         found = {}
         for seed, blend in standing.blends.items():

@@ -11,7 +11,7 @@ from recbole_fair.pipeline.rules import resolve_target
 
 
 @dataclass(frozen=True)
-class Goal:
+class ValidationGoal:
     name: str = "ndcg"  # a column's key
     k: int | None = None  # None for a metric of the whole ranking
     direction: int = 1  # 0 for E_m, which is judged by its distance from the target
@@ -33,8 +33,12 @@ class Goal:
         name = re.sub("^(xi_)?uof_", "", self.name)
         return replace(self, name=name, direction=1) if method == "base" and name != self.name else self
 
-    def for_lists(self, k: int) -> "Goal":
-        return Goal("ndcg", k) if self.k is None else Goal(self.name, min(self.k, k), self.direction)
+    def for_lists(self, k: int) -> "ValidationGoal":
+        return (
+            ValidationGoal("ndcg", k)
+            if self.k is None
+            else ValidationGoal(self.name, min(self.k, k), self.direction)
+        )
 
     def merit(self, value: float | None) -> float:
         """Orders values so that the larger is the better."""

@@ -15,23 +15,25 @@ ALWAYS_FITS = 20_000_000  # cells
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class LengthClass:
     rows: np.ndarray
     scores: Scores
     k: int
     widest: int | None = None
 
 
-def parts_of(scores: Scores, n_rows: int, k: int) -> list[Part]:
+def length_classes(scores: Scores, n_rows: int, k: int) -> list[LengthClass]:
     """All rows together, unless lists × K is far more than the rows given: then by length, shortest first."""
     if not isinstance(scores, SparseScores):
-        return [Part(np.arange(n_rows), scores, k)]
+        return [LengthClass(np.arange(n_rows), scores, k)]
     lengths, cells = np.diff(scores.matrix.indptr), max(ALWAYS_FITS, 2 * scores.matrix.nnz)
     if n_rows * k <= cells:
-        return [Part(np.arange(n_rows), scores, k, cells // n_rows)]
+        return [LengthClass(np.arange(n_rows), scores, k, cells // n_rows)]
     classes = np.ceil(np.log2(lengths.clip(1, k)) / 2)
     return [
-        Part(rows, SparseScores(scores.matrix[rows]), int(lengths[rows].max().clip(1, k)), cells // len(rows))
+        LengthClass(
+            rows, SparseScores(scores.matrix[rows]), int(lengths[rows].max().clip(1, k)), cells // len(rows)
+        )
         for rows in (np.flatnonzero(classes == one) for one in np.unique(classes))
     ]
 
@@ -67,7 +69,11 @@ def what_is_left(
 
 
 def joined(
-    parts: Sequence[Part], done: Sequence[Reranked], policy: Policy, everyone: Audience, takes_rules: bool
+    parts: Sequence[LengthClass],
+    done: Sequence[Reranked],
+    policy: Policy,
+    everyone: Audience,
+    takes_rules: bool,
 ) -> Reranked:
     """The parts' lists as one. A part may miss what the whole meets, and its prices fit only itself."""
     order = np.argsort(np.concatenate([part.rows for part in parts]))

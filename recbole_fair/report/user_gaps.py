@@ -8,14 +8,14 @@ from recbole_fair.core.grouping import UNLABELLED
 from recbole_fair.measures import gap_tests
 from recbole_fair.measures.gap_tests import GroupedLists, Means
 from recbole_fair.measures.significance import Difference
-from recbole_fair.report.blocks import Block
-from recbole_fair.report.columns import Column
+from recbole_fair.report.blocks import ResultBlock
+from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.entries import Entry
-from recbole_fair.report.users import Seeds
+from recbole_fair.report.per_user import Seeds
 
 
 @dataclass(eq=False)
-class Standing:
+class GapStanding:
     """One method, under one grouping and one metric. Changes are from the base, and None for the base."""
 
     means: np.ndarray
@@ -48,8 +48,8 @@ class Breakdown:
 
     grouping: str
     names: list[str]
-    column: Column  # any facet of the metric
-    standings: dict[Entry, Standing] = field(default_factory=dict)
+    column: ResultColumn  # any facet of the metric
+    standings: dict[Entry, GapStanding] = field(default_factory=dict)
 
     def compared(self, means: np.ndarray) -> np.ndarray:
         """Users without a label are shown, but are no side of a gap."""
@@ -63,7 +63,7 @@ class Breakdown:
 class GapTester:
     """`kept` holds the per-user values of the entries that others are tested against."""
 
-    def __init__(self, block: Block, kept: dict[Entry, Seeds]) -> None:
+    def __init__(self, block: ResultBlock, kept: dict[Entry, Seeds]) -> None:
         self._block, self._values = block, dict(kept)
         self._kept = set(kept)
         self._lists: dict[tuple[str, tuple[int, ...]], GroupedLists] = {}
@@ -86,7 +86,9 @@ class GapTester:
         margins = [
             ours.contrast(ours.weights(g)).margin if n > 1 else np.nan for g, n in enumerate(ours.users)
         ]
-        standing = breakdown.standings[entry] = Standing(ours.means, np.array(margins), ours.users, ends, gap)
+        standing = breakdown.standings[entry] = GapStanding(
+            ours.means, np.array(margins), ours.users, ends, gap
+        )
         if (reference := self._reference(breakdown, [entry], tuple(entry.rows))) is not None:
             standing.xi_uof = gap_tests.xi_uof(ours, reference)
         if base and base is not entry and (seeds := entry.seeds_with(base)):
@@ -101,7 +103,9 @@ class GapTester:
                 else gap_tests.spread_change(after, before, breakdown.compared(change.means))
             )
 
-    def change(self, breakdown: Breakdown, column: Column, entry: Entry, other: Entry) -> Difference | None:
+    def change(
+        self, breakdown: Breakdown, column: ResultColumn, entry: Entry, other: Entry
+    ) -> Difference | None:
         """Of UOF or ξ-UOF, which have no sign."""
         standing, seeds = breakdown.standings[entry], entry.seeds_with(other)
         if not seeds:

@@ -7,7 +7,7 @@ import numpy as np
 
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.errors import InputError
-from recbole_fair.measures.metric import Column
+from recbole_fair.measures.metric import MetricColumn
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
 from recbole_fair.reranking.problem import rerankers
@@ -25,10 +25,10 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Sheet:
-    columns: list[Column]
-    shown: list[Column]  # the others are stored for programs, and left out of tables
-    frontier: Column  # the fairness that a frontier is drawn against
+class ColumnChoice:
+    columns: list[MetricColumn]
+    shown: list[MetricColumn]  # the others are stored for programs, and left out of tables
+    frontier: MetricColumn  # the fairness that a frontier is drawn against
 
     @property
     def needs_ranking(self) -> bool:
@@ -41,7 +41,7 @@ class Sheet:
         return MetricInfo.of(column, int(k) if k.isdecimal() else None, column in self.shown)
 
 
-def make_sheet(study: Study, split: Split) -> Sheet:
+def choose_columns(study: Study, split: Split) -> ColumnChoice:
     block, counts, goal = study.fair.block, split.n_relevant, study.goal
     has = {
         "held_out": bool(counts.any()),
@@ -74,21 +74,21 @@ def make_sheet(study: Study, split: Split) -> Sheet:
 
     facets = list(dict.fromkeys(column.facet for column in shown if column.facet))
     stored += [
-        Column(column.metric, facet) for column in stored if column.metric.accuracy for facet in facets
+        MetricColumn(column.metric, facet) for column in stored if column.metric.accuracy for facet in facets
     ]
     if facets and np.ptp(counts[counts > 0]) > 0:
-        shown += [Column(study.available["ndcg_each"], facet) for facet in ["", *facets]]  # type: ignore[arg-type]
+        shown += [MetricColumn(study.available["ndcg_each"], facet) for facet in ["", *facets]]  # type: ignore[arg-type]
     columns = list(dict.fromkeys([*shown, *stored, *[frontier] * study.draws_frontier]))
-    sheet = Sheet(columns, shown, frontier)
-    if sheet.needs_ranking and split.served is not None:
+    choice = ColumnChoice(columns, shown, frontier)
+    if choice.needs_ranking and split.served is not None:
         study.notes.add(
             "NDCG_each takes a user's other held-out items out of the list. A served list cannot be "
             "continued in their place, so it understates a little for users with several hits."
         )
-    return sheet
+    return choice
 
 
-def _frontier_metric(study: Study) -> Column:
+def _frontier_metric(study: Study) -> MetricColumn:
     """Methods are swept towards the target, so a metric that is best elsewhere would not show their way."""
     target, groups, asked = study.policy.target, study.item_groups, study.fair.block.frontier
 
