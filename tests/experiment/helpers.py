@@ -36,7 +36,7 @@ def stock_objects(model, dataset, settings):
     loaders = data_preparation(config, create_dataset(config))
     init_seed(config["seed"], config["reproducibility"])
     model_class = get_model(model) if isinstance(model, str) else model
-    return config, model_class(config, loaders[0]._dataset), loaders
+    return config, model_class(config, loaders[0]._dataset).to(config["device"]), loaders
 
 
 def stock_run(model, dataset, settings):

@@ -206,7 +206,7 @@ def test_an_outside_rescorer_comes_before_every_reranker(data_path, tmp_path, re
         @rf.register_rescorer("favour")
         def favour(context, options, first=first):
             bonus = 100 * (context.known.item_ids == f"i{first}")
-            return rf.Rescoring(lambda batch, users: batch.scores + bonus)
+            return rf.Rescoring(lambda batch, users: batch.on_host() + bonus)
 
     fair = {"rescore": ["favour"], "rerank": ["calibrated"]}
     results = run(data_path, tmp_path, fair=fair, repeatable=True, epochs=1)

@@ -1,6 +1,12 @@
+import random
+from dataclasses import replace
+
+import numpy as np
 import pytest
 import torch
 
+import recbole_fair as rf
+from recbole_fair.plugin.training import training_methods
 from tests.training.rig import rig
 from tests.training.zoo import CURVES
 
@@ -15,3 +21,14 @@ def test_every_method_acts(tiny, model):
         assert not any(torch.equal(run.weights(), other) for other in trained)
         assert not {"calculate_loss", "forward"} & set(vars(run.model))
         trained.append(run.weights())
+
+
+def test_random_draws_while_a_method_prepares_leave_the_training_alone(tiny, monkeypatch):
+    def draw_as_a_library_does_when_imported(options, context):
+        torch.rand(3), np.random.random(3), random.random()
+        return rf.Recipe()
+
+    drawing = replace(training_methods["base"], prepare=draw_as_a_library_does_when_imported)
+    monkeypatch.setitem(training_methods, "drawing", drawing)
+    plain = rig(tiny, "NeuMF").fit().weights()
+    assert torch.equal(rig(tiny, "NeuMF", "drawing").fit().weights(), plain)

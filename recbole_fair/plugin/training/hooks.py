@@ -1,13 +1,16 @@
 """The mixin that applies a training method within the model's own trainer."""
 
 import logging
+import random
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array
 
 from recbole_fair.errors import InputError
@@ -34,6 +37,22 @@ else:
 logger = logging.getLogger("recbole_fair")
 
 
+@contextmanager
+def random_state_kept() -> Iterator[None]:
+    """Puts the global generators back afterwards.
+
+    A library may draw from them when it is first imported. The first training in a process would then differ
+    from a later one with the same seed.
+    """
+    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)
+
+
 class TrainingHooks(_Trainer):
     """Goes before the class that `get_trainer` returns.
 
@@ -52,7 +71,8 @@ class TrainingHooks(_Trainer):
         options = method.options() if options is None else options
         check_support(type(self.model), self.config, name, options)
         context = context.under(self.config)
-        recipe = method.prepare(options, context)
+        with random_state_kept():
+            recipe = method.prepare(options, context)
         if not isinstance(recipe, Recipe):
             raise InputError(f"The training method {name} must return rf.Recipe(...), not {recipe!r}.")
         self._recipe, self._context = recipe, context

@@ -86,8 +86,10 @@ class _Pull(torch.autograd.Function):
         gradient = gaps.new_empty(ctx.shape)
         members = torch.mul(gaps, weights[:, None] * (-2 * scale), out=gradient[: len(weights)])
         centres = gradient[len(weights) :].zero_()
-        if ctx.move_centre:
+        if ctx.move_centre and centres.is_cpu:
             centres.index_add_(0, centre_of, members).neg_()
+        elif ctx.move_centre:  # on a GPU, `index_add_` sums in an order that differs from run to run
+            centres.index_put_((centre_of,), members, accumulate=True).neg_()
         return gradient, None, None, None
 
 
