@@ -1,12 +1,38 @@
 """The one exception for a user's mistake, and help with wording it."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """A setting, file or array that cannot be used. The message names the cause and the remedy."""
+
+
+class Mistakes:
+    """Gathers the refusals of independent checks, so that the user learns of them all in one run."""
+
+    def __init__(self) -> None:
+        self.lines: dict[str, str] = {}  # by first sentence, as two checks may find the same mistake
+
+    def add(self, message: str) -> None:
+        """Keep `message`, which has one mistake on each line."""
+        for line in message.splitlines():
+            self.lines.setdefault(line.partition(". ")[0], line)
+
+    @contextmanager
+    def caught(self) -> Iterator[None]:
+        """Keep an `InputError` that the block raises, and go on after the block."""
+        try:
+            yield
+        except InputError as error:
+            self.add(str(error))
+
+    def refuse(self) -> None:
+        """Raise one `InputError` with a line for each mistake, if there are any."""
+        if self.lines:
+            raise InputError("\n".join(self.lines.values()))
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

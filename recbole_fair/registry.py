@@ -18,26 +18,45 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], where: str) -> Self:
-        """Validate `values`; `where` is the dotted name under which the user wrote them."""
+        """Validate `values`, and refuse with one line for each key that is wrong.
+
+        Args:
+            values: The keys and values, as the user gave them.
+            where: The dotted name under which the user wrote them, such as "fair.pct"; empty at the top.
+        """
         if not isinstance(values, Mapping):
             raise InputError(f"{where} must be a block of keys and values, not {values!r}.")
+        prefix = f"{where}." if where else ""
+        wrong: dict[str, str] = {}
         for key in values:
             if key not in cls.model_fields:
                 hint = suggest(key, cls.model_fields) if cls.model_fields else "It takes no options."
-                raise InputError(f"Unknown key '{where}.{key}'. {hint}")
+                wrong[key] = f"Unknown key '{prefix}{key}'. {hint}"
+        has_unknown_keys = bool(wrong)
         try:
-            return cls.model_validate(dict(values))
+            options = cls.model_validate({key: values[key] for key in values if key not in wrong})
         except ValidationError as error:
-            first = error.errors()[0]
-            key = ".".join([where, *map(str, first["loc"][:1])]).lstrip(".")
-            cause = first["msg"].removeprefix("Value error, ")
-            given = f" (got {first['input']!r})" if first["loc"] and first["type"] != "missing" else ""
-            raise InputError(f"{key}: {cause}{given}.") from None
+            for fault in error.errors():
+                cause = fault["msg"].removeprefix("Value error, ")
+                if fault["loc"] and fault["type"] != "missing":
+                    key = str(fault["loc"][0])
+                    wrong.setdefault(key, f"{prefix}{key}: {cause} (got {fault['input']!r}).")
+                elif not has_unknown_keys:  # what is lacking is otherwise just the misspelt key
+                    key = ".".join([where, *map(str, fault["loc"][:1])]).lstrip(".")
+                    wrong.setdefault(key, f"{key}: {cause}.")
+        if wrong:
+            raise InputError("\n".join(wrong.values()))
+        return options
 
 
 @dataclass(frozen=True)
 class Knob:
-    """The option that trades a method's accuracy for fairness, and the values that a frontier tries."""
+    """The option that trades a method's accuracy for fairness.
+
+    Attributes:
+        option: The option's name.
+        values: The values that a frontier tries.
+    """
 
     option: str
     values: tuple[float, ...]
@@ -45,15 +64,25 @@ class Knob:
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
-    """What training methods, rescorers and rerankers all declare, so that no caller tests a name."""
+    """What training methods, rescorers and rerankers all declare, so that no caller tests a name.
+
+    Attributes:
+        options: The class that validates the method's block of settings.
+        knob: The option that a frontier sweeps, if there is one.
+        tier: The method is tested against the best one of the lower tiers. Baselines are tier 0.
+    """
 
     options: type[Options] = Options
     knob: Knob | None = None
-    tier: int = 0  # a method is tested against the best of the lower tiers; baselines are 0
+    tier: int = 0
 
 
 class Registry(dict[str, T], Generic[T]):
-    """Components by name. A name that is missing raises an `InputError` that offers the nearest."""
+    """Components by name. A name that is missing raises an `InputError` that offers the nearest.
+
+    Args:
+        kind: What the components are called in messages, such as "reranker".
+    """
 
     def __init__(self, kind: str) -> None:
         super().__init__()
@@ -64,7 +93,10 @@ class Registry(dict[str, T], Generic[T]):
         raise InputError(f"Unknown {self.kind} '{name}'. {suggest(name, self)}")
 
     def add(self, name: str, component: T, function: Callable[..., Any]) -> None:
-        """Any name but a built-in one may be registered again, as by a notebook cell that is run twice."""
+        """Register `component` under `name`. The module of its `function` tells whether it is built in.
+
+        Any name but a built-in one may be registered again, as by a notebook cell that is run twice.
+        """
         if name in self.built_in:
             raise InputError(f"A {self.kind} named '{name}' is built in. Choose another name.")
         if getattr(function, "__module__", "").startswith("recbole_fair."):

@@ -88,7 +88,7 @@ def _job(arguments: argparse.Namespace, rest: Sequence[str]) -> tuple["Inputs", 
     """Whatever can be refused without reading the rows is refused here."""
     from recbole_fair.files.systems.settings import GROUP_COLUMN, parse
     from recbole_fair.reranking.problem import rerankers
-    from recbole_fair.settings.recbole_block import by_commas
+    from recbole_fair.settings.values import by_commas
 
     chosen = {"fair.rerank": ("--method", arguments.method)}
     method, *others = by_commas(settings_of(arguments, rest, **chosen)["fair"].get("rerank")) or ["optimal"]

@@ -113,7 +113,7 @@ def _together(key: str, given: list[str] | None) -> Any:
     """The names in all uses of one flag."""
     if not given or len(given) == 1:
         return given and given[0]
-    from recbole_fair.settings.recbole_block import by_commas  # it brings in the rerankers
+    from recbole_fair.settings.values import by_commas  # it brings in the rerankers
 
     return [name for text in given for name in by_commas(parse_value(key, text))]
 

@@ -101,22 +101,28 @@ def table_parser(
 
 def settings_of(arguments: argparse.Namespace, rest: Sequence[str], **own: tuple[str, Any]) -> dict[str, Any]:
     """The config files, under the flags. `own` has further keys, each with its flag and value."""
-    from recbole_fair.cli.wishes import parse_rule, parse_targets, parse_weighting
     from recbole_fair.files.systems.settings import GROUP_COLUMN, check_direct_keys, fair_block
     from recbole_fair.reranking.problem import MAX_K
-    from recbole_fair.settings.recbole_block import listed
+    from recbole_fair.settings.rules import rule_from_text, target_from_texts
     from recbole_fair.settings.sources import gather_settings
+    from recbole_fair.settings.values import listed, parse_value
 
     direct: dict[str, Any] = parse_settings(list(rest))
     check_direct_keys(direct)
     if arguments.k is not None and not 1 <= arguments.k <= MAX_K:
         raise InputError(f"--k is {arguments.k:,}, but lists must have from 1 to {MAX_K:,} items.")
+    weighting = arguments.weighting
+    if weighting not in (None, "log", "uniform"):
+        weighting = parse_value("--weighting", f"[{weighting.strip('[]')}]")
     focus = {"at_least": arguments.at_least, "contains": arguments.contains}
     flagged = own | {
         "topk": ("--k", arguments.k),
-        "fair.target": ("--target", parse_targets(arguments.target)),
+        "fair.target": (
+            "--target",
+            target_from_texts(arguments.target, "--target") if arguments.target else None,
+        ),
         "fair.minority": ("--minority", arguments.minority),
-        "fair.weighting": ("--weighting", parse_weighting(arguments.weighting)),
+        "fair.weighting": ("--weighting", weighting),
         "fair.traffic": ("--traffic", arguments.traffic),
         "fair.item_groups": ("--group-column", arguments.group_column and {"field": arguments.group_column}),
     }
@@ -133,7 +139,10 @@ def settings_of(arguments: argparse.Namespace, rest: Sequence[str], **own: tuple
         if value is not None:
             _put(block, ["item_groups", key], value)
             block["item_groups"].setdefault("field", GROUP_COLUMN)
-    block["rules"] = [*listed(block.get("rules")), *map(parse_rule, arguments.rule)]
+    block["rules"] = [
+        *listed(block.get("rules")),
+        *(rule_from_text(text, "--rule") for text in arguments.rule),
+    ]
     return gathered
 
 

@@ -3,23 +3,25 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from recbole_fair.errors import InputError, suggest
+from recbole_fair.errors import InputError, Mistakes, suggest
 from recbole_fair.pipeline.column_choice import choose_columns
 from recbole_fair.plugin import keys
-from recbole_fair.plugin.config import build_config
+from recbole_fair.plugin.config import build_config, check_settings
 from recbole_fair.plugin.data.splits import HeldOut, Splits
 from recbole_fair.plugin.evaluation.metrics import validation_goal
 from recbole_fair.plugin.fitting import build_model
-from recbole_fair.plugin.key_check import refuse_wrong_keys
 from recbole_fair.plugin.models import find_model
 from recbole_fair.plugin.scenario import Scenario, make_scenarios
 from recbole_fair.plugin.training import check_support, training_methods
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.settings.fair import FairSettings, Variant, combinations, for_dataset, parse_fair
-from recbole_fair.settings.recbole_block import by_commas
+from recbole_fair.settings.values import by_commas
+
+_DEFAULTS = {"model": "BPR", "dataset": "ml-100k"}
 
 
 @dataclass(frozen=True)
@@ -100,53 +102,75 @@ class Job:
 
 
 def plan_jobs(settings: Mapping[str, Any]) -> list[Job]:
-    models = list(dict.fromkeys(map(find_model, by_commas(settings.get("model", "BPR")))))
-    datasets = list(dict.fromkeys(map(str, by_commas(settings.get("dataset", "ml-100k")))))
-    if not (models and datasets):
-        raise InputError(
-            f"{'dataset' if models else 'model'}: the value is empty. Name one, or remove the key."
-        )
-    refuse_wrong_keys(settings, models[0])
-    fair = parse_fair(settings.get("fair"), training_methods)
-    for name in fair.rerankers if fair.block.report_on == "valid" else ():
-        if rerankers[name].validation == "required":
-            raise InputError(
+    """One for each data set, model and seed in `settings`. Their mistakes are refused in one message."""
+    mistakes, models, fair = Mistakes(), [], None
+    names = {key: by_commas(settings.get(key, default)) for key, default in _DEFAULTS.items()}
+    for key in names:
+        if not names[key]:
+            mistakes.add(f"{key}: the value is empty. Name one, or remove the key.")
+    for name in dict.fromkeys(map(str, names["dataset"])):
+        if Path(name).name != name:
+            mistakes.add(
+                f"dataset: give the folder's name alone, and set data_path to where it lies, not '{name}'."
+            )
+    for name in names["model"]:
+        with mistakes.caught():
+            models.append(find_model(name))
+    models, datasets = list(dict.fromkeys(models)), list(dict.fromkeys(map(str, names["dataset"])))
+    for model in models or [None]:
+        with mistakes.caught():
+            check_settings(settings, model)
+    with mistakes.caught():
+        fair = parse_fair(settings.get("fair"), training_methods)
+        _check_fair(fair, models, datasets, mistakes)
+    mistakes.refuse()
+    assert fair is not None
+
+    jobs = []
+    for dataset, model in product(datasets, models):
+        with mistakes.caught():
+            jobs += _for_each_seed(settings, fair, model, dataset)
+            _check_methods(jobs[-1])
+    mistakes.refuse()
+    return jobs
+
+
+def _check_fair(fair: FairSettings, models: list[type], datasets: list[str], mistakes: Mistakes) -> None:
+    """Add a mistake for each part of `fair` that does not fit the rest of the run."""
+    on_validation = fair.block.report_on == "valid"
+    for name in fair.rerankers:
+        if on_validation and rerankers[name].validation == "required":
+            mistakes.add(
                 f"fair.report_on: {name} is fitted on the validation split, so measure it on `test`."
             )
-    if fair.reference and (len(models) > 1 or len(datasets) > 1 or fair.block.report_on == "valid"):
-        raise InputError(
+    if fair.reference and (len(models) > 1 or len(datasets) > 1 or on_validation):
+        mistakes.add(
             "fair.reference is P_A for one model on one data set's test split. Remove it, or run those apart."
         )
     for rule in fair.backbone:
         for name in set(rule.model) - {model.__name__ for model in models}:
-            find_model(name)
-        varied = {*rule.tune, *(rule.set if rule.train else ())}
+            with mistakes.caught():
+                find_model(name)
         if "fair" in rule.set:
-            raise InputError("fair.backbone sets RecBole's keys. Put one data set's own in fair.datasets.")
-        if common := sorted(varied & keys.SHARED):
-            raise InputError(
-                f"fair.backbone: every method shares '{common[0]}'. Set it without `train` or `tune`."
-            )
-    jobs = []
-    for dataset in datasets:
-        if Path(dataset).name != dataset:
-            raise InputError(
-                f"dataset: give the folder's name alone, and set data_path to where it lies, not '{dataset}'."
-            )
-        shared = {key: value for key, value in settings.items() if key not in ("model", "dataset")}
-        if fair.block.datasets:
-            shared["fair"] = for_dataset(settings["fair"], fair.block.datasets.get(dataset, {}))
-        its_fair = parse_fair(shared.get("fair"), training_methods)
-        for model in models:
-            own = dict(shared)
-            if isinstance(fair.block.weighting, list):
-                own.setdefault("topk", [len(fair.block.weighting)])
-            for rule in fair.backbone:
-                own |= rule.set if rule.matches(model.__name__, dataset) else {}
-            seeds = [{"seed": seed} for seed in dict.fromkeys(fair.block.seeds)] or [{}]
-            jobs += [Job(model, dataset, own | seed, its_fair) for seed in seeds]
-            _check_settings(jobs[-1])
-    return jobs
+            mistakes.add("fair.backbone sets RecBole's keys. Put one data set's own in fair.datasets.")
+        varied = {*rule.tune, *rule.set} if rule.train else set(rule.tune)
+        for key in sorted(varied & keys.SHARED):
+            mistakes.add(f"fair.backbone: every method shares '{key}'. Set it without `train` or `tune`.")
+
+
+def _for_each_seed(settings: Mapping[str, Any], fair: FairSettings, model: type, dataset: str) -> list[Job]:
+    """The model on the data set, with the settings that `fair.datasets` and `fair.backbone` give the two."""
+    own = {key: value for key, value in settings.items() if key not in _DEFAULTS}
+    if fair.block.datasets:
+        own["fair"] = for_dataset(settings["fair"], fair.block.datasets.get(dataset, {}))
+    its_fair = parse_fair(own.get("fair"), training_methods)
+    if isinstance(fair.block.weighting, list):
+        own.setdefault("topk", [len(fair.block.weighting)])
+    for rule in fair.backbone:
+        if rule.matches(model.__name__, dataset):
+            own |= rule.set
+    seeds = [{"seed": seed} for seed in dict.fromkeys(fair.block.seeds)] or [{}]
+    return [Job(model, dataset, own | seed, its_fair) for seed in seeds]
 
 
 def check_jobs(jobs: list[Job], as_stock: bool) -> list[Scenario]:
@@ -158,7 +182,8 @@ def check_jobs(jobs: list[Job], as_stock: bool) -> list[Scenario]:
     return scenarios
 
 
-def _check_settings(job: Job) -> None:
+def _check_methods(job: Job) -> None:
+    """Refuse a training method or a `valid_metric` that does not work with this model and these settings."""
     goal = validation_goal(job.config)
     if not goal.direction and len(job.fair.targets) > 1:
         raise InputError("valid_metric: E_m is judged against one target, and fair.target lists several.")

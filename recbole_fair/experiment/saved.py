@@ -7,7 +7,7 @@ from recbole_fair.errors import InputError
 from recbole_fair.experiment.plan import Job
 from recbole_fair.experiment.training import Trained, reference_conditions
 from recbole_fair.pipeline.column_choice import choose_columns
-from recbole_fair.pipeline.study import main_grouping
+from recbole_fair.pipeline.groups import main_grouping
 from recbole_fair.plugin.checkpoints import TrainingRecord
 from recbole_fair.plugin.evaluation.metrics import is_accuracy, validation_goal
 from recbole_fair.plugin.scenario import Scenario

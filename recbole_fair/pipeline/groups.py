@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
@@ -11,18 +12,36 @@ import numpy as np
 
 from recbole_fair.core.exposure import Membership
 from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED, Grouping
-from recbole_fair.core.users_and_items import Labels
+from recbole_fair.core.users_and_items import Labels, UsersAndItems
 from recbole_fair.errors import InputError, suggest
-from recbole_fair.settings.groups import MAX_USER_GROUPS, ItemGrouping, UserGrouping
+from recbole_fair.settings.fair import FairSettings
+from recbole_fair.settings.groups import DEFAULT_ITEM_GROUPS, MAX_USER_GROUPS, ItemGrouping, UserGrouping
 
 MAX_MEMBERSHIPS = 200_000_000  # items × the most values of one item: they are held as a rectangle
 _LOOKS_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "?"}
 
 
+def main_grouping(known: UsersAndItems, fair: FairSettings) -> ItemGrouping:
+    """The main grouping of items: as `fair` gives it, or else the default for the data in `known`.
+
+    The default needs a history. Without one, the first rule's grouping stands in.
+    """
+    if fair.item_grouping:
+        return fair.item_grouping
+    return fair.rules[0].grouping if fair.rules and not known.counts.nnz else DEFAULT_ITEM_GROUPS
+
+
 def group_items(
     spec: ItemGrouping, labels: Labels, popularity: np.ndarray, where: str = "item_groups"
 ) -> Grouping:
-    """By `labels` or, for `tail`, by training interactions. The minority is `focus`, or else the smallest."""
+    """The items' groups. The minority is `focus`, or else the smallest group.
+
+    Args:
+        spec: How to group them.
+        labels: Each item's values in `spec.field`. Empty for `tail`.
+        popularity: Each item's number of training interactions.
+        where: The setting that `spec` comes from, for messages.
+    """
     if spec.tail is not None:
         if not popularity.any():
             raise InputError(
@@ -43,27 +62,51 @@ def group_items(
     return replace(groups, minority=0 if spec.focus or not len(sizes) else int(sizes.argmin()))
 
 
+def user_groups(known: UsersAndItems, spec: UserGrouping) -> Grouping:
+    """The groups that `spec` makes of the users in `known`, with RecBole's padding user in none."""
+    real = slice(known.padding, None)
+    counts, lengths = known.counts.sum(axis=1)[real], np.diff(known.history.indptr)[real]
+
+    def grouped(spec: UserGrouping) -> Grouping:
+        if spec.cross:
+            crossed = _crossed(spec.label, [grouped(part) for part in spec.cross])
+            if spec.advantaged is None:
+                return _checked(crossed)
+            labels: Labels = [(name,) for name in crossed.member_labels]
+        else:
+            labels = known.user_labels(spec.field) if spec.field else ()
+        return group_users(spec, counts, lengths, labels, known.n_held_out_only)
+
+    return grouped(spec).padded(known.padding)
+
+
 def group_users(
     spec: UserGrouping, counts: np.ndarray, lengths: np.ndarray, labels: Labels, n_held_out_only: int = 0
 ) -> Grouping:
-    """`counts` are each user's training interactions, and `lengths` their distinct items.
+    """The users' groups. Each user is in one.
 
-    The last `n_held_out_only` users are placed in groups, and have no say in where those end.
+    Args:
+        spec: How to group them.
+        counts: Each user's number of training interactions.
+        lengths: Each user's number of distinct training items.
+        labels: Each user's values in `spec.field`. Empty for `top` and `activity`.
+        n_held_out_only: The last so many users are placed in groups, and have no say in where those end.
     """
-    if spec.field is None and not counts.any():
+    if (spec.top or spec.activity) and not counts.any():
         raise InputError(
             f"user_groups ({spec.label}) counts past interactions. Give a history, or use `field`."
         )
     if spec.top is not None:
         group = np.ones(len(counts), dtype=int)
-        group[
-            np.argsort(-counts, kind="stable")[: max(_share_of(int(np.count_nonzero(counts)), spec.top), 1)]
-        ] = 0
+        n_advantaged = max(_share_of(int(np.count_nonzero(counts)), spec.top), 1)
+        group[np.argsort(-counts, kind="stable")[:n_advantaged]] = 0
         groups = Grouping(
             spec.label, ("advantaged", "disadvantaged"), Membership.from_labels(group, 2), advantaged=0
         )
     elif spec.advantaged is not None:
-        _require_value(spec.advantaged, labels, f"user_groups.advantaged: no user's '{spec.field}'")
+        _require_value(
+            spec.advantaged, labels, f"user_groups.advantaged: no user's '{spec.field or 'cross'}'"
+        )
         membership = Membership.from_labels(np.array([spec.advantaged not in values for values in labels]), 2)
         groups = Grouping(spec.label, (spec.advantaged, f"not {spec.advantaged}"), membership, advantaged=0)
     elif spec.activity is not None:
@@ -81,18 +124,38 @@ def group_users(
         )
     else:  # tests between groups need each user in one, so several values make a group of their own
         groups = _by_labels(spec.label, [values and ("|".join(sorted(values)),) for values in labels])
+    return _checked(groups)
+
+
+def _crossed(label: str, parts: Sequence[Grouping]) -> Grouping:
+    """A group for each combination of the parts' groups that occurs. A user who lacks a label has none."""
+    places = np.column_stack([part.membership.labels for part in parts])
+    labelled = np.all([part.labelled[part.membership.labels] for part in parts], axis=0)
+    combinations, combination = np.unique(places[labelled], axis=0, return_inverse=True)
+    names = [
+        " & ".join(part.names[place] for part, place in zip(parts, row, strict=True)) for row in combinations
+    ]
+    group = np.full(len(places), len(names))
+    group[labelled] = combination.ravel()
+    if not labelled.all():
+        names.append(UNLABELLED)
+    return Grouping(label, tuple(names), Membership.from_labels(group, len(names)))
+
+
+def _checked(groups: Grouping) -> Grouping:
+    """`groups` of users, unless there are too few or too many to compare."""
     if np.count_nonzero(groups.sizes[groups.labelled]) < 2:
-        raise InputError(f"user_groups ({spec.label}) puts all users in one group. Choose another rule.")
+        raise InputError(f"user_groups ({groups.label}) puts all users in one group. Choose another rule.")
     if np.count_nonzero(groups.labelled) > MAX_USER_GROUPS:
         raise InputError(
-            f"user_groups: '{spec.field}' has {len(groups.names):,} values, and the limit is "
+            f"user_groups: '{groups.label}' has {len(groups.names):,} values, and the limit is "
             f"{MAX_USER_GROUPS}. Use `bins`, `advantaged` or a coarser field."
         )
     return groups
 
 
 def doubtful_labels(labels: Labels) -> list[str]:
-    """Notes on values that count as real and distinct, and may not be meant so."""
+    """Notes on `labels` such as "n/a", or two spellings of one name, which count as groups of their own."""
     counts = Counter(name for values in labels for name in values)
     notes, spellings = [], dict[str, str]()
     for name in sorted(counts):
@@ -107,7 +170,7 @@ def doubtful_labels(labels: Labels) -> list[str]:
 
 
 def as_numbers(labels: Labels, subject: str) -> np.ndarray:
-    """NaN where there is no label."""
+    """`labels` as one number each, with NaN for none. `subject` opens the message if one is no number."""
     numbers = []
     for values in labels:
         try:
@@ -121,6 +184,7 @@ def as_numbers(labels: Labels, subject: str) -> np.ndarray:
 
 
 def _by_labels(label: str, labels: Labels) -> Grouping:
+    """One group for each value, in sorted order, and a last one for those who have none."""
     labels = [values or (UNLABELLED,) for values in labels]
     if (most := max(map(len, labels))) * len(labels) > MAX_MEMBERSHIPS:
         raise InputError(
@@ -142,11 +206,14 @@ def _by_activity(label: str, lengths: np.ndarray, count: int, n_held_out_only: i
     longest = np.unique(np.quantile(deciding, np.arange(1, count + 1) / count, method="inverted_cdf"))
     group = np.searchsorted(longest, lengths)
     shortest = [lengths[group == place].min() for place in range(len(longest))]
-    names = tuple(
-        f"{high} item{'s' * int(high != 1)}" if low == high else f"{low} to {high} items"
-        for low, high in zip(shortest, longest, strict=True)
-    )
+    names = tuple(map(_lengths_in_words, shortest, longest))
     return Grouping(label, names, Membership.from_labels(group, len(names)))
+
+
+def _lengths_in_words(shortest: int, longest: int) -> str:
+    if shortest < longest:
+        return f"{shortest} to {longest} items"
+    return "1 item" if longest == 1 else f"{longest} items"
 
 
 def _share_of(total: int, share: float) -> int:

@@ -10,9 +10,10 @@ from recbole_fair.pipeline import costs
 from recbole_fair.pipeline.assessment import Assessment
 from recbole_fair.pipeline.console import Display
 from recbole_fair.pipeline.frontier import frontier
+from recbole_fair.pipeline.groups import main_grouping
 from recbole_fair.pipeline.overview import group_sizes, groups_table, notes_on
 from recbole_fair.pipeline.rows import make_row
-from recbole_fair.pipeline.study import Study, main_grouping
+from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
 from recbole_fair.registry import Method
 from recbole_fair.reranking.problem import rerankers

@@ -2,28 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import product
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from recbole_fair.core.exposure import rank_weights
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.measures.metric import Metric, MetricColumn, columns_for, metrics
-from recbole_fair.pipeline.groups import as_numbers, doubtful_labels, group_items, group_users
-from recbole_fair.pipeline.rules import bounded_alone, resolve_rules, resolve_target
+from recbole_fair.pipeline.groups import as_numbers, user_groups
+from recbole_fair.pipeline.rules import bounded_alone, make_policies
 from recbole_fair.pipeline.selection import ValidationGoal
 from recbole_fair.pipeline.system import Split
-from recbole_fair.reranking.problem import MAX_GROUPS, check_k, rerankers
+from recbole_fair.reranking.problem import check_k, rerankers
 from recbole_fair.reranking.solving import check_reranker, ignored_inputs
 from recbole_fair.rescoring.stage import rescorers
 from recbole_fair.settings.fair import FairSettings
-from recbole_fair.settings.groups import DEFAULT_ITEM_GROUPS, DEFAULT_USER_GROUPS, ItemGrouping, UserGrouping
+from recbole_fair.settings.groups import DEFAULT_USER_GROUPS, UserGrouping
 from recbole_fair.sparse import RepeatedRows
 
 
@@ -150,7 +149,7 @@ def make_studies(
 ) -> list[Study]:
     """One for each way of grouping the users that gets rows of its own."""
     check_k(max(topk))
-    policies = _policies(known, notes, fair, max(topk))
+    policies = make_policies(known, notes, fair, max(topk))
     traffic, weights = (_per_user(known, fair, key) for key in ("traffic", "user_weights"))
     by_default = (
         [DEFAULT_USER_GROUPS] if known.counts.nnz and known.counts.shape[0] > known.padding + 1 else []
@@ -164,58 +163,6 @@ def make_studies(
             )
         )
     return studies
-
-
-def user_groups(known: UsersAndItems, spec: UserGrouping) -> Grouping:
-    real = slice(known.padding, None)
-    labels = known.user_labels(spec.field) if spec.field else ()
-    counts, lengths = known.counts.sum(axis=1)[real], np.diff(known.history.indptr)[real]
-    return group_users(spec, counts, lengths, labels, known.n_held_out_only).padded(known.padding)
-
-
-def _policies(known: UsersAndItems, notes: Notes, fair: FairSettings, k: int) -> list[Policy]:
-    popularity = known.counts.sum(axis=0)[known.padding :]
-
-    @cache
-    def grouped(spec: ItemGrouping, where: str) -> Grouping:
-        labels = known.item_labels(spec.field) if spec.field else ()
-        notes.extend(doubtful_labels(labels))
-        return group_items(spec, labels, popularity, where).padded(known.padding)
-
-    spec, where = main_grouping(known, fair), "item_groups"
-    groups = grouped(spec, where)
-    count = np.count_nonzero(groups.labelled)
-    if count < (1 if fair.rules and not fair.item_grouping else 2):  # a rule's grouping need not split them
-        found = f"puts every labelled item in '{groups.names[0]}'" if count else "finds no label on any item"
-        raise InputError(
-            f"item_groups {spec.model_dump(exclude_none=True)} {found}, so a group is empty. Choose a rule "
-            "that splits them."
-        )
-    if count > MAX_GROUPS and fair.item_grouping:
-        raise InputError(
-            f"item_groups: '{spec.field}' has {count:,} values, and the limit is {MAX_GROUPS:,} groups. Use "
-            "`contains`, `at_least` or a coarser field, and bound this one in fair.rules."
-        )
-    if minority := fair.block.minority or bounded_alone(groups, fair.targets):
-        groups = replace(
-            groups, minority=groups.index(minority, "minority" if fair.block.minority else "target")
-        )
-    rules = {
-        rule.label: rule
-        for one in fair.rules
-        for rule in resolve_rules(one, grouped(one.grouping, where if one.grouping == spec else "fair.rules"))
-    }
-    targets = {rule.label: rule for rule in (resolve_target(target, groups) for target in fair.targets)}
-    weights = rank_weights(k, fair.block.weighting)
-    policy = Policy(groups, weights, tuple(rules.values()))
-    return [policy.with_target(target) for target in targets.values() or [None]]
-
-
-def main_grouping(known: UsersAndItems, fair: FairSettings) -> ItemGrouping:
-    """The default needs a history. Without one, the first rule's grouping stands in."""
-    return fair.item_grouping or (
-        fair.rules[0].grouping if fair.rules and not known.counts.nnz else DEFAULT_ITEM_GROUPS
-    )
 
 
 def _per_user(known: UsersAndItems, fair: FairSettings, key: str) -> np.ndarray | None:

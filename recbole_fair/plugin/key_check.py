@@ -6,8 +6,6 @@ from difflib import SequenceMatcher
 from functools import cache
 from typing import Any
 
-import yaml
-
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.plugin.code_digest import own_code
 from recbole_fair.plugin.models import RECBOLE, recbole_keys, zoo_ancestor
@@ -16,14 +14,16 @@ from recbole_fair.reranking.problem import rerankers
 from recbole_fair.rescoring.stage import rescorers
 from recbole_fair.settings.fair import FairBlock
 from recbole_fair.settings.recbole_block import BLOCKS
+from recbole_fair.settings.values import parse_yaml
 
 LAUNCHER_KEYS = {"nproc", "world_size", "ip", "port", "offset", "group_offset", "local_rank"}
 _OUR_KEYS = {"fair", "fast", "fused_optimizer", "csr_graph", "encoding", "model", "dataset"}
 _ARGUMENTS = {"output", "checkpoint", "config_files"}
-_LONG_NAME = 7  # a shorter name of another model's setting says too little to be missed narrowly
+_LONG_NAME = 7  # a key that resembles a shorter setting of another model is likely the user's own
 
 
 def _each(keys: str, hint: str) -> dict[str, str]:
+    """The same `hint` for each of the `keys`, which have spaces between them."""
     return dict.fromkeys(keys.split(), hint)
 
 
@@ -45,7 +45,9 @@ _HINTS = {
     **_each("real_time_process fill_nan draw_loss_pic", "It is from an older RecBole. Remove it."),
     **_each(" ".join(LAUNCHER_KEYS), "Start several processes with `torchrun --nproc-per-node=N` instead."),
     "params_file": "List the values to try in fair.backbone, like `{tune: {learning_rate: [0.01, 0.001]}}`.",
-    **_each("config config_file config_files", "Give files with --config_files, or as config_file_list."),
+    **_each(
+        "config config_file config_files", "Give files with --config_files (in Python, config_file_list=...)."
+    ),
 }
 _OTHER_NAMES = {"lr": "learning_rate", "batch_size": "train_batch_size", "embedding_dim": "embedding_size"}
 _OTHER_NAMES |= _each("num_epochs max_epochs", "epochs")
@@ -67,7 +69,7 @@ def unread_keys(settings: Mapping[str, Any], model_class: type | None = None) ->
 
 
 def without_idle_launcher(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """RecBole's launcher keys do no harm where they ask for one process."""
+    """`settings` without the keys of RecBole's launcher, if those ask for just one process."""
     alone = settings.get("nproc", 1) == 1 and settings.get("world_size", -1) in (-1, 1)
     return {key: value for key, value in settings.items() if not (alone and key in LAUNCHER_KEYS)}
 
@@ -75,7 +77,13 @@ def without_idle_launcher(settings: Mapping[str, Any]) -> dict[str, Any]:
 def refuse_wrong_keys(
     settings: Mapping[str, Any], model_class: type | None, flags: Collection[str] = ()
 ) -> None:
-    """Names every mistake at once. A key among `flags` is never taken for one of the user's own."""
+    """Refuse every key that is misspelt, outdated or misplaced, in one message.
+
+    Args:
+        settings: What the user gave.
+        model_class: The model whose own keys are known too, if there is one.
+        flags: The keys that were only typed as flags. These are never taken for the user's own.
+    """
     settings = without_idle_launcher(settings)
     hints = {key: _hint(key, settings, model_class) for key in unread_keys(settings, model_class)}
     for key in hints.keys() & flags:
@@ -94,7 +102,7 @@ def refuse_wrong_keys(
 
 
 def _hint(key: str, settings: Mapping[str, Any], model_class: type | None) -> str:
-    """Empty for a key of the user's own."""
+    """What to do about an unread key. Empty if it looks like one of the user's own."""
     if key == "neg_sampling" and settings[key] is None:
         return ""  # as RecBole's older examples have it for models that sample nothing
     if hint := _HINTS.get(key) or _placing(str(key).strip(), settings):
@@ -106,7 +114,8 @@ def _hint(key: str, settings: Mapping[str, Any], model_class: type | None) -> st
     for names in (_keys_of(model_class), _HINTS.keys() | FairBlock.model_fields.keys(), others):
         if near := _OTHER_NAMES.get(key) or _nearest(key, names - LAUNCHER_KEYS):
             more = _HINTS.get(near, "") if near not in _keys_of(model_class) else ""
-            return f"Did you mean '{'fair.' * (near in FairBlock.model_fields)}{near}'? {more}".rstrip()
+            name = f"fair.{near}" if near in FairBlock.model_fields else near
+            return f"Did you mean '{name}'? {more}".rstrip()
     return ""
 
 
@@ -115,6 +124,7 @@ def _methods() -> dict[str, Any]:
 
 
 def _placing(key: str, settings: Mapping[str, Any], now_in: str = "") -> str:
+    """A sentence on the block that `key` belongs in. Empty if there is none, or it is `now_in` that one."""
     methods = _methods()
     used = set(re.findall(r"\w+", str(settings.get("fair")))) & methods.keys()
     parents = {
@@ -125,10 +135,12 @@ def _placing(key: str, settings: Mapping[str, Any], now_in: str = "") -> str:
     if parent is None or parent == now_in:
         return ""
     indent = f"indent it with spaces under `{parent.rpartition('.')[2]}:`"
-    return f"It belongs in the `{parent}` block: {indent}, or write --{parent}.{key}=VALUE."
+    return f"It belongs in the `{parent}` block: {indent}, or set {parent}.{key}."
 
 
 def _nearest(key: str, names: Collection[str]) -> str | None:
+    """The one of `names` that `key` may be a slip for."""
+
     def letters(name: str) -> str:
         return re.sub(r"[\W_]", "", str(name).lower())
 
@@ -137,18 +149,27 @@ def _nearest(key: str, names: Collection[str]) -> str | None:
         if real in typed and len(typed) > len(real) + 1:  # as in my_learning_rate
             return 0
         swapped = any(typed == real[:i] + real[i + 1] + real[i] + real[i + 2 :] for i in range(len(real) - 1))
-        return max(SequenceMatcher(None, typed, real).ratio(), 0.9 * swapped)
+        ratio = SequenceMatcher(None, typed, real).ratio()
+        return max(ratio, 0.9) if swapped else ratio
 
     best = max(sorted(names), key=likeness)
     return best if likeness(best) >= 0.85 else None
 
 
+def _keys_of(model_class: type | None) -> set[str]:
+    """The keys that every model reads, and those that this one does."""
+    return recbole_defaults(model_class).keys() | _OUR_KEYS | _ARGUMENTS
+
+
 @cache
-def _keys_of(model_class: type | None) -> frozenset[str]:
-    """What every model reads, and what this one does."""
+def recbole_defaults(model_class: type | None) -> dict[str, Any]:
+    """RecBole's defaults for every model, with those of `model_class` if it is or extends one of the zoo."""
     files = ["overall", "dataset/sample"]
     if model_class and (ancestor := zoo_ancestor(model_class)):
         files.append(f"model/{ancestor.__name__}")
-    paths = [path for file in files if (path := RECBOLE / "properties" / f"{file}.yaml").is_file()]
-    keys = {key for path in paths for key in yaml.safe_load(path.read_text(encoding="utf-8")) or ()}
-    return frozenset(keys | _OUR_KEYS | _ARGUMENTS)
+    defaults: dict[str, Any] = {}
+    for file in files:
+        path = RECBOLE / "properties" / f"{file}.yaml"
+        if path.is_file():
+            defaults |= parse_yaml(path.read_text(encoding="utf-8")) or {}
+    return defaults

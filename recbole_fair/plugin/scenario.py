@@ -15,9 +15,10 @@ from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.measures.measuring import Measured
 from recbole_fair.measures.metric import MetricColumn
+from recbole_fair.pipeline.groups import user_groups
 from recbole_fair.pipeline.prepared import PreparedSplit
 from recbole_fair.pipeline.selection import wanted_exposure
-from recbole_fair.pipeline.study import Study, make_studies, user_groups
+from recbole_fair.pipeline.study import Study, make_studies
 from recbole_fair.pipeline.system import Split
 from recbole_fair.plugin.data.dataset import read_labels
 from recbole_fair.plugin.data.splits import HeldOut, Splits

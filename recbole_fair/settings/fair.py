@@ -8,12 +8,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from recbole_fair.errors import InputError, suggest
+from recbole_fair.errors import InputError, Mistakes, suggest
 from recbole_fair.registry import Method, Options
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.rescoring.stage import rescorers
-from recbole_fair.settings.groups import ItemGrouping, Label, RuleSpec, TargetSpec, UserGrouping, as_label
-from recbole_fair.settings.recbole_block import Seed, by_commas, listed
+from recbole_fair.settings.groups import ItemGrouping, Label, UserGrouping
+from recbole_fair.settings.recbole_block import Seed
+from recbole_fair.settings.rules import RuleSpec, Shares, checked_shares, rule_from_text
+from recbole_fair.settings.values import by_commas, is_number, listed
 
 MAX_COMBINATIONS = 1000
 BY_DATASET = ("item_groups", "minority", "target", "rules", "user_groups", "traffic")
@@ -34,6 +36,7 @@ class BackboneRule(Options):
     )
 
     def matches(self, model: str, dataset: str, train: str | None = None) -> bool:
+        """Whether the rule is for this model, data set and training method."""
         pairs = [(model, self.model), (dataset, self.dataset), (train, self.train)]
         return all(not names or name in names for name, names in pairs)
 
@@ -50,8 +53,8 @@ class FairBlock(Options):
     )
     target: Annotated[list[Any], BeforeValidator(listed), Field(min_length=1)] | None = Field(
         None,
-        description="`equal`, `avg_equal`, or shares or bounds by group. A list gives rows for each. Without "
-        "`rules`, a reranker that needs one gets `equal`.",
+        description="`equal`, `avg_equal`, `demand`, or shares or bounds by group. A list gives rows for "
+        "each. Without `rules`, a reranker that needs one gets `equal`.",
     )
     rules: Annotated[list[Any], BeforeValidator(listed)] = Field(
         [], description="Further floors, ceilings and coverage, on any groupings of items."
@@ -107,34 +110,32 @@ class FairBlock(Options):
     def _weighting(cls, weighting: Any) -> Any:
         if weighting in ("log", "uniform"):
             return weighting
-        if not (isinstance(weighting, list | tuple) and all(_is_number(w) and w > 0 for w in weighting)):
+        if not (isinstance(weighting, list | tuple) and all(is_number(w) and w > 0 for w in weighting)):
             raise ValueError("write log, uniform, or a number above 0 for each rank, as in [1, 0.6, 0.5]")
         return list(map(float, weighting))
 
     @field_validator("target")
     @classmethod
-    def _targets(cls, targets: list[Any] | None) -> list[TargetSpec] | None:
-        if targets is None:
-            return None
-        for target in targets:
-            if not isinstance(target, str) and not (
-                isinstance(target, Mapping) and all(map(_is_wish, target.values()))
-            ):
-                raise ValueError(
-                    "write equal, avg_equal, {group: share, ...} or {group: {min: 0.3, max: 0.5}}"
-                )
-        return [t if isinstance(t, str) else {as_label(name): t[name] for name in t} for t in targets]
+    def _targets(cls, targets: list[Any] | None) -> list[Shares] | None:
+        return targets and [checked_shares(target) for target in targets]
 
 
 @dataclass(frozen=True)
 class Variant:
-    """A method with one value for each option. `swept` holds those that were given as lists."""
+    """A method with one value for each option.
+
+    Attributes:
+        method: The method's registered name.
+        options: Its validated options.
+        swept: The values that it has for the options that were given as lists.
+    """
 
     method: str
     options: Options
     swept: dict[str, Any]
 
     def with_option(self, name: str, value: Any) -> "Variant":
+        """The same method with the option `name` set to `value`, which then counts as swept."""
         options = self.options.parse(
             self.options.model_dump(exclude_unset=True) | {name: value}, f"fair.{self.method}"
         )
@@ -143,20 +144,37 @@ class Variant:
 
 @dataclass(frozen=True)
 class FairSettings:
+    """The `fair` block, checked against the registered methods.
+
+    Attributes:
+        block: The keys as they were given, with their defaults.
+        item_grouping: The main grouping of items. None leaves it to the data.
+        rules: The rules other than the target.
+        user_groupings: Sets of groupings of users. Each set gets rows of its own. If none is given, there
+            is one empty set.
+        backbone: The rules for RecBole's settings.
+        trainings: Each training method's variants, with `base` first.
+        rescorers: Each rescorer's variants, with `none` first.
+        rerankers: Each reranker's variants, with `none` first.
+    """
+
     block: FairBlock
     item_grouping: ItemGrouping | None
     rules: list[RuleSpec]
-    user_groupings: list[list[UserGrouping]]  # each of these gets rows of its own; one empty list if unset
+    user_groupings: list[list[UserGrouping]]
     backbone: list[BackboneRule]
-    trainings: dict[str, list[Variant]]  # `base` first
-    rescorers: dict[str, list[Variant]]  # `none` first
-    rerankers: dict[str, list[Variant]]  # `none` first
+    trainings: dict[str, list[Variant]]
+    rescorers: dict[str, list[Variant]]
+    rerankers: dict[str, list[Variant]]
 
     @property
-    def targets(self) -> list[TargetSpec]:
-        """Empty if the run has no target."""
-        needed = not self.rules and any(rerankers[name].follows_target for name in self.rerankers)
-        return self.block.target or ["equal"] * needed
+    def targets(self) -> list[RuleSpec]:
+        """Each target, as the rule that goes before `rules` in its rows. Empty if the run has no target."""
+        if self.block.target:
+            return [RuleSpec(shares=shares) for shares in self.block.target]
+        if not self.rules and any(rerankers[name].follows_target for name in self.rerankers):
+            return [RuleSpec(shares="equal")]
+        return []
 
     @property
     def reads_validation(self) -> bool:
@@ -169,6 +187,7 @@ class FairSettings:
 
     @property
     def needs_validation(self) -> bool:
+        """Whether the run cannot go without a validation split."""
         sweeps = any(len(variants) > 1 for variants in [*self.rescorers.values(), *self.rerankers.values()])
         return (
             (sweeps and self.block.sweep == "select")
@@ -178,6 +197,7 @@ class FairSettings:
 
     @property
     def reference(self) -> dict[str, float]:
+        """`fair.reference`, by the metrics' keys."""
         return {key.lower(): value for key, value in self.block.reference.items()}
 
     def resolved(self) -> dict[str, Any]:
@@ -187,60 +207,107 @@ class FairSettings:
             | {key: list(dict.fromkeys(v.swept[key] for v in variants)) for key in variants[0].swept}
             for name, variants in (self.trainings | self.rescorers | self.rerankers).items()
         }
-        block = self.block.model_dump() | {"target": self.targets or None}
+        block = self.block.model_dump() | {"target": [target.shares for target in self.targets] or None}
         return block | {name: options for name, options in methods.items() if options}
 
 
 def parse_fair(given: Any, trainings: Mapping[str, Method]) -> FairSettings:
-    """Check the block against the registered methods. The training methods come from RecBole's side."""
+    """Check the `fair` block, and refuse its mistakes together.
+
+    Args:
+        given: The block as the user wrote it, or None.
+        trainings: The training methods by name. They are passed in since they need RecBole.
+    """
     given = {} if given is None else given
     if not isinstance(given, Mapping):
         raise InputError(f"fair must be a block of keys and values, not {given!r}.")
     stages: dict[str, Mapping[str, Method]] = {"train": trainings, "rescore": rescorers, "rerank": rerankers}
     methods = {**trainings, **rescorers, **rerankers}
+    mistakes, variants = Mistakes(), {}
     for key in given:
-        if key not in FairBlock.model_fields and key not in methods:
-            raise InputError(f"Unknown key 'fair.{key}'. {suggest(key, [*FairBlock.model_fields, *methods])}")
-    block = FairBlock.parse({key: given[key] for key in given if key not in methods}, "fair")
-    variants = {
-        name: _variants(name, methods[name].options, given[name]) for name in given if name in methods
-    }
+        if key in methods:
+            with mistakes.caught():
+                variants[key] = _variants(key, methods[key].options, given[key])
+        elif key not in FairBlock.model_fields:
+            mistakes.add(f"Unknown key 'fair.{key}'. {suggest(key, [*FairBlock.model_fields, *methods])}")
+    block = FairBlock()  # if the real one is refused, the checks below find nothing in this one
+    with mistakes.caught():
+        block = FairBlock.parse({key: given[key] for key in given if key in FairBlock.model_fields}, "fair")
 
-    def chosen(key: str, names: list[str], known: Mapping[str, Any]) -> dict[str, list[Variant]]:
-        for name in names:
-            if name not in known:
-                other = next((stage for stage in stages if name in stages[stage]), None)
-                hint = f"It belongs in fair.{other}." if other else suggest(name, known)
-                raise InputError(f"fair.{key}: there is no method '{name}'. {hint}")
-        return {name: variants.get(name) or _variants(name, known[name].options, {}) for name in names}
+    item_grouping, rules, user_groupings, backbone = None, [], [], []
+    if block.item_groups is not None:
+        with mistakes.caught():
+            item_grouping = ItemGrouping.parse(block.item_groups, "fair.item_groups")
+    for rule in block.rules:
+        with mistakes.caught():
+            rules.append(_rule(rule))
+    with mistakes.caught():
+        user_groupings = _user_groupings(block.user_groups or [])
+    for rule in block.backbone:
+        with mistakes.caught():
+            backbone.append(BackboneRule.parse(rule, "fair.backbone"))
+    _check_names(block, backbone, stages, mistakes)
+    mistakes.refuse()
 
-    rules = [BackboneRule.parse(rule, "fair.backbone") for rule in block.backbone]
-    chosen("backbone.train", [name for rule in rules for name in rule.train], trainings)
-    for dataset, own in block.datasets.items():
-        for key in own.keys() - {*BY_DATASET, *methods}:
-            raise InputError(
-                f"fair.datasets.{dataset}: '{key}' cannot differ by data set. These can: "
-                f"{', '.join(BY_DATASET)}, and a method's options."
-            )
-    running = [*block.train, *block.rescore, *block.rerank]
-    for name in set(block.proposed) - set(running):
-        raise InputError(
-            f"fair.proposed: '{name}' is not in this run. Name it in train, rescore or rerank too."
-        )
+    def chosen(*names: str, stage: str) -> dict[str, list[Variant]]:
+        return {
+            name: variants.get(name) or _variants(name, stages[stage][name].options, {}) for name in names
+        }
+
     return FairSettings(
         block,
-        None if block.item_groups is None else ItemGrouping.parse(block.item_groups, "fair.item_groups"),
-        [RuleSpec.parse(rule, "fair.rules") for rule in block.rules],
-        _user_groupings(block.user_groups or []),
+        item_grouping,
         rules,
-        chosen("train", ["base", *block.train], trainings),
-        chosen("rescore", ["none", *block.rescore], rescorers),
-        chosen("rerank", ["none", *block.rerank], rerankers),
+        user_groupings,
+        backbone,
+        chosen("base", *block.train, stage="train"),
+        chosen("none", *block.rescore, stage="rescore"),
+        chosen("none", *block.rerank, stage="rerank"),
     )
 
 
+def _rule(given: Any) -> RuleSpec:
+    """One of `fair.rules`, from its keys or its short form."""
+    keys = rule_from_text(given, "fair.rules") if isinstance(given, str) else given
+    rule = RuleSpec.parse(keys, "fair.rules")
+    if not rule.names_groups:
+        raise InputError("fair.rules: give either `field` or `tail`. For the main groups, set fair.target.")
+    return rule
+
+
+def _check_names(
+    block: FairBlock,
+    backbone: list[BackboneRule],
+    stages: Mapping[str, Mapping[str, Method]],
+    mistakes: Mistakes,
+) -> None:
+    """Add a mistake for each method that does not exist, and each key that cannot differ by data set."""
+    named = [(stage, stage, name) for stage in stages for name in getattr(block, stage)]
+    named += [("backbone.train", "train", name) for rule in backbone for name in rule.train]
+    for key, stage, name in named:
+        if name not in stages[stage]:
+            other = next((other for other in stages if name in stages[other]), None)
+            hint = f"It belongs in fair.{other}." if other else suggest(name, stages[stage])
+            mistakes.add(f"fair.{key}: there is no method '{name}'. {hint}")
+    for name in block.proposed:
+        if name not in [*block.train, *block.rescore, *block.rerank]:
+            mistakes.add(
+                f"fair.proposed: '{name}' is not in this run. Name it in train, rescore or rerank too."
+            )
+    for dataset, own in block.datasets.items():
+        for key in own:
+            if key not in BY_DATASET and not any(key in methods for methods in stages.values()):
+                mistakes.add(
+                    f"fair.datasets.{dataset}: '{key}' cannot differ by data set. These can: "
+                    f"{', '.join(BY_DATASET)}, and a method's options."
+                )
+
+
 def for_dataset(given: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """The block as one data set sees it. A method keeps the shared options that `own` does not name."""
+    """The block `given` as one data set sees it, where `own` is that data set's entry in `fair.datasets`.
+
+    A method keeps the shared options that `own` does not name.
+    """
     merged = {
         key: {**(given.get(key) or {}), **value}
         for key, value in own.items()
@@ -266,12 +333,11 @@ def _user_groupings(given: list[Any]) -> list[list[UserGrouping]]:
     """A list of values within a grouping, as in `{top: [0.05, 0.1]}`, gives rows for each."""
     choices = []
     for grouping in given:
-        fixed = {"bins": grouping["bins"]} if isinstance(grouping, Mapping) and "bins" in grouping else {}
         each = [grouping]
         if isinstance(grouping, Mapping):
-            each = [
-                one | fixed for one in combinations({k: v for k, v in grouping.items() if k not in fixed})
-            ]
+            fixed = {key: grouping[key] for key in ("bins", "cross") if key in grouping}  # each is one list
+            varied = {key: value for key, value in grouping.items() if key not in fixed}
+            each = [one | fixed for one in combinations(varied)]
         choices.append([UserGrouping.parse(one, "fair.user_groups") for one in each])
     labels = [groupings[0].label for groupings in choices]
     if len(set(labels)) < len(labels):
@@ -280,6 +346,7 @@ def _user_groupings(given: list[Any]) -> list[list[UserGrouping]]:
 
 
 def _variants(name: str, options: type[Options], given: Any) -> list[Variant]:
+    """One variant of the method `name` for each combination of the values in its block."""
     given = {} if given is None else given
     if not isinstance(given, Mapping):
         raise InputError(f"fair.{name} must be a block of that method's options, not {given!r}.")
@@ -288,13 +355,3 @@ def _variants(name: str, options: type[Options], given: Any) -> list[Variant]:
         Variant(name, options.parse(one, f"fair.{name}"), {key: one[key] for key in swept})
         for one in combinations(given)
     ]
-
-
-def _is_wish(wanted: Any) -> bool:
-    if isinstance(wanted, Mapping):
-        return bool(wanted) and wanted.keys() <= {"min", "max"} and all(map(_is_number, wanted.values()))
-    return _is_number(wanted)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)

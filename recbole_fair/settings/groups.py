@@ -1,12 +1,12 @@
-"""How the settings name groups of items and of users, targets and rules."""
+"""How the settings name groups of items and of users."""
 
-from collections.abc import Mapping
 from itertools import pairwise
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from recbole_fair.registry import Options
+from recbole_fair.settings.values import by_commas
 
 MAX_USER_GROUPS = 200
 
@@ -17,24 +17,22 @@ def as_label(value: Any) -> Any:
 
 
 Label = Annotated[str, BeforeValidator(as_label)]
-TargetSpec = str | Mapping[str, float | Mapping[str, float]]
 
 
-class ItemGrouping(Options):
-    """`fair.item_groups`."""
+class ItemGroupKeys(Options):
+    """The keys that name groups of items, which `fair.item_groups` and each rule have."""
 
     field: Label | None = Field(None, description="A column of the items' table: one group per value.")
     at_least: float | None = Field(None, description="With `field`: `focus` holds the items at or above it.")
     contains: Label | None = Field(None, description="With `field`: `focus` holds the items with this value.")
     tail: float | None = Field(None, gt=0, lt=1, description="`focus` is this share of least popular items.")
 
-    @model_validator(mode="after")
-    def _one_rule(self) -> Self:
+    def check_one_grouping(self) -> None:
+        """Raise a ValueError unless the keys name exactly one grouping."""
         if (self.field is None) == (self.tail is None):
             raise ValueError("give either `field` or `tail`")
         if sum(rule is not None for rule in (self.at_least, self.contains, self.tail)) > 1:
             raise ValueError("`at_least` and `contains` need `field`, and only one of them may be given")
-        return self
 
     @property
     def focus(self) -> str:
@@ -47,6 +45,7 @@ class ItemGrouping(Options):
 
     @property
     def label(self) -> str:
+        """The grouping's name in results, such as "brand" or "tail 80%"."""
         if self.tail is not None:
             return f"tail {self.tail * 100:g}%"
         if self.at_least is not None:
@@ -54,30 +53,22 @@ class ItemGrouping(Options):
         return str(self.field) if self.contains is None else f"{self.field} = {self.contains}"
 
 
-class RuleSpec(ItemGrouping):
-    """One of `fair.rules`: on the items in `focus`, or else on every value of the field."""
-
-    min: float | None = Field(None, ge=0, le=1, description="The least share of exposure.")
-    max: float | None = Field(None, ge=0, le=1, description="The greatest share of exposure.")
-    coverage: float | None = Field(
-        None, gt=0, le=1, description="This share of the items is shown at least once."
-    )
+class ItemGrouping(ItemGroupKeys):
+    """One way of grouping the items: `fair.item_groups`, or the groups of a rule."""
 
     @model_validator(mode="after")
-    def _asks_something(self) -> Self:
-        if self.min is None and self.max is None and self.coverage is None:
-            raise ValueError("give `min`, `max` or `coverage`")
-        if self.min is not None and self.max is not None and self.min > self.max:
-            raise ValueError("`min` is above `max`")
+    def _one_grouping(self) -> Self:
+        self.check_one_grouping()
         return self
 
-    @property
-    def grouping(self) -> ItemGrouping:
-        return ItemGrouping(**self.model_dump(include=set(ItemGrouping.model_fields)))
+
+def _as_groupings(parts: Any) -> list[Any]:
+    """In `cross`, a column's name stands for `{field: name}`."""
+    return [{"field": part} if isinstance(part, str | int) else part for part in by_commas(parts)]
 
 
 class UserGrouping(Options):
-    """One of `fair.user_groups`."""
+    """One way of grouping the users: one of `fair.user_groups`."""
 
     top: float | None = Field(
         None, gt=0, lt=1, description="The most active share of users with training data is advantaged."
@@ -86,8 +77,15 @@ class UserGrouping(Options):
         None, ge=2, le=MAX_USER_GROUPS, description="This many groups of about equal size, by history length."
     )
     field: Label | None = Field(None, description="A column of the users' table: one group per value.")
+    cross: Annotated[list["UserGrouping"], BeforeValidator(_as_groupings), Field(min_length=2)] | None = (
+        Field(
+            None,
+            description="Columns or groupings, as in `[sex, {field: age, bins: [30]}]`: one group for each "
+            "combination that occurs.",
+        )
+    )
     advantaged: Label | None = Field(
-        None, description="With `field`: the advantaged users' value, against the rest."
+        None, description="With `field` or `cross`: the advantaged users' value, against the rest."
     )
     bins: list[float] | None = Field(
         None,
@@ -97,33 +95,34 @@ class UserGrouping(Options):
     )
 
     @model_validator(mode="after")
-    def _one_rule(self) -> Self:
-        if sum(kind is not None for kind in (self.top, self.activity, self.field)) != 1:
-            raise ValueError("give one of `top`, `activity` and `field`")
-        if sum(part is not None for part in (self.advantaged, self.bins)) > (self.field is not None):
-            raise ValueError("`advantaged` and `bins` need `field`, and only one of them may be given")
+    def _one_grouping(self) -> Self:
+        if sum(kind is not None for kind in (self.top, self.activity, self.field, self.cross)) != 1:
+            raise ValueError("give one of `top`, `activity`, `field` and `cross`")
+        if self.advantaged is not None and self.field is None and self.cross is None:
+            raise ValueError("`advantaged` needs `field` or `cross`")
+        if self.bins is not None and (self.field is None or self.advantaged is not None):
+            raise ValueError("`bins` needs `field`, and does not go with `advantaged`")
         if any(low >= high for low, high in pairwise(self.bins or ())):
             raise ValueError("`bins` must rise")
         return self
 
     @property
     def label(self) -> str:
-        if self.field is None:
-            return "activity" if self.top is None else f"top {self.top * 100:g}%"
-        return self.field if self.advantaged is None else f"{self.field} = {self.advantaged}"
+        """The grouping's name in results, such as "top 5%" or "sex by age"."""
+        if self.top is not None:
+            return f"top {self.top * 100:g}%"
+        if self.activity is not None:
+            return "activity"
+        subject = " by ".join(part.label for part in self.cross) if self.cross else str(self.field)
+        return subject if self.advantaged is None else f"{subject} = {self.advantaged}"
+
+    @property
+    def numeric_fields(self) -> set[str]:
+        """The columns of the users' table that it reads as numbers."""
+        if self.bins:
+            return {str(self.field)}
+        return {field for part in self.cross or () for field in part.numeric_fields}
 
 
 DEFAULT_ITEM_GROUPS = ItemGrouping.parse({"tail": 0.8}, "")
 DEFAULT_USER_GROUPS = UserGrouping.parse({"top": 0.05}, "")
-
-
-def target_label(target: TargetSpec) -> str:
-    if isinstance(target, str):
-        return target
-    signs = {"min": "≥", "max": "≤"}
-    return ", ".join(
-        f"{name} {' '.join(f'{signs[side]} {share:g}' for side, share in wanted.items())}"
-        if isinstance(wanted, Mapping)
-        else f"{name} {wanted:g}"
-        for name, wanted in target.items()
-    )

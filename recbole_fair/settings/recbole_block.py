@@ -6,24 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator
 
-from recbole_fair.errors import InputError
+from recbole_fair.errors import InputError, Mistakes
 from recbole_fair.registry import Options
 from recbole_fair.reranking.problem import MAX_K
-
-
-def listed(value: Any) -> Any:
-    """One value where a list is expected stands for a list of one."""
-    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
-
-
-def by_commas(value: Any) -> list[Any]:
-    """A list, which may be written without brackets."""
-    if isinstance(value, str):
-        return [
-            int(part) if part.isdecimal() and part[0] != "0" else part
-            for part in re.split(r"\s*,\s*", value.strip())
-        ]
-    return listed(value)
+from recbole_fair.settings.values import listed
 
 
 def _lower(value: Any) -> Any:
@@ -124,32 +110,37 @@ BLOCKS: dict[str, type[Options]] = {
 }
 
 
-def check_recbole_settings(settings: Mapping[str, Any]) -> None:
-    common = _Common.parse({key: value for key, value in settings.items() if key in _Common.model_fields}, "")
-    if common.log_wandb:
-        raise InputError(
-            "log_wandb: a run trains and measures several models, which RecBole would log as one. Remove it "
-            "and read the tensorboard folder, or use `rf.fair_trainer` in your own script, which logs as "
-            "RecBole does."
-        )
-    if "eval_args" in settings:
-        _EvalArgs.parse(settings["eval_args"], "eval_args")
-    if settings.get("clip_grad_norm"):
-        _Clipping.parse(settings["clip_grad_norm"], "clip_grad_norm")
-    if settings.get("train_neg_sample_args") is not None:
-        _NegativeSampling.parse(settings["train_neg_sample_args"], "train_neg_sample_args")
+def check_recbole_settings(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+    """Refuse all the values that RecBole would crash on or ignore, in one message.
 
-
-def check_against_defaults(settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-    """Refuse a value of another kind than its default."""
+    Args:
+        settings: What the user gave.
+        defaults: RecBole's defaults for the model, which show what kind of value each key takes.
+    """
+    mistakes = Mistakes()
+    with mistakes.caught():
+        _Common.parse({key: value for key, value in settings.items() if key in _Common.model_fields}, "")
+    for name, options in BLOCKS.items():
+        block = settings.get(name)
+        if block is None or (name == "clip_grad_norm" and not block):
+            continue
+        with mistakes.caught():
+            options.parse(block, name)
     for key, value in settings.items():
-        default = defaults.get(key)
-        if isinstance(default, int | float) and isinstance(value, str | list | dict):
-            wanted = "true or false" if isinstance(default, bool) else "a number"
-            hint = " To try several values, use `tune` in fair.backbone." if isinstance(value, list) else ""
-            raise InputError(f"{key}: expected {wanted}, not {value!r}.{hint}")
-        if key.endswith(("_size", "_layers", "_heads", "_LENGTH")) and isinstance(value, int | float):
-            if isinstance(default, list):
-                raise InputError(f"{key}: expected a list, as in [{value}].")
-            if isinstance(default, int) and not isinstance(value, int):
-                raise InputError(f"{key}: expected a whole number, not {value}.")
+        if key not in _Common.model_fields:
+            with mistakes.caught():
+                _check_kind(key, value, defaults.get(key))
+    mistakes.refuse()
+
+
+def _check_kind(key: str, value: Any, default: Any) -> None:
+    """Refuse a value of another kind than its default."""
+    if isinstance(default, int | float) and isinstance(value, str | list | dict):
+        wanted = "true or false" if isinstance(default, bool) else "a number"
+        hint = " To try several values, use `tune` in fair.backbone." if isinstance(value, list) else ""
+        raise InputError(f"{key}: expected {wanted}, not {value!r}.{hint}")
+    if key.endswith(("_size", "_layers", "_heads", "_LENGTH")) and isinstance(value, int | float):
+        if isinstance(default, list):
+            raise InputError(f"{key}: expected a list, as in [{value}].")
+        if isinstance(default, int) and not isinstance(value, int):
+            raise InputError(f"{key}: expected a whole number, not {value}.")

@@ -13,7 +13,7 @@ MAX_VALUES = 100_000
 MAX_BYTES = 1_000_000
 
 _TEXT_KEY = re.compile(
-    r"field|contains|advantaged|minority|traffic|user_weights|model|dataset|output|checkpoint"
+    r"field|contains|relative_to|cross|advantaged|minority|traffic|user_weights|model|dataset|output|checkpoint"
     r"|.*_(path|dir|separator|FIELD)"
 )
 _TEXT, _NULL, _MERGE = (f"tag:yaml.org,2002:{tag}" for tag in ("str", "null", "merge"))
@@ -33,7 +33,7 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def retag(self, node: yaml.Node, as_text: bool, depth: int = 0) -> None:
-        """Keep keys and labels as they were typed. Aliases count at each use, so they cannot explode."""
+        """Keep keys and labels as they were typed. An alias counts at each use against the limit."""
         self.values += 1
         if depth > MAX_DEPTH or self.values > MAX_VALUES:
             raise InputError(f"it holds more than {MAX_VALUES:,} values or {MAX_DEPTH} levels")
@@ -68,10 +68,12 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def is_text_key(key: str) -> bool:
+    """Whether the value of this dotted key is a label, a name or a path, which stays as it was typed."""
     return _TEXT_KEY.fullmatch(key.rpartition(".")[2]) is not None
 
 
 def parse_yaml(text: str, *, as_text: bool = False) -> Any:
+    """The value of the YAML document `text`. With `as_text`, a value such as `1e3` or `no` stays text."""
     loader = _Loader(text)
     node = loader.get_single_node()
     if node is None:
@@ -81,7 +83,7 @@ def parse_yaml(text: str, *, as_text: bool = False) -> Any:
 
 
 def parse_value(key: str, text: str) -> Any:
-    """One value from the command line or `config_dict`. What is not YAML, such as `[5,inf)`, is text."""
+    """The value of `key`, from a flag's or `config_dict`'s `text`. What is not YAML stays text."""
     as_text = is_text_key(key)
     if not text.strip() or (as_text and not text.startswith(("[", "'", '"'))):
         return None if text == "None" and key.endswith(("_path", "_FIELD")) else text
@@ -93,3 +95,23 @@ def parse_value(key: str, text: str) -> Any:
         return text
     except InputError as error:
         raise InputError(f"{key}: {error}.") from None
+
+
+def is_number(value: Any) -> bool:
+    """Whether `value` is an int or a float. True and False are not."""
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def listed(value: Any) -> list[Any]:
+    """`value` as a list: None is an empty one, and a single value is a list of one."""
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def by_commas(value: Any) -> list[Any]:
+    """`value` as a list, where text such as `5,10` stands for a list without its brackets."""
+    if not isinstance(value, str):
+        return listed(value)
+    parts = re.split(r"\s*,\s*", value.strip())
+    return [int(part) if part.isdecimal() and part[0] != "0" else part for part in parts]

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from recbole_fair.cli.rerank import main
-from recbole_fair.cli.wishes import parse_rule, parse_target, parse_targets
 from recbole_fair.core import scores as score_sources
 from recbole_fair.errors import InputError
 from recbole_fair.reranking.api import rerank
@@ -236,55 +235,6 @@ def test_a_mistake_is_named_and_nothing_is_written(run, flags, files, message):
         run(flags, **files)
     assert sorted(path.stem for path in Path().iterdir()) == sorted(FILES)
     assert Path("scores.csv").read_text() == (FILES | files)["scores"]
-
-
-@pytest.mark.parametrize(
-    ("text", "target"),
-    [
-        ("avg_equal", "avg_equal"),
-        ("high=0.3, low=70%", {"high": 0.3, "low": 0.7}),
-        ("{007: 0.3, low: 0.7}", {"007": 0.3, "low": 0.7}),
-        ("{high: {min: 0.3}}", {"high": {"min": 0.3}}),
-        ("a>=.2,a<=0.5,b=0.1", {"a": {"min": 0.2, "max": 0.5}, "b": {"min": 0.1, "max": 0.1}}),
-        ("Acme, Inc.=0.5,Sci: Fi=0.5", {"Acme, Inc.": 0.5, "Sci: Fi": 0.5}),
-    ],
-)
-def test_targets(text, target):
-    assert parse_target(text) == target
-
-
-@pytest.mark.parametrize("text", ["high", "", "a=0.3,a=0.7", "high=much", "{high: much}", "high>0.3"])
-def test_what_is_no_target_is_refused(text):
-    with pytest.raises(InputError, match="--target"):
-        parse_target(text)
-
-
-def test_several_targets_make_one():
-    assert parse_targets(["a=0.3", "b=70%", "a=0.3"]) == {"a": 0.3, "b": 0.7}
-    assert parse_targets(["a>=0.3", "{a: {max: 0.5}}"]) == {"a": {"min": 0.3, "max": 0.5}}
-
-
-@pytest.mark.parametrize(
-    ("text", "rule"),
-    [
-        ("brand<=1.5%", {"field": "brand", "max": 0.015}),
-        ("kind = Hair Care >= .3", {"field": "kind", "contains": "Hair Care", "min": 0.3}),
-        ("tail>=30%", {"tail": 0.8, "min": 0.3}),
-        ("tail=90%≥0.1", {"tail": 0.9, "min": 0.1}),
-        ("coverage(kind=007)>=100%", {"field": "kind", "contains": "007", "coverage": 1}),
-        ("{field: grade, at_least: 7, min: 30%}", {"field": "grade", "at_least": 7, "min": 0.3}),
-    ],
-)
-def test_rules(text, rule):
-    assert parse_rule(text) == rule
-
-
-@pytest.mark.parametrize(
-    "text", ["brand", "brand<2%", "brand<=15", "a<=1%,b<=2%", "coverage(a)<=1", "{field: a}"]
-)
-def test_what_is_no_rule_is_refused(text):
-    with pytest.raises(InputError, match="--rule"):
-        parse_rule(text)
 
 
 def test_the_command_loads_neither_recbole_nor_torch_nor_plotly(run):

@@ -54,9 +54,10 @@ class Reader:
                 self.items.header.position(name)
         groupings = [spec for spec in (fair.item_grouping, *fair.rules) if spec and spec.field]
         self._numeric_items = {spec.field for spec in groupings if spec.at_least is not None}
+        self._numeric_items |= {rule.merit_column for rule in fair.rules}
         self._user_weights = {fair.block.traffic, fair.block.user_weights}
         self._numeric_users = self._user_weights | {
-            spec.field for specs in fair.user_groupings for spec in specs if spec.bins
+            field for specs in fair.user_groupings for spec in specs for field in spec.numeric_fields
         }
         for spec in groupings:
             self.items.labels(str(spec.field), numeric=spec.field in self._numeric_items)

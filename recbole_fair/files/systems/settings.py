@@ -14,7 +14,8 @@ from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.registry import Method, Options
 from recbole_fair.reranking.problem import MAX_K
 from recbole_fair.settings.fair import FairBlock, FairSettings, Names, parse_fair
-from recbole_fair.settings.recbole_block import Seed, by_commas
+from recbole_fair.settings.recbole_block import Seed
+from recbole_fair.settings.values import by_commas
 
 DEFAULT_K = 10
 GROUP_COLUMN = "group"
