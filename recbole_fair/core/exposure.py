@@ -21,7 +21,7 @@ NO_ITEM = -1
 
 
 def rank_weights(k: int, weighting: Weighting = "log") -> np.ndarray:
-    """The attention r_1..r_k that each rank receives."""
+    """The attention that each of `k` ranks receives: 1/log2(rank + 1), 1, or the numbers in `weighting`."""
     if isinstance(weighting, str):
         if weighting not in ("log", "uniform"):
             raise InputError(f"Unknown weighting '{weighting}'. {suggest(weighting, ['log', 'uniform'])}")
@@ -41,7 +41,9 @@ def rank_weights(k: int, weighting: Weighting = "log") -> np.ndarray:
 class Membership:
     """Which groups each item belongs to. An item in several groups splits its weight evenly.
 
-    `groups` is items × (the most groups that one item has), int32, padded with -1.
+    Attributes:
+        groups: items × (the most groups that one item has), int32, padded with -1.
+        n_groups: the number of groups, empty ones included.
     """
 
     groups: np.ndarray
@@ -107,16 +109,16 @@ class Membership:
         """
         groups = self.groups[items]
         cells = rows.astype(np.int64)[:, None] * self.n_groups + groups
-        parts = (weights * self.shares[items])[:, None] * (groups >= 0)
+        parts = np.where(groups >= 0, (weights * self.shares[items])[:, None], 0)
         totals = np.bincount(np.maximum(cells, 0).ravel(), parts.ravel(), n_rows * self.n_groups)
         totals = totals.reshape(n_rows, self.n_groups)
         return totals / np.maximum(totals.sum(axis=1, keepdims=True), np.finfo(float).tiny)
 
 
 def sparse_kl(p: Any, q: Any) -> np.ndarray:
-    """KL(p ‖ q) by row, in nats, both floored. NaN for a user with no history or no list."""
+    """KL(p ‖ q) for each row of two users × groups matrices, in nats. NaN where either row is empty."""
     p, q = csr_array(p), csr_array(q)
-    both = p + 1j * q  # one pass lines the two up
+    both = p + 1j * q  # one sparse sum pairs their entries: p's are the real parts, and q's the imaginary
     floored_p, floored_q = np.maximum(both.data.real, KL_FLOOR), np.maximum(both.data.imag, KL_FLOOR)
     terms = csr_array((floored_p * np.log(floored_p / floored_q), both.indices, both.indptr), shape=p.shape)
     return np.where((np.diff(p.indptr) > 0) & (np.diff(q.indptr) > 0), terms.sum(axis=1), np.nan)

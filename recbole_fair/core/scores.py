@@ -19,6 +19,8 @@ MASK_DISTANCE = 1000
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """The scores of some lists."""
+
     rows: np.ndarray  # which lists these are
     scores: Any  # rows × columns, an array or a torch tensor; -inf for what may not be shown
     items: np.ndarray | None = None  # each score's item, padded with -1; None if the column is the item
@@ -41,6 +43,8 @@ class Scores(ABC):
 
 @dataclass(frozen=True, eq=False)
 class DenseScores(Scores):
+    """A whole matrix of scores, as one batch."""
+
     matrix: Any  # lists × items
 
     def __iter__(self) -> Iterator[Batch]:
@@ -61,7 +65,7 @@ class SparseScores(Scores):
             rows = longest_first[first : first + max(BATCH_CELLS // width, 1)]
             first += len(rows)
             filled = np.arange(width) < lengths[rows, None]
-            places = (matrix.indptr[rows, None] + np.arange(width)) * filled
+            places = np.where(filled, matrix.indptr[rows, None] + np.arange(width), 0)
             scores, items = matrix.data[places], matrix.indices[places]
             yield Batch(rows, np.where(filled, scores, -np.inf), np.where(filled, items, NO_ITEM))
 
@@ -95,4 +99,6 @@ def find_masks(scores: np.ndarray) -> np.ndarray:
     levels = -np.unique(scores[low]).astype(float)[::-1]  # distances from 0, nearest first
     usual = max(float(np.median(np.abs(rest))), -float(rest.min())) if len(rest) else levels[0]
     jumps = levels / MASK_DISTANCE >= np.maximum(np.append(0, levels[:-1]), usual)
-    return low & (scores <= -levels[jumps.argmax()]) & jumps.any()
+    if not jumps.any():
+        return np.zeros_like(low)
+    return low & (scores <= -levels[jumps.argmax()])

@@ -15,8 +15,8 @@ from recbole_fair.core.exposure import NO_ITEM
 class Reach:
     """What all the lists together give each item. Every rule is judged on this."""
 
-    exposure: np.ndarray  # sums to 1, unless nothing is shown
-    shown: np.ndarray
+    exposure: np.ndarray  # each item's share; they sum to 1, unless nothing is shown
+    shown: np.ndarray  # for each item, whether any list holds it
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +24,9 @@ class Slots:
     """One entry for each item shown, ordered by list and then by rank. Ranks count from 0, and may skip."""
 
     starts: np.ndarray  # list j holds the entries from `starts[j]` up to `starts[j + 1]`
-    ranks: np.ndarray
-    items: np.ndarray
-    scores: np.ndarray | None = None
+    ranks: np.ndarray  # each entry's rank
+    items: np.ndarray  # each entry's item
+    scores: np.ndarray | None = None  # each entry's score, if the source has scores
 
     @classmethod
     def of(cls, items: np.ndarray, scores: np.ndarray | None = None) -> Self:
@@ -63,6 +63,7 @@ class Slots:
         return self if kept.all() else self._entries(np.append(0, kept.cumsum())[self.starts], kept)
 
     def take(self, lists: np.ndarray) -> "Slots":
+        """The lists with these numbers, in this order."""
         lengths = self.lengths[lists]
         starts = np.append(0, lengths.cumsum())
         return self._entries(
@@ -93,7 +94,7 @@ class Slots:
     def reach(self, weights: np.ndarray, n_items: int, traffic: np.ndarray | None = None) -> Reach:
         """Each list counts once, or by its `traffic`, and divides that among its items by rank."""
         attention = self.attention(weights, n_items)
-        counts = (self.lengths > 0) * (1.0 if traffic is None else traffic)
+        counts = np.where(self.lengths > 0, 1.0 if traffic is None else traffic, 0.0)
         totals = np.where(self.lengths > 0, self.sums(attention.data), 1)
         shown = np.zeros(n_items, dtype=bool)
         shown[self.items] = True

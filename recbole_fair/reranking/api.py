@@ -17,7 +17,7 @@ from recbole_fair.registry import Options
 from recbole_fair.reranking import inputs
 from recbole_fair.reranking.building import ScoredSplit
 from recbole_fair.reranking.candidates import as_scores
-from recbole_fair.reranking.labelled import Axes, by_number
+from recbole_fair.reranking.labelled import LabelOrder, by_number
 from recbole_fair.reranking.problem import check_k, rerankers
 from recbole_fair.reranking.solvers import SolverOptions, solve_targets
 from recbole_fair.reranking.solving import Reranked, check_reranker, ignored_inputs, solve
@@ -74,7 +74,7 @@ def rerank(
     settings = _options(method, options, tradeoff, max_c_kl)
     check_k(k)
     history, item_groups = by_number(history, 1), by_number(item_groups, 1)
-    labels = Axes.of(scores, history, item_groups)
+    labels = LabelOrder.of(scores, history, item_groups)
     scores, history = as_scores(scores), inputs.as_history(labels.by_user(history, "history"))
     n_users, n_groups = history.shape
     if len(scores) != n_users:
@@ -151,7 +151,7 @@ def personal_targets(
     is moved less. A user with no history (a row of zeros) gets `target` itself.
     """
     settings = SolverOptions.parse({"solver": solver, **options}, "personal_targets")
-    labels = Axes.of(None, history)
+    labels = LabelOrder.of(None, history)
     history = inputs.as_history(history)
     target = inputs.as_target(labels.target(target), history)
     if isinstance(target, Bounds) or target.ndim != 1:

@@ -16,17 +16,17 @@ from recbole_fair.reranking.scan import ALL_FINITE, scan, workspace
 DEFAULT_TOP_N = 200
 EXACT_WIDTH = 5000  # up to this many candidates per user, every group keeps its best K
 BOUNDED_WIDTH = 2500  # beyond it, the groups share this many places
-SAMPLE_SIZE = 384
+SAMPLE_SIZE = 384  # columns from which the scan guesses each row's cut-off
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class ScanPlan:
     """What to keep of each row."""
 
     groups: np.ndarray  # as in `Membership`
     quotas: np.ndarray  # how many of its best items each group keeps
     depth: int  # how many of the overall best are kept
-    width: int
+    width: int  # the most candidates that this gives a row
 
 
 def select_candidates(
@@ -63,7 +63,7 @@ def top_k(scores: Any, k: int, *, items: Any = None) -> Candidates:
         raise InputError(f"k must be at least 1, not {k}.")
     scores = as_scores(scores)
     ids = np.arange(scores.shape[1])[None] if items is None else _as_items(items, scores)
-    plan = Plan(np.empty((0, 0), np.int32), np.empty(0, np.int64), k, k)
+    plan = ScanPlan(np.empty((0, 0), np.int32), np.empty(0, np.int64), k, k)
     return _select(scores, ids, plan, k, ragged=items is not None)
 
 
@@ -115,15 +115,16 @@ def _as_items(items: Any, scores: Any) -> np.ndarray:
 
 
 @lru_cache(maxsize=4)
-def _plan(membership: Membership, k: int, top_n: int) -> Plan:
+def _plan(membership: Membership, k: int, top_n: int) -> ScanPlan:
     quota = group_quota(membership, k)
     quotas = np.minimum(membership.sizes, quota)
     depth = max(k, top_n or (DEFAULT_TOP_N if needs_top_n(membership, k) else 0))
     width = int(quotas.sum()) + depth - quota  # the overall best `quota` are among their groups' best
-    return Plan(membership.groups, quotas, depth, width)
+    return ScanPlan(membership.groups, quotas, depth, width)
 
 
-def _select(scores: Any, ids: np.ndarray, plan: Plan, k: int, *, ragged: bool) -> Candidates:
+def _select(scores: Any, ids: np.ndarray, plan: ScanPlan, k: int, *, ragged: bool) -> Candidates:
+    """Scan the scores on their own device. `ids` has a row for each user if `ragged`, or else one for all."""
     width = max(min(plan.width, scores.shape[1]), k)
     if _is_tensor(scores):
         from recbole_fair.reranking.scan_torch import scan_tensor
@@ -141,8 +142,9 @@ def _select(scores: Any, ids: np.ndarray, plan: Plan, k: int, *, ragged: bool) -
 
 
 def _scan_array(
-    scores: np.ndarray, ids: np.ndarray, plan: Plan, width: int, *, ragged: bool
+    scores: np.ndarray, ids: np.ndarray, plan: ScanPlan, width: int, *, ragged: bool
 ) -> tuple[Candidates, int]:
+    """The candidates, and the flat index of a score that is NaN or +inf, or `ALL_FINITE`."""
     n_users, n_columns = scores.shape
     dtype = np.float32 if scores.dtype in (np.float16, np.float32) else np.float64
     shape = (n_users, width)

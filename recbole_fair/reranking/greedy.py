@@ -4,6 +4,8 @@ A candidate's gain is the part of the method's objective that differs between ca
 the candidate's own groups, so its cost does not grow with the number of groups.
 """
 
+import math
+
 import numpy as np
 
 from recbole_fair.compiled import inlined, kernel
@@ -17,7 +19,7 @@ STECK = 1  # p_u
 BONUS = 2  # α
 
 STECK_SMOOTHING = 0.01
-LANES = 4
+LANES = 4  # how many queues one vector instruction weighs
 INT_MAX = 2**63 - 1
 NO_HEAD = INT_MAX >> 32 << 32  # the key of a queue that has run out
 
@@ -25,7 +27,16 @@ NO_HEAD = INT_MAX >> 32 << 32  # the key of a queue that has run out
 def greedy_lists(
     problem: Problem, queues: Queues, kind: int, profiles: np.ndarray, score_weight: float, gain_weight: float
 ) -> np.ndarray:
-    """The lists' columns. `profiles` is users × groups, or one row for all."""
+    """Users × K: the candidates' columns that fill each list, or -1.
+
+    Args:
+        problem: the reranker's problem.
+        queues: its candidates as queues.
+        kind: `HELLINGER`, `STECK` or `BONUS`.
+        profiles: what that kind of gain reads: users × groups, or one row for all users.
+        score_weight: a, the weight of the score.
+        gain_weight: b, the weight of the gain.
+    """
     columns, profiles = queues.empty_lists(), frozen(np.atleast_2d(profiles), float)
     shares, n_queues = frozen(problem.membership.shares), queues.heads.shape[1]
 
@@ -38,7 +49,7 @@ def greedy_lists(
         if kind == STECK or problem.membership.overlapping or n_queues <= LANES:
             _fill_lazily(*given, shares, np.empty(profiles.shape[1]), np.empty(n_queues))
         else:
-            width = -(-n_queues // LANES) * LANES
+            width = math.ceil(n_queues / LANES) * LANES
             values = np.empty(width)
             _fill_at_once(
                 *given, np.zeros((4, width)), np.empty(width, np.int64), values, values.view(np.int64)
@@ -69,7 +80,9 @@ def _fill_at_once(
 ) -> None:
     """For many queues of one group each and a cheap gain: weigh them all, in loops that vectorise.
 
-    `bits` views `values` as integers, whose maximum vectorises. A key is a head's item above its queue.
+    The last four arrays are working space, by queue. `bits` views `values` as integers, whose maximum
+    vectorises. A key has the head's item in its upper 32 bits and the queue in its lower 32, so the least key
+    among the best values breaks a tie by item and names the queue.
     """
     relevance, pull, exposure, root = by_queue[0], by_queue[1], by_queue[2], by_queue[3]
     for user in range(len(columns)):
@@ -147,7 +160,11 @@ def _fill_lazily(
     exposure: np.ndarray,
     bounds: np.ndarray,
 ) -> None:
-    """No gain rises unless the rank's weight does, so until then a queue's last value bounds its next."""
+    """For any groups and any gain: weigh only the queues that could beat the best so far.
+
+    A gain can rise only when the rank's weight does. Until then, a queue's last value, kept in `bounds`, is
+    an upper bound on its next.
+    """
     for user in range(len(columns)):
         row = user if len(profiles) > 1 else 0
         for group in range(len(exposure)):

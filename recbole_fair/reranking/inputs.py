@@ -10,7 +10,7 @@ from recbole_fair.core.grouping import FOCUS, Grouping
 from recbole_fair.core.rules import Bounds, Rule
 from recbole_fair.errors import InputError
 from recbole_fair.reranking.candidates import as_scores
-from recbole_fair.reranking.labelled import Axes, axis_of, by_group, by_number
+from recbole_fair.reranking.labelled import LabelOrder, axis_of, by_group, by_number
 
 SUM_TOLERANCE = 1e-5  # float32 shares pass
 
@@ -107,7 +107,7 @@ def as_rule(item_groups: Any, low: Any, high: Any, coverage: Any, label: str) ->
     return Rule(label or f"{on} from {low.max():g} to {high.min():g}", grouping, low, high, on)
 
 
-def as_validation(validation: Any, axes: Axes, shape: tuple[int, ...]) -> tuple[Any, csr_array]:
+def as_validation(validation: Any, axes: LabelOrder, shape: tuple[int, ...]) -> tuple[Any, csr_array]:
     """The earlier scores, and what was chosen then."""
     if not (isinstance(validation, tuple | list) and len(validation) == 2):
         raise InputError("validation must be a pair: the scores, and a users × items matrix of 0 and 1.")

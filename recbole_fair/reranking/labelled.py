@@ -16,7 +16,7 @@ def axis_of(values: Any, axis: int) -> Any:
 
 
 def by_number(values: Any, axis: int) -> Any:
-    """Labels that are the groups' numbers, in any order, as from `value_counts`, are put in order."""
+    """`values`, sorted along `axis` if its labels are the groups' numbers, as `value_counts` gives them."""
     labels = np.asarray(axis_of(values, axis))
     if labels.dtype.kind in "iub" and np.array_equal(np.sort(labels), np.arange(len(labels))):
         return values.take(np.argsort(labels), axis=axis)
@@ -24,13 +24,16 @@ def by_number(values: Any, axis: int) -> Any:
 
 
 def by_group(values: Any, axis: int, groups: Any, name: str) -> Any:
-    """In the order of the labels `groups`, which may be None."""
+    """`values`, with `axis` in the order of the labels `groups` (None for any). Messages call it `name`."""
     return _aligned(by_number(values, axis), axis, groups, name)
 
 
 @dataclass(frozen=True, eq=False)
-class Axes:
-    """The order of the users, the items and the groups, where the inputs name them."""
+class LabelOrder:
+    """The order of the users, the items and the groups: each a pandas index, or None if no input has labels.
+
+    Each method returns an argument of `rf.rerank` in that order. `name` is what a message calls it.
+    """
 
     users: Any
     items: Any
@@ -76,6 +79,7 @@ class Axes:
 
 
 def _aligned(values: Any, axis: int, wanted: Any, name: str) -> Any:
+    """`values`, with `axis` in the order of the labels `wanted`."""
     order = _order(axis_of(values, axis), wanted, name)
     return values if order is None else values.take(order, axis=axis)
 

@@ -19,25 +19,31 @@ Names = Annotated[
 
 
 class ProtectingOptions(Options):
+    """The option of the rerankers that split the groups into protected ones and the rest."""
+
     protected: Names | None = Field(
         None, description="The groups to favour. By default those that the model gives well under their due."
     )
 
 
 def check_protected(options: ProtectingOptions, policy: Policy, audience: Audience) -> None:
+    """Refuse a protected group that does not exist."""
     for name in options.protected or ():
         policy.groups.index(name, "protected")
 
 
 def equal_shares(groups: Grouping) -> np.ndarray:
-    return (groups.sizes > 0) / (np.count_nonzero(groups.sizes) or 1)
+    """The same share for each group that has items."""
+    return np.where(groups.sizes > 0, 1 / max(np.count_nonzero(groups.sizes), 1), 0)
 
 
 def due_shares(problem: Problem, default: np.ndarray) -> np.ndarray:
     """The target's shares, or `default`. For bounds: the exposure within them that is nearest the model's."""
     target = problem.policy.target
-    if target is None or target.divides:
-        return default if target is None else target.low
+    if target is None:
+        return default
+    if target.divides:
+        return target.low
     from scipy.optimize import brentq
 
     own = _own_exposure(problem)
@@ -62,12 +68,15 @@ def protected_groups(problem: Problem, options: ProtectingOptions) -> tuple[np.n
         own = _own_exposure(problem)
         mask = own < due - ROUNDING
         if mask.any():
-            # A large group that is barely short would take all the favour, which is for the neglected.
-            mask &= 1 - own / np.maximum(due, ROUNDING) >= (1 - own[mask].sum() / due[mask].sum()) / 2
+            # Leave out groups that are barely short: a large one would take all of the favour.
+            missing = 1 - own / np.maximum(due, ROUNDING)
+            missing_in_all = 1 - own[mask].sum() / due[mask].sum()
+            mask &= missing >= missing_in_all / 2
     return mask, min(float(due[mask].sum()), 1.0)
 
 
 def _own_exposure(problem: Problem) -> np.ndarray:
+    """Each group's share of the exposure in the model's own lists."""
     lists = Slots.of(problem.candidates.items[:, : problem.k])
     reach = lists.reach(problem.weights, problem.policy.n_items, problem.audience.traffic)
     return problem.membership.totals(reach.exposure, split=True)

@@ -20,25 +20,29 @@ from recbole_fair.reranking.solvers import SolverOptions
 
 NEAR = 0.001  # settings this close to the nearest count as equally near
 PRECISION = 5e-5  # differences in exposure that the search does not pursue
-GRID_SPAN = 9.0
-FARTHEST = 80.0
+GRID_SPAN = 9.0  # the first grid covers the knob's logarithm from -9 to 9
+FARTHEST = 80.0  # the grid never grows past this
 LEAST_RELEVANCE = 1e-9  # the scores' weight against the target's; far below, rounding absorbs them
 MAX_REFINEMENTS = 60
 COSTLY = 1e7  # users × queues × ranks. So many make a smooth curve, for which a coarse grid will do.
 
 
 class TunedOptions(SolverOptions):
+    """The options of a reranker that trades relevance against personal targets."""
+
     tradeoff: float | None = Field(
         None, ge=0, le=1, description="λ, the weight of relevance. By default it is tuned to the target."
     )
 
 
 @dataclass(frozen=True, eq=False)
-class Attempt:
+class TriedSetting:
+    """One setting of the knob, and what its lists give."""
+
     setting: Any
     error: np.ndarray  # exposure − target
     relevance: float  # the lists' rank-weighted mean score, averaged as their exposure is
-    met: bool
+    met: bool  # whether they meet the target
 
     @property
     def distance(self) -> float:
@@ -50,9 +54,10 @@ class Tuner:
 
     def __init__(self, problem: Problem, queues: Queues, choose: Callable[[Any], np.ndarray]) -> None:
         self.problem, self.queues, self.choose = problem, queues, choose
-        self.attempts: list[Attempt] = []
+        self.attempts: list[TriedSetting] = []
 
-    def attempt(self, setting: Any) -> Attempt:
+    def attempt(self, setting: Any) -> TriedSetting:
+        """Make and measure the lists at this setting, and remember the outcome."""
         queues, columns = self.queues, self.choose(setting)
         shares, n_groups = frozen(self.problem.membership.shares), self.problem.membership.n_groups
         totals = np.cumsum(queues.weights)
@@ -68,15 +73,16 @@ class Tuner:
         means = sum(map_blocks(measure, len(columns), 10 * columns.shape[1]), np.zeros(n_groups + 1))
         exposure, target = means[:-1], self.problem.policy.target
         assert target is not None
-        self.attempts.append(Attempt(setting, exposure - target.low, means[-1], target.met(exposure)))
+        self.attempts.append(TriedSetting(setting, exposure - target.low, means[-1], target.met(exposure)))
         return self.attempts[-1]
 
     @property
-    def nearest(self) -> Attempt:
+    def nearest(self) -> TriedSetting:
+        """The attempt nearest to the target. One that meets it comes before any that does not."""
         return min(self.attempts, key=lambda attempt: (not attempt.met, attempt.distance))
 
     @property
-    def best(self) -> Attempt:
+    def best(self) -> TriedSetting:
         """The most relevant of the attempts near the nearest. It never gives up a target that can be met."""
         nearest = self.nearest
         near = [t for t in self.attempts if t.distance <= nearest.distance + NEAR and t.met == nearest.met]
@@ -91,23 +97,22 @@ class Tuner:
         so they get a finer grid.
         """
         cost = self.queues.heads.size * self.problem.k
-        grid = np.linspace(
-            span, -span, 2 * (2 if cost > COSTLY else int(np.clip(1e6 // max(cost, 1), 4, 60))) + 1
-        )
+        points_per_side = 2 if cost > COSTLY else int(np.clip(1e6 // max(cost, 1), 4, 60))
+        grid = np.linspace(span, -span, 2 * points_per_side + 1)
         line = {x: self.attempt(setting_at(x)) for x in [np.inf, *grid.tolist(), lowest]}
         for _ in range(MAX_REFINEMENTS):
             if (x := self._next_point(line)) is None:
                 break
             line[x] = self.attempt(setting_at(x))
 
-    def _next_point(self, line: dict[float, Attempt]) -> float | None:
+    def _next_point(self, line: dict[float, TriedSetting]) -> float | None:
         """The middle of the most promising gap: first for a nearer exposure, then for more relevance."""
         nearest, best = self.nearest, self.best
         limit = nearest.distance + NEAR
         nearer, more_relevant = [], []
         for low, high in pairwise(sorted(line)):
             left, right = line[low], line[high]
-            middle = 2 * high if low == -np.inf else 2 * low if high == np.inf else (low + high) / 2
+            middle = _between(low, high)
             change = float(np.abs(left.error - right.error).max())
             if high - low < 1e-4 or abs(middle) > FARTHEST or change < PRECISION:
                 continue
@@ -120,6 +125,15 @@ class Tuner:
             elif hope <= limit and (relevance := max(left.relevance, right.relevance)) > best.relevance:
                 more_relevant.append((-relevance, middle))
         return min(nearer or more_relevant)[1] if nearer or more_relevant else None
+
+
+def _between(low: float, high: float) -> float:
+    """The middle of a gap in the grid. If the gap is open, a point twice as far out as its finite end."""
+    if low == -np.inf:
+        return 2 * high
+    if high == np.inf:
+        return 2 * low
+    return (low + high) / 2
 
 
 def with_tradeoff(

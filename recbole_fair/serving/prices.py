@@ -15,7 +15,7 @@ from recbole_fair.registry import Options
 from recbole_fair.reranking import api
 from recbole_fair.reranking.hit_chance import HitChance
 from recbole_fair.reranking.inputs import as_target, on_host
-from recbole_fair.reranking.labelled import Axes
+from recbole_fair.reranking.labelled import LabelOrder
 from recbole_fair.reranking.methods.optimal.values import Scale
 from recbole_fair.reranking.problem import MAX_K
 from recbole_fair.reranking.solving import Reranked
@@ -155,7 +155,7 @@ class Prices(Options):
 
     def with_target(self, target: Any) -> Self:
         """The same prices, for a `Controller` to move towards `target`: one share per group, or `Bounds`."""
-        target = Axes(None, None, None).target(target)
+        target = LabelOrder(None, None, None).target(target)
         target = as_target(target, np.empty((0, len(self.prices))), self.columns > 1)
         low, high = (target.low, target.high) if isinstance(target, Bounds) else (target, target)
         return self._within({"low": low.tolist(), "high": high.tolist(), "divides": low is target})

@@ -13,8 +13,8 @@ from recbole_fair.reranking.queues import Queues
 from recbole_fair.reranking.tuning import LEAST_RELEVANCE, NEAR, Tuner, score_scale
 
 MAX_STEPS = 300
-PATIENCE = 60
-SAMPLE_SIZE = 1000
+PATIENCE = 60  # the search stops after this many steps without progress
+SAMPLE_SIZE = 1000  # lists on which the first, rough search runs
 
 
 class BoostingOptions(Options):
@@ -27,46 +27,62 @@ class BoostingOptions(Options):
 
 @register_reranker("boosting", options=BoostingOptions, tunes="alpha", personalised=False)
 def boosting(problem: Problem, options: BoostingOptions) -> Selection:
-    queues, n_groups = Queues.of(problem), problem.membership.n_groups
-    minority = problem.minority
-    for_minority = (np.arange(n_groups) == minority).astype(float)
-
-    def choose(alphas: np.ndarray, queues: Queues = queues) -> np.ndarray:
-        return greedy_lists(problem, queues, BONUS, alphas, 1, 1)
-
-    if options.alpha is not None:
-        alphas = options.alpha * for_minority
+    """Add the given α to the minority's scores, or tune one α for each group to the target."""
+    queues = Queues.of(problem)
+    if options.alpha is None:
+        alphas = _tuned_alphas(problem, queues)
     else:
-        tuner = Tuner(problem, queues, choose)
-        error = tuner.attempt(np.zeros(n_groups)).error
-        highest = float(queues.scores[:, 0].max())
-        lowest = float(queues.scores.min(where=queues.items != NO_ITEM, initial=np.inf))
-        decisive = 2 * (highest - lowest) if highest > lowest else 1.0
-        scale = score_scale(queues.scores)
-        decisive = min(decisive, scale / LEAST_RELEVANCE)  # one outlier must not let α absorb the scores
-        if n_groups == 2:  # exposure rises with α, so its sign is known
-            direction = -np.sign(error[minority]) * for_minority
-            tuner.search(lambda x: direction * min(scale * np.exp(-x), decisive))
-        else:
-            steps = np.full(n_groups, scale / 10)
-            if (every := len(queues.items) // SAMPLE_SIZE) >= 4:  # most of the way is found on a sample
-                sample = queues.sample(every)
-                rough = Tuner(problem, sample, partial(choose, queues=sample))
-                rough.attempt(np.zeros(n_groups))
-                _balance(rough, steps, decisive)
-                tuner.attempt(rough.nearest.setting)
-                steps /= 20
-            _balance(tuner, steps, decisive)
-            nearest = tuner.nearest.setting
-            tuner.search(lambda x: nearest / (1 + np.exp(x - 5)), span=4)  # give back what is not needed
-        alphas = tuner.best.setting + 0.0
+        alphas = options.alpha * _minority_only(problem)
     details = {"alphas": alphas.tolist(), "tuned": options.alpha is None}
-    if n_groups == 2 or options.alpha is not None:
-        details["alpha"] = float(alphas[minority])
-    return Selection(choose(alphas), details)
+    if len(alphas) == 2 or options.alpha is not None:
+        details["alpha"] = float(alphas[problem.minority])
+    return Selection(_boosted_lists(problem, queues, alphas), details)
 
 
-def _balance(tuner: Tuner, steps: np.ndarray, decisive: float) -> None:
+def _boosted_lists(problem: Problem, queues: Queues, alphas: np.ndarray) -> np.ndarray:
+    return greedy_lists(problem, queues, BONUS, alphas, score_weight=1, gain_weight=1)
+
+
+def _minority_only(problem: Problem) -> np.ndarray:
+    """1 for the minority group, and 0 for the others."""
+    return (np.arange(problem.membership.n_groups) == problem.minority).astype(float)
+
+
+def _tuned_alphas(problem: Problem, queues: Queues) -> np.ndarray:
+    """The α of each group that comes nearest to the target, and of those keeps the most score."""
+    n_groups, scale = problem.membership.n_groups, score_scale(queues.scores)
+    largest = _largest_useful_alpha(queues, scale)
+    tuner = Tuner(problem, queues, partial(_boosted_lists, problem, queues))
+    error = tuner.attempt(np.zeros(n_groups)).error
+    if n_groups == 2:  # exposure rises with α, so its sign is known
+        direction = -np.sign(error[problem.minority]) * _minority_only(problem)
+        tuner.search(lambda x: direction * min(scale * np.exp(-x), largest))
+    else:
+        steps = np.full(n_groups, scale / 10)
+        every = len(queues.items) // SAMPLE_SIZE
+        if every >= 4:  # most of the way is found on a sample
+            sample = queues.sample(every)
+            rough = Tuner(problem, sample, partial(_boosted_lists, problem, sample))
+            rough.attempt(np.zeros(n_groups))
+            _balance(rough, steps, largest)
+            tuner.attempt(rough.nearest.setting)
+            steps /= 20
+        _balance(tuner, steps, largest)
+        nearest = tuner.nearest.setting
+        # Smaller αs may come just as near, and keep more score.
+        tuner.search(lambda x: nearest / (1 + np.exp(x - 5)), span=4)
+    return tuner.best.setting + 0.0  # turns -0.0 into 0.0
+
+
+def _largest_useful_alpha(queues: Queues, scale: float) -> float:
+    """An α that lifts any item above all others, but is not so large that rounding loses the scores."""
+    highest = float(queues.scores[:, 0].max())
+    lowest = float(queues.scores.min(where=queues.items != NO_ITEM, initial=np.inf))
+    above_all = 2 * (highest - lowest) if highest > lowest else 1.0
+    return min(above_all, scale / LEAST_RELEVANCE)
+
+
+def _balance(tuner: Tuner, steps: np.ndarray, largest: float) -> None:
     """Move each α against its group's error, by a step that grows until the error changes sign (Rprop).
 
     The errors are the gradient of a convex function of α, the dual. Using only their signs makes the
@@ -82,9 +98,9 @@ def _balance(tuner: Tuner, steps: np.ndarray, decisive: float) -> None:
         if (last.met and last.distance < NEAR / 5) or step - last_gain > PATIENCE:
             return
         signs = np.sign(last.error)
-        turned = signs * previous
-        growth = 1.3 if dual == least_dual else 1.1  # wary after an overshoot
-        steps = np.minimum(steps * np.select([turned > 0, turned < 0], [growth, 0.5], 1), decisive)
-        previous = np.where(turned < 0, 0, signs)
+        kept_sign, changed_sign = signs * previous > 0, signs * previous < 0
+        growth = 1.3 if dual == least_dual else 1.1  # steps grow more slowly after an overshoot
+        steps = np.minimum(steps * np.select([kept_sign, changed_sign], [growth, 0.5], 1), largest)
+        previous = np.where(changed_sign, 0, signs)
         alphas = last.setting - steps * signs
         last = tuner.attempt(alphas - np.median(alphas))

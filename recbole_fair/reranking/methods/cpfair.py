@@ -32,13 +32,13 @@ class CpFairOptions(ProtectingOptions):
     )
 
 
-def _check(options: CpFairOptions, policy: Policy, audience: Audience) -> None:
+def _check_options(options: CpFairOptions, policy: Policy, audience: Audience) -> None:
     check_protected(options, policy, audience)
     if options.top_n is not None and options.top_n < policy.k:
         raise InputError(f"cpfair's top_n is {options.top_n}, but lists have {policy.k} items. Raise top_n.")
 
 
-def _wants(options: CpFairOptions, policy: Policy) -> Wanted:
+def _wanted_candidates(options: CpFairOptions, policy: Policy) -> Wanted:
     return Wanted(options.top_n) if options.top_n else Wanted(PAPER_TOP_N, policy.groups.membership)
 
 
@@ -46,11 +46,11 @@ def _wants(options: CpFairOptions, policy: Policy) -> Wanted:
     "cpfair",
     options=CpFairOptions,
     knob=Knob("item_weight", (0, 0.003, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 5)),
-    wants=_wants,
+    wants=_wanted_candidates,
     follows_target=False,
     personalised=False,
     validation="optional",
-    check=_check,
+    check=_check_options,
 )
 def cpfair(problem: Problem, options: CpFairOptions) -> Selection:
     """The paper's linear program separates: each user takes their K best items after the two bonuses."""

@@ -35,12 +35,11 @@ class DetConstSortOptions(Options):
     personalised=False,
 )
 def det_const_sort(problem: Problem, options: DetConstSortOptions) -> Selection:
+    """Give each group's next item a deadline, the rank by which its share calls for it, and keep them all."""
     queues, k = Queues.of(problem), problem.k
     shares, leftover = due_shares(problem, equal_shares(problem.policy.groups)), options.leftover
     if leftover is None:
-        in_full = _deadlines(shares, k)
-        shut_out = in_full[shares > 0, 0].max() > np.partition(in_full.ravel(), k - 1)[k - 1]
-        leftover = "score" if shut_out else "deadline"
+        leftover = "score" if _deadlines_shut_a_group_out(shares, k) else "deadline"
     shares = options.strength * shares
     deadlines = _deadlines(shares, k)
     if leftover == "score":  # groups under their ceiling tie for the places that no floor claims
@@ -64,6 +63,13 @@ def _deadlines(shares: np.ndarray, k: int) -> np.ndarray:
         return np.ceil(np.arange(1, k + 2) / shares[:, None] - ROUNDING)
 
 
+def _deadlines_shut_a_group_out(shares: np.ndarray, k: int) -> bool:
+    """Whether some group's first item is due only after `k` other items, and so would be in no list."""
+    deadlines = _deadlines(shares, k)
+    last_in_list = np.partition(deadlines.ravel(), k - 1)[k - 1]
+    return bool(deadlines[shares > 0, 0].max() > last_in_list)
+
+
 @kernel
 def _fill(
     columns: np.ndarray,
@@ -80,7 +86,8 @@ def _fill(
 ) -> None:
     """Append the item that is due first, and move it up past worse ones that can wait.
 
-    `placed_by` holds the deadline of the item at each rank; `taken` and `due` are by queue.
+    The first `n_owed` places go by deadline, and the rest by score. The last three arrays are working space:
+    the deadline of the item at each rank, and for each queue the items taken and the next one's deadline.
     """
     for user in range(len(columns)):
         for queue in range(len(due)):

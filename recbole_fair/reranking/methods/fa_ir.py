@@ -55,7 +55,11 @@ def fa_ir(problem: Problem, options: FaIrOptions) -> Selection:
 
 
 def minimum_counts(k: int, p: float, alpha: float, adjust: bool) -> np.ndarray:
-    """The fewest protected items that pass the test, for each prefix."""
+    """For each of the `k` prefixes of a list, the fewest protected items that pass the binomial test.
+
+    `p` is the protected share that is tested for, and `alpha` the significance. With `adjust`, a fair list
+    fails at any of its prefixes with the chance `alpha`, and not at each one.
+    """
     from scipy.special import bdtr
 
     lengths = np.arange(1, k + 1)[:, None]
@@ -69,7 +73,10 @@ def minimum_counts(k: int, p: float, alpha: float, adjust: bool) -> np.ndarray:
     low, high = 0.0, 1.0
     for _ in range(HALVINGS):
         middle = (low + high) / 2
-        low, high = (low, middle) if _failure_chance(table(middle), p) > alpha else (middle, high)
+        if _failure_chance(table(middle), p) > alpha:
+            high = middle
+        else:
+            low = middle
     return table((low + high) / 2)
 
 

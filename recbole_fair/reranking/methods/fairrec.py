@@ -4,6 +4,7 @@ Late turns reach far down a user's ranking. So each user has a few next choices 
 read again only when those are gone: at most once in a round.
 """
 
+import math
 from itertools import chain, repeat
 
 import numpy as np
@@ -18,7 +19,7 @@ from recbole_fair.registry import Knob, Options
 from recbole_fair.reranking.building import without_masks
 from recbole_fair.reranking.problem import Candidates, Problem, Selection, Wanted, register_reranker
 
-IN_HAND = 24
+IN_HAND = 24  # how many next choices each user holds
 
 
 class FairRecOptions(Options):
@@ -39,17 +40,21 @@ class FairRecOptions(Options):
     takes_overlapping_groups=True,
 )
 def fairrec(problem: Problem, options: FairRecOptions) -> Selection:
+    """Users take turns until the copies run out, and then fill their lists with their best items."""
     k, best, is_item = problem.k, problem.candidates, problem.membership.labels >= 0
     n_served, n_items = int(np.sum(best.items[:, 0] != NO_ITEM)), int(is_item.sum())
     n_copies = int(options.alpha * n_served * k / n_items + ROUNDING)
-    n_rounds = min(-(-n_copies * n_items // max(n_served, 1)), k)
-    items, scores = _take_turns(best, problem.scores, n_copies * is_item, n_rounds)
-    if np.any((scores <= HIGHEST_MASK) & (items != NO_ITEM)):  # masks may lie deeper than anyone has looked
+    n_rounds = min(math.ceil(n_copies * n_items / max(n_served, 1)), k)
+    copies = np.where(is_item, n_copies, 0)
+    items, scores = _take_turns(best, problem.scores, copies.copy(), n_rounds)
+    if np.any((scores <= HIGHEST_MASK) & (items != NO_ITEM)):
+        # A late turn reached a masked score, which lay below all of the candidates.
         unmasked = ChangedScores(problem.scores, without_masks)
-        items, scores = _take_turns(best, unmasked, n_copies * is_item, n_rounds)
+        items, scores = _take_turns(best, unmasked, copies, n_rounds)
 
     # The rest of each list is its user's best, whatever copies are left.
-    top, offsets = best.items[:, :k], np.arange(len(items))[:, None] * (len(is_item) + 1)
+    top = best.items[:, :k]
+    offsets = np.arange(len(items))[:, None] * (len(is_item) + 1)  # sets each user's items apart
     new = ~np.isin(top + offsets, items + offsets) & (top != NO_ITEM)
     new &= new.cumsum(axis=1) <= k - np.count_nonzero(items != NO_ITEM, axis=1)[:, None]
     items = np.hstack([items, np.where(new, top, NO_ITEM)])
@@ -68,7 +73,7 @@ def fairrec(problem: Problem, options: FairRecOptions) -> Selection:
 def _take_turns(
     best: Candidates, source: Scores, copies: np.ndarray, n_rounds: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The items that each user takes in each round, and their scores."""
+    """The items that the users take, and their scores, as users × rounds. It uses up `copies`."""
     n_users, dtype = len(best.items), best.scores.dtype
     items, scores = (
         np.full((n_users, n_rounds), NO_ITEM, np.int32),
@@ -76,7 +81,7 @@ def _take_turns(
     )
     hand = best.items[:, :IN_HAND].astype(np.int32, order="C"), best.scores[:, :IN_HAND].copy()
     used, n_stocked = np.zeros(n_users, np.int64), np.array([np.count_nonzero(copies)])
-    reader, turn = _Reader(source, n_users, dtype), 0
+    reader, turn = _ScoreCursor(source, n_users, dtype), 0
     while True:
         turn = _pick(turn, items, scores, copies, n_stocked, *hand, used, reader.places, *reader.batch)
         if turn == items.size:
@@ -84,8 +89,11 @@ def _take_turns(
         reader.seek(turn % n_users)
 
 
-class _Reader:
-    """Goes round and round the scores. Batches of candidates are small, come in no order, and are kept."""
+class _ScoreCursor:
+    """Holds one batch of scores, and reads on, starting over at the end, to reach a given user's.
+
+    Batches from a table of candidates are small and come in no order, so those are kept once read.
+    """
 
     def __init__(self, scores: Scores, n_users: int, dtype: np.dtype) -> None:
         self.batches, self.dtype = chain.from_iterable(repeat(scores)), dtype
@@ -94,12 +102,13 @@ class _Reader:
         self.batch = frozen(np.empty((0, 0), dtype)), frozen(np.empty((0, 0), np.int32))
 
     def seek(self, user: int) -> None:
+        """Make `batch` the one that holds this user's scores."""
         while self.places[user] < 0:
             self.places[self.rows] = -1
-            self.rows, scores, items = self.kept.get(user) or self._read()
+            self.rows, scores, items = self.kept.get(user) or self._next_batch()
             self.places[self.rows], self.batch = np.arange(len(self.rows)), (scores, items)
 
-    def _read(self) -> tuple[np.ndarray, ...]:
+    def _next_batch(self) -> tuple[np.ndarray, ...]:
         batch = next(self.batches)
         rows, scores = np.asarray(batch.rows), batch.on_host()
         if batch.items is None:
@@ -125,14 +134,16 @@ def _pick(
 ) -> int:
     """Play from `turn` on. Returns the first turn whose user needs scores from another batch, or the end.
 
-    A hand that ends in -1 holds all that its user can still take.
+    `copies` has each item's copies left, and `n_stocked[0]` the number of items that have any. `hand` has
+    each user's next choices, of which `used` are spent. A hand that ends in -1 holds all that its user can
+    still take. `places` has each user's row in `batch`, or -1.
     """
     n_users, n_rounds, width = items.shape[0], items.shape[1], hand.shape[1]
     while turn < n_users * n_rounds:
         user, round_ = turn % n_users, turn // n_users
         while used[user] < width and hand[user, used[user]] >= 0 and copies[hand[user, used[user]]] == 0:
             used[user] += 1
-        if used[user] == width:
+        if used[user] == width:  # the hand is spent: fill it with the user's best items in stock
             if places[user] < 0:
                 return turn
             row, ids = batch[places[user]], batch_items[places[user] if len(batch_items) > 1 else 0]
@@ -162,12 +173,14 @@ def _pick(
             items[user, round_], scores[user, round_] = item, hand_scores[user, used[user]]
             used[user] += 1
             copies[item] -= 1
-            n_stocked[0] -= copies[item] == 0
+            if copies[item] == 0:
+                n_stocked[0] -= 1
         else:
             # The turns end once a user holds every item in stock. One who may not be shown them only passes.
             n_held = 0
             for earlier in range(round_):
-                n_held += items[user, earlier] >= 0 and copies[items[user, earlier]] > 0
+                if items[user, earlier] >= 0 and copies[items[user, earlier]] > 0:
+                    n_held += 1
             if n_held == n_stocked[0]:
                 break
         turn += 1

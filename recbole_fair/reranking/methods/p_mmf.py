@@ -1,5 +1,7 @@
 """P-MMF (Xu et al. 2023): users are served in turn, under a budget and a moving price for each group."""
 
+import math
+
 import numpy as np
 from pydantic import Field
 
@@ -12,7 +14,8 @@ from recbole_fair.reranking.queues import Queues, in_score_order
 from recbole_fair.reranking.shares import due_shares
 from recbole_fair.reranking.tuning import score_scale
 
-STEPS = (0, *np.geomspace(1e-3, 10, 9).tolist())  # for one group; prices move as fast with 1/G of it for G
+# The learning rates that tuning tries. Each is divided by the number of groups, so prices move equally fast.
+STEPS = (0, *np.geomspace(1e-3, 10, 9).tolist())
 TUNING_USERS = 1024
 MOST_SLACK = 0.1  # with two groups, the paper's 1/G would leave a large majority without any limit
 
@@ -41,6 +44,7 @@ class PMmfOptions(Options):
     in_order=True,
 )
 def p_mmf(problem: Problem, options: PMmfOptions) -> Selection:
+    """Each user takes their best items by score less price, from the groups that have budget left."""
     queues, k, horizon = Queues.of(problem), problem.k, options.horizon
     shares = due_shares(problem, problem.policy.groups.catalogue_shares)
     n_groups = np.count_nonzero(shares)
@@ -69,7 +73,7 @@ def p_mmf(problem: Problem, options: PMmfOptions) -> Selection:
 
     step = options.step
     if step is None:
-        first_users = min(-(-TUNING_USERS // horizon) * horizon, len(traffic))
+        first_users = min(math.ceil(TUNING_USERS / horizon) * horizon, len(traffic))
         step = max((step / n_groups for step in STEPS), key=lambda step: serve(step, first_users)[1])
     columns = in_score_order(serve(step, len(traffic))[0])
     return Selection(columns, {"slack": float(slack), "step": float(step), "score_unit": unit})
@@ -95,8 +99,12 @@ def _serve(
     by_group: np.ndarray,
     by_queue: np.ndarray,
 ) -> float:
-    """Serve one horizon of `slots` places, drawing on `budgets`. Returns the lists' score in all."""
+    """Serve one horizon of `slots` places, drawing on `budgets`. Returns the lists' score in all.
+
+    `rates` has each group's budget for one place. `by_group` and `by_queue` are working space.
+    """
     worth, drift, taken = by_group[0], by_group[1], by_group[2]  # `worth` is the price times the rate
+    # A queue's `spent` is 0 while its group has budget, 1 after that, and infinite once it is empty.
     values, spent = by_queue[0], by_queue[1]
     total = 0.0
     for user in range(len(columns)):
@@ -105,7 +113,9 @@ def _serve(
             group = groups[items[user, column], 0]
             price = worth[group] / rates[group] if rates[group] > 0 else 0.0
             values[queue] = scores[user, column] / unit - price
-            spent[queue] = np.inf if column < 0 else 1.0 if budgets[group] <= 0 else 0.0
+            spent[queue] = 1.0 if budgets[group] <= 0 else 0.0
+            if column < 0:
+                spent[queue] = np.inf
         for rank in range(lengths[user]):
             best = 0
             for queue in range(1, len(values)):

@@ -60,7 +60,10 @@ def _place_fitting(
     groups: np.ndarray,
     weights: np.ndarray,
 ) -> None:
-    """Pass one. Leaves in `room` each queue's t − e."""
+    """Pass one: at each rank, place the best item whose group stays within the user's target.
+
+    It leaves in `room` each queue's t − e: the exposure that its group is still due.
+    """
     for user in range(len(columns)):
         total = 0.0
         for rank in range(lengths[user]):
@@ -89,7 +92,10 @@ def _fill_gaps(
     weights: np.ndarray,
     tradeoff: float,
 ) -> None:
-    """Pass two. Of −½‖e⁺ − t‖², only the term r_k·(t − e) of the candidate's group differs between them."""
+    """Pass two: fill each empty rank with the highest λ / original rank − (1 − λ)·½‖e⁺ − t‖².
+
+    Only one term of that norm differs between candidates: r_k·(t − e), for the candidate's own group.
+    """
     for user in range(len(columns)):
         for rank in range(lengths[user]):
             if columns[user, rank] >= 0:

@@ -35,7 +35,10 @@ def _serve(
     target: np.ndarray,
     balance: np.ndarray,
 ) -> None:
-    """`balance` is each group's quota less its exposure. Unlike the two totals, it keeps its precision."""
+    """Fill `columns` user by user.
+
+    `balance` is each group's quota less its exposure so far. Two growing totals would lose precision.
+    """
     room = np.empty(heads.shape[1], np.float64)
     for user in range(len(columns)):
         total = 0.0

@@ -13,7 +13,6 @@ from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.errors import InputError
 from recbole_fair.registry import Knob, Options
 from recbole_fair.reranking.candidates import DEFAULT_TOP_N
-from recbole_fair.reranking.coupled import choose_within
 from recbole_fair.reranking.problem import (
     Candidates,
     Labelled,
@@ -22,6 +21,7 @@ from recbole_fair.reranking.problem import (
     Wanted,
     register_reranker,
 )
+from recbole_fair.reranking.shared_limit import choose_within
 
 RIDGE = 1e-2  # keeps the fit finite where a user group has no validation hit
 TRAITS: dict[str, Any] = {
@@ -38,6 +38,8 @@ TRAITS: dict[str, Any] = {
 
 
 class UfrOptions(Options):
+    """`fair.ufr` and `fair.ufr_oracle`."""
+
     epsilon: float | None = Field(
         default=None,
         ge=0,
@@ -53,6 +55,7 @@ class UfrOptions(Options):
 
 @register_reranker("ufr", options=UfrOptions, **TRAITS)
 def ufr(problem: Problem, options: UfrOptions) -> Selection:
+    """Balance the two user groups' F1 as validation data predicts it."""
     assert problem.validation is not None and problem.n_validation is not None
     ranks, advantaged = (
         problem.candidates.ranks[:, : options.top_n],
@@ -64,6 +67,7 @@ def ufr(problem: Problem, options: UfrOptions) -> Selection:
 
 @register_reranker("ufr_oracle", options=UfrOptions, reads_test_labels=True, **TRAITS)
 def ufr_oracle(problem: Problem, options: UfrOptions) -> Selection:
+    """Balance the two user groups' F1 on the test labels themselves."""
     if problem.oracle is None:
         raise InputError("'ufr_oracle' needs the test labels. Without them, use 'ufr'.")
     return _balance(problem, options, problem.oracle.hits[:, : options.top_n], problem.oracle.n_relevant)
@@ -114,6 +118,7 @@ def _check(options: UfrOptions, policy: Policy, audience: Audience) -> None:
 
 
 def _advantaged(audience: Audience, split: str) -> np.ndarray:
+    """A mask of the advantaged users. It refuses a split that lacks either group."""
     advantaged = audience.advantaged
     if advantaged is None or advantaged.all() or not advantaged.any():
         raise InputError(
@@ -134,6 +139,7 @@ def _gap_per_hit(n_held_out: np.ndarray, advantaged: np.ndarray, k: int) -> np.n
 
 
 def _balance(problem: Problem, options: UfrOptions, hits: np.ndarray, n_held_out: np.ndarray) -> Selection:
+    """The lists with the most score whose gap in F1, counted from `hits` (users × top_n), is within ε."""
     k, epsilon, validation = problem.k, options.epsilon, problem.validation
     assert validation is not None
     if epsilon is None:
@@ -141,7 +147,8 @@ def _balance(problem: Problem, options: UfrOptions, hits: np.ndarray, n_held_out
         epsilon = abs(float(validation.hits[:, :k].sum(axis=1) @ per_hit)) * options.keep
     usable = _in_top(problem.candidates, options.top_n)
     scores = np.where(usable, problem.candidates.scores[:, : options.top_n].astype(float), -np.inf)
-    loads = usable * hits * _gap_per_hit(n_held_out, _advantaged(problem.audience, "reranked"), k)[:, None]
+    gap_per_hit = _gap_per_hit(n_held_out, _advantaged(problem.audience, "reranked"), k)
+    loads = np.where(usable, hits, 0) * gap_per_hit[:, None]
     chosen, most = choose_within(scores, loads, k, epsilon)
 
     columns = np.full((len(chosen), k), NO_ITEM)

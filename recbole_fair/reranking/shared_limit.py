@@ -11,25 +11,29 @@ MAX_SWAPS = 50
 def choose_within(scores: np.ndarray, loads: np.ndarray, k: int, limit: float) -> tuple[np.ndarray, float]:
     """A mask of `k` entries per row with the most score whose loads sum to within ±`limit`, or nearest.
 
-    A score of -inf marks no entry. With a price on load the rows are independent, and the price is found
-    by bisection. Also returns the dual's bound on the total score.
+    `scores` and `loads` are rows × entries, and a score of -inf marks no entry. With a price on load the
+    rows are independent, and the price is found by bisection. Also returns the dual's bound on the total
+    score.
     """
     cheap = _top(scores, k)
     if abs(loads[cheap].sum()) <= limit + SLACK:
         return cheap, float(scores[cheap].sum())
-    loads = loads * np.sign(loads[cheap].sum())
+    if loads[cheap].sum() < 0:  # from here on, the load is too high
+        loads = -loads
     goal = max(limit, loads[_top(np.where(scores > -np.inf, -loads, -np.inf), k)].sum())
 
     # `cheap` is the choice at the price `low`, with too much load; `dear`, at `high`, has not.
     low, high = 0.0, (np.ptp(scores[scores > -np.inf]) or 1.0) / np.abs(loads).max()
-    while loads[dear := _top(scores - high * loads, k)].sum() > goal + SLACK:
+    dear = _top(scores - high * loads, k)
+    while loads[dear].sum() > goal + SLACK:
         low, high, cheap = high, 16 * high, dear
-    cheap_load, dear_load = (loads * cheap).sum(axis=1), (loads * dear).sum(axis=1)
+        dear = _top(scores - high * loads, k)
+    cheap_load, dear_load = _row_loads(loads, cheap), _row_loads(loads, dear)
     for _ in range(BISECTIONS):
         rows = np.flatnonzero(cheap_load != dear_load)  # the others choose alike at any price between
         middle = (low + high) / 2
         chosen = _top(scores[rows] - middle * loads[rows], k)
-        load = (loads[rows] * chosen).sum(axis=1)
+        load = _row_loads(loads[rows], chosen)
         if dear_load.sum() + (load - dear_load[rows]).sum() > goal + SLACK:
             low, cheap[rows], cheap_load[rows] = middle, chosen, load
         else:
@@ -48,6 +52,10 @@ def choose_within(scores: np.ndarray, loads: np.ndarray, k: int, limit: float) -
         key=lambda mask: (-max(abs(loads[mask].sum()), goal + SLACK), scores[mask].sum()),
     )
     return best, float(worth[dear].sum() + high * max(goal, loads[best].sum()))
+
+
+def _row_loads(loads: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    return np.where(chosen, loads, 0).sum(axis=1)
 
 
 def _top(values: np.ndarray, k: int) -> np.ndarray:
