@@ -31,14 +31,24 @@ LARGE_AUDIT = (
 def make_row(
     assessment: Assessment, rescored: Rescored, variant: Variant, policy: Policy, folder: Path, number: int
 ) -> Row:
-    study, system, stage = assessment.study, assessment.system, rescored.stage
-    reranker, started = rerankers[variant.method], time.perf_counter()
-    reranked = stage.rerank(variant, policy)
+    """Rerank, measure, and write the row's files into `folder`, with `number` in their names."""
+    system, started = assessment.system, time.perf_counter()
+    reranked = rescored.stage.rerank(variant, policy)
     seconds = {**system.about.get("seconds", {}), **rescored.seconds, "rerank": time.perf_counter() - started}
     methods = [system.train, *({rescored.variant.method} - {"none"}), variant.method]
-    mark = "reads_test_labels" * reranker.reads_test_labels
+    mark = "reads_test_labels" if rerankers[variant.method].reads_test_labels else ""
     name = file_name(f"{number:03d}", system.model, system.dataset, system.seed, *methods, mark)
-    measured, paths = _measure_and_write(assessment, stage, reranked, folder, name)
+    measured, paths = _measure_and_write(assessment, rescored.stage, reranked, folder, name)
+    row = row_of(assessment, rescored, variant, reranked, measured)
+    return row.model_copy(update={**paths, "seconds": seconds})
+
+
+def row_of(
+    assessment: Assessment, rescored: Rescored, variant: Variant, reranked: Reranked, measured: Measured
+) -> Row:
+    """The row of the lists `reranked`, which `variant` made from `rescored`. It points to no files."""
+    study, system, stage = assessment.study, assessment.system, rescored.stage
+    reranker, policy = rerankers[variant.method], reranked.policy
     if variant.method == rescored.variant.method == "none":
         measured.metrics.update(system.own_metrics)
 
@@ -53,11 +63,11 @@ def make_row(
     low, high = (
         (target.low, target.high) if target else (np.zeros(len(groups.names)), np.ones(len(groups.names)))
     )
-    about: dict[str, Any] = system.about | {"seconds": seconds}
     return Row(
         **system.identity,
-        **about,
-        **paths,
+        **system.about,
+        recommendations="",
+        per_user="",
         rescore=rescored.variant.method,
         rerank=variant.method,
         target=target.label if target else "",
