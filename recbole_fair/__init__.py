@@ -8,6 +8,8 @@ import lazy_loader
 
 from recbole_fair.threads import wait_briefly
 
+__version__ = "0.3.0"
+
 wait_briefly()
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

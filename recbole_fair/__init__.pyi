@@ -31,3 +31,5 @@ from .serving.batches import rerank_batches as rerank_batches
 from .serving.batches import rerank_spark as rerank_spark
 from .serving.controller import Controller as Controller
 from .serving.prices import Prices as Prices
+
+__version__: str

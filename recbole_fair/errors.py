@@ -10,6 +10,10 @@ class InputError(ValueError):
     """A setting, file or array that cannot be used. The message names the cause and the remedy."""
 
 
+class NeedsFullInstall(InputError, ImportError):
+    """The light distribution was asked for something that needs RecBole."""
+
+
 class Mistakes:
     """Gathers the refusals of independent checks, so that the user learns of them all in one run."""
 

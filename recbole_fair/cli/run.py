@@ -3,10 +3,10 @@
 import argparse
 import gc
 from collections.abc import Iterator
-from importlib.metadata import version
 from itertools import permutations
 from typing import Any
 
+from recbole_fair import __version__
 from recbole_fair.cli.collection import without_collection
 from recbole_fair.cli.flags import split_files
 from recbole_fair.cli.main import COMMANDS
@@ -58,7 +58,7 @@ def main(argv: list[str]) -> None:
     parser.add_argument(
         "--output", action="append", help="the folder for all that the run writes (default: fair_output)"
     )
-    parser.add_argument("--version", action="version", version=version("recbole-fair"))
+    parser.add_argument("--version", action="version", version=__version__)
     flags, rest = parser.parse_known_args(argv)
     for name, values in vars(flags).items():
         for value in values or ():

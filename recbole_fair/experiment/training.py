@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from recbole_fair import __version__
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.errors import InputError
 from recbole_fair.experiment.plan import Attempt, Job
@@ -139,7 +140,7 @@ def _fingerprint(job: Job, config: Any, scenario: Scenario, attempt: Attempt, ba
         [data_digest(config), scenario.splits.digest],
         [own_code(job.model_class), training_digest(method, job.model_class, config)],
         [method, attempt.variant.options.model_dump(mode="json"), goal.key],
-        [version("recbole-fair"), version("recbole")],
+        [__version__, version("recbole")],
     ]
     study, reads = scenario.study, set(training_methods[method].reads)
     column = next(column for column in study.columns([goal.name]) if column.key == goal.name)

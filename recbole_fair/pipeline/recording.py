@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
+from recbole_fair import __version__
 from recbole_fair.pipeline import costs
 from recbole_fair.pipeline.assessment import Assessment
 from recbole_fair.pipeline.console import Display
@@ -25,8 +26,9 @@ RESULTS = "results.json"
 
 
 def versions(*libraries: str) -> dict[str, str]:
-    names = ("recbole-fair", "numpy", "scipy", "pandas", "numba", *libraries)
-    return {"python": platform.python_version()} | {name: version(name) for name in names}
+    names = ("numpy", "scipy", "pandas", "numba", *libraries)
+    installed = {name: version(name) for name in names}
+    return {"python": platform.python_version(), "recbole-fair": __version__, **installed}
 
 
 def tiers(fair: FairSettings, trainings: Mapping[str, Method]) -> dict[str, int]:
