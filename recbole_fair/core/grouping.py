@@ -14,11 +14,11 @@ FOCUS, OTHER, UNLABELLED = "focus", "other", "(unlabelled)"
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """Members without a label form a last group, `UNLABELLED`. One group may hold each role."""
+    """A division of items or of users into named groups. Those with no label form the last, `UNLABELLED`."""
 
     label: str  # such as "brand" or "top 5%"
-    names: tuple[str, ...]
-    membership: Membership
+    names: tuple[str, ...]  # one for each group
+    membership: Membership  # each member's groups
     minority: int | None = None  # among items: the group of E_m and COV_m
     advantaged: int | None = None  # among users: the group that ξ-UOF measures against
     members: Any = None  # a pandas index of the members, where a caller gave them by label
@@ -37,10 +37,13 @@ class Grouping:
     @property
     def labelled(self) -> np.ndarray:
         """A mask of the groups other than `UNLABELLED`."""
-        return np.arange(len(self.names)) < len(self.names) - (self.names[-1] == UNLABELLED)
+        mask = np.ones(len(self.names), dtype=bool)
+        mask[-1] = self.names[-1] != UNLABELLED
+        return mask
 
     @cached_property
     def catalogue_shares(self) -> np.ndarray:
+        """Each group's share of all the members."""
         totals = self.membership.totals(np.ones(len(self.membership.groups)), split=True)
         return totals / totals.sum()
 
@@ -53,11 +56,13 @@ class Grouping:
         return np.array(["|".join(self.names[g] for g in row if g >= 0) for row in rows], dtype=object)
 
     def index(self, name: str, where: str) -> int:
+        """The number of the group called `name`. A refusal names the setting `where`."""
         if name not in self.names:
             raise InputError(f"{where}: there is no group '{name}'. {suggest(name, self.names)}")
         return self.names.index(name)
 
     def take(self, members: np.ndarray | slice) -> Self:
+        """The same groups, for these members in this order."""
         return replace(self, membership=Membership(self.membership.groups[members], len(self.names)))
 
     def padded(self, count: int) -> Self:

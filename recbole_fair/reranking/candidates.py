@@ -129,7 +129,7 @@ def _select(scores: Any, ids: np.ndarray, plan: ScanPlan, k: int, *, ragged: boo
     if _is_tensor(scores):
         from recbole_fair.reranking.scan_torch import scan_tensor
 
-        kept, bad = scan_tensor(scores, ids, plan.groups, plan.quotas, plan.depth, width)
+        kept, bad = scan_tensor(scores, ids if ragged else None, plan, width)
     else:
         kept, bad = _scan_array(scores, ids, plan, width, ragged=ragged)
     if bad != ALL_FINITE:

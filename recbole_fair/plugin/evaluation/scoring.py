@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 # Small enough for a batch of scores to stay in the CPU's cache until its best items have been picked.
 _CELLS_PER_BATCH = 2**22
+# A GPU has no such cache to fit, and waits between batches. These scores take 256 MB.
+_CELLS_PER_GPU_BATCH = 2**26
 _MOST_SEQUENTIAL_CELLS = 2**26
 _DEFAULT_BATCH_SIZE = 4096  # RecBole's `eval_batch_size`
 
@@ -38,7 +40,7 @@ def _rows_per_batch(model: Any, config: Any, n_items: int) -> int:
     # What a user's own scoring holds is not known, so there any size but the default is taken at its word.
     known = model.full_sort_predict.__module__.startswith("recbole.")
     if not wide and (size == _DEFAULT_BATCH_SIZE or (known and size > _DEFAULT_BATCH_SIZE)):
-        size = max(size, _CELLS_PER_BATCH)
+        size = max(size, _CELLS_PER_BATCH if config["device"].type == "cpu" else _CELLS_PER_GPU_BATCH)
     return max(size // n_items, 1)
 
 
