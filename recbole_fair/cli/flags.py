@@ -112,6 +112,6 @@ def source_of(
         encoding or arguments.encoding,
         names=names,
         spellings=spellings(everywhere, here),
-        flag=f"--{table}",
+        table=table.replace("-", "_"),
         **options,
     )

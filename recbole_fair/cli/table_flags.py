@@ -164,15 +164,18 @@ def inputs_of(arguments: argparse.Namespace, gathered: dict[str, Any]) -> "Input
         split.append(f"{field or GROUP_COLUMN}={arguments.group_separator}")
 
     main, *others = arguments.tables
-    options = {"decimal_comma": arguments.decimal_comma, "comma_remedy": ", or pass --decimal-comma"}
+    options = {"decimal_comma": arguments.decimal_comma}
+    lists = {"list_separator": arguments.list_separator}
     order = {SCORE: arguments.score_column, RANK: arguments.rank_column, REQUEST: arguments.request_column}
     labelled = {LABEL: arguments.label_column, REQUEST: arguments.request_column}
     columns = {"history": {TIME: None, LABEL: None}, "validation": labelled, "held-out": labelled}
     sources: dict[str, Any] = {
-        table.replace("-", "_"): source_of(arguments, table, columns.get(table, {}), **options)
+        table.replace("-", "_"): source_of(
+            arguments, table, columns.get(table, {}), **options, **(lists if table in columns else {})
+        )
         for table in others
     }
-    sources["main"] = source_of(arguments, main, order, list_separator=arguments.list_separator, **options)
+    sources["main"] = source_of(arguments, main, order, **options, **lists)
     separators = pairs("--split", split, "'tags=|'")
     return Inputs(**sources, separators=separators, padding=arguments.padding, keep_seen=arguments.keep_seen)
 

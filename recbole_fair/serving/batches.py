@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.reading.cells import BadCell, as_numbers, as_text, check_exact
+from recbole_fair.files.reading.cells import as_numbers, as_text, check_exact
 from recbole_fair.files.reading.columns import ITEM, SCORE, USER
+from recbole_fair.files.reading.formats import BadCell
 from recbole_fair.files.reading.list_cells import is_list
 from recbole_fair.serving.controller import Controller
 from recbole_fair.serving.prices import Prices
@@ -101,9 +102,7 @@ def _rows(stream: Stream, batch: pa.RecordBatch) -> pa.RecordBatch:
         try:
             if name in (USER, ITEM):
                 check_exact(batch[name])
-            columns[name] = (
-                as_text(batch[name]) if name in (USER, ITEM) else as_numbers(batch[name], False, "")
-            )
+            columns[name] = as_text(batch[name]) if name in (USER, ITEM) else as_numbers(batch[name])
         except BadCell as bad:
             raise InputError(f"'{name}' {bad}") from None
     users = columns[USER]

@@ -170,7 +170,7 @@ def test_each_file_has_its_own_columns_and_encoding(run, tmp_path):
     assert run("--items-columns=item_id=sku", items=FILES["items"].replace("item_id", "sku")) == expected
     Path("wide.txt").write_text(FILES["history"], encoding="utf-16")
     assert run("--history=wide.txt --history-encoding=utf-16") == expected
-    with pytest.raises(InputError, match="--history-encoding=utf-16"):
+    with pytest.raises(InputError, match=r"--history-encoding cp1252.*utf-16"):
         run("--history=wide.txt")
 
 

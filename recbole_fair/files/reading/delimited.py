@@ -14,52 +14,75 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from recbole_fair.errors import InputError
+from recbole_fair.errors import InputError, option
 from recbole_fair.files.reading.formats import ColumnBlock, RowPlaces, TableFormat
 from recbole_fair.files.reading.header import (
     BLANKS,
     Header,
     Likeness,
+    ends_in_list,
     find_header,
     name_columns,
     shorten,
     trec_header,
 )
-from recbole_fair.files.reading.text import Text
+from recbole_fair.files.reading.text import TextFile, Worksheet
 
 QUOTED_CELL = r'"(?:[^"\n]|"")*"'
 MAX_EXTRA_CELLS = 10_000  # Arrow sets up a column for each cell of the first row
 STRAY_QUOTE, SPACES, EXTRA_SEPARATOR = "a stray quote", "spaces around a value", "a trailing separator"
 
 
-class Delimited(TableFormat):
-    def __init__(self, text: Text, separator: str | None, names: Sequence[str] | None) -> None:
+class DelimitedText(TableFormat):
+    """CSV and its like, or a worksheet.
+
+    Args:
+        text: The lines.
+        separator: One to try before the usual ones.
+        names: The names of all columns, for a file that has no header.
+        list_separator: What stands between the entries of a list, if the user has said so.
+    """
+
+    guards_formulas = True
+
+    def __init__(
+        self, text: TextFile, separator: str | None, names: Sequence[str] | None, list_separator: str | None
+    ) -> None:
         super().__init__()
-        self.text, self.separator, self.names, self.notes = text, separator, names, text.notes
+        self.text, self.separator, self.names, self.list_separator = text, separator, names, list_separator
+        self.notes = text.notes
+        self.has_decimal_marks = not isinstance(text, Worksheet)
 
     def header(self, likeness: Likeness) -> Header:
         path, lines = self.text.path, self.text.first_lines()
         if self.names:
-            return name_columns(path, lines, self.names)
+            return name_columns(path, lines, self.names, self.list_separator, self.list_remedy(BLANKS))
         return trec_header(path, lines) or find_header(path, lines, likeness, self.separator)
 
     def blocks(self, header: Header, positions: Sequence[int]) -> Iterator[ColumnBlock]:
-        return iter(_Splitter(self.text, header, positions, self.mended))
+        return iter(_CellSplitter(self, header, positions))
 
-    def check_size(self, header: Header, positions: Sequence[int]) -> None:
-        self.text.check_size()
+    def sizes(self, header: Header, positions: Sequence[int]) -> Iterator[tuple[int, int]]:
+        return self.text.sizes()
+
+    def list_remedy(self, separator: str) -> str:
+        """A sentence on how to read lines in which `separator` stands between a user's items."""
+        if self.text.table in ("", "items", "users"):
+            return ""
+        giving = option("list_separator", separator, table=self.text.table)
+        return f" If each line is a user and then their items, give {giving}."
 
 
-class _Splitter:
+class _CellSplitter:
     """Yields the cells at `positions` of every row that is not blank, without the spaces around them."""
 
-    def __init__(
-        self, text: Text, header: Header, positions: Sequence[int], mended: set[tuple[str, int | None]]
-    ) -> None:
-        self.text, self.header, self.positions, self.mended = text, header, positions, mended
+    def __init__(self, table: DelimitedText, header: Header, positions: Sequence[int]) -> None:
+        self.table, self.text, self.header, self.positions = table, table.text, header, positions
+        self.mended = table.mended
         self.width = len(header.names)
+        # Arrow takes a separator of one byte, so a longer one is replaced by a control character.
         self.separator = header.separator if len(header.separator.encode()) == 1 else "\x1f"
-        self._texts = map(self._prepared, text.blocks())
+        self._texts = map(self._with_one_separator, self.text.blocks())
         self._next_line = 1
 
     def __iter__(self) -> Iterator[ColumnBlock]:
@@ -72,18 +95,24 @@ class _Splitter:
                 self._next_line += text.count("\n")
                 continue
             end = text.index("\n", end) + 1
-            if block := self._split_regular(self.text.utf8(text[:end], self._next_line)):
+            block = self._split_regular(self.text.utf8(text[:end], self._next_line))
+            if block is None:
+                block = self._split_by_row(text)
+            else:
                 self._next_line += text.count("\n", end)
-            spaced = not text.isascii() or any(s in text for s in ' \t"' if s != self.separator)
-            yield self._tidied(block or self._split_by_row(text), spaced)
+            marks = [mark for mark in ' \t"' if mark != self.separator]
+            may_have_spaces = not text.isascii() or any(mark in text for mark in marks)
+            yield self._tidied(block, may_have_spaces)
 
-    def _prepared(self, text: str) -> str:
+    def _with_one_separator(self, text: str) -> str:
+        """The text with a single `self.separator` between its cells."""
         if self.header.separator == BLANKS:
             uneven = text[0] == " " or any(blanks in text for blanks in ("\t", "  ", "\n "))
             return re.sub(r"(?m)^ ", "", re.sub(r"[ \t]+", " ", text)) if uneven else text
         return text.replace(self.header.separator, self.separator)
 
     def _split_regular(self, data: bytes) -> ColumnBlock | None:
+        """All columns as Arrow parses them, or None unless every line is one row of the right width."""
         if data.count(self.separator.encode(), 0, data.index(b"\n")) > self.width + MAX_EXTRA_CELLS:
             return None
         mark = f"\\x{ord(self.separator):02x}"
@@ -113,10 +142,11 @@ class _Splitter:
         return ColumnBlock(columns[: self.width], RowPlaces(lines, self.text.unit))
 
     def _split_by_row(self, text: str) -> ColumnBlock:
+        """All columns, parsed one row at a time."""
         lines = list(io.StringIO(text, newline="\n"))
 
         def lines_from(start: int) -> Iterator[str]:
-            """A quoted cell may run on into the next block."""
+            """The lines from `start` on, then later blocks' lines, into which a quoted cell may run."""
             yield from (lines[position] for position in range(start, len(lines)))
             for more in self._texts:
                 self.text.utf8(more, self._next_line + len(lines))
@@ -156,19 +186,26 @@ class _Splitter:
         return [c[1:-1].replace('""', '"') if re.fullmatch(QUOTED_CELL, c.strip()) else c for c in cells], 1
 
     def _fitted(self, cells: list[str], line: str, number: int) -> list[str]:
+        """The cells of a row that is too short or too long, made as many as the header has."""
+        list_separator = self.table.list_separator
+        if list_separator and ends_in_list(self.header.names, self.header.separator, list_separator):
+            return [cells[0], list_separator.join(cell for cell in cells[1:] if cell.strip())]
         if any(cell.strip() for cell in cells[self.width :]):
-            decimals = self.separator == "," and re.search(r"\d,\d", line)
+            remedy = "Put quotes around a value that holds the separator"
+            if self.separator == "," and re.search(r"\d,\d", line):
+                remedy += ", and write decimals with a point"
+            list_remedy = self.table.list_remedy(self.header.separator) if self.width == 2 else ""
             shown = shorten(line.strip().replace(self.separator, self.header.separator))
             raise InputError(
                 f"{self.header.path}, {self.text.unit} {number}: '{shown}' has {len(cells)} values, "
-                f"and the header has {self.width}. Put quotes around a value that holds the separator"
-                f"{', and write decimals with a point' if decimals else ''}."
+                f"and the header has {self.width}. {remedy}.{list_remedy}"
             )
         return cells[: self.width] + [""] * (self.width - len(cells))
 
-    def _tidied(self, block: ColumnBlock, spaced: bool) -> ColumnBlock:
+    def _tidied(self, block: ColumnBlock, may_have_spaces: bool) -> ColumnBlock:
+        """The wanted columns, trimmed, and without blank rows and repeated headers."""
         columns = [block.columns[position] for position in self.positions]
-        if spaced:
+        if may_have_spaces:
             trimmed = [pc.utf8_trim_whitespace(column) for column in columns]
             for position, before, after in zip(self.positions, columns, trimmed, strict=True):
                 if not before.equals(after):
@@ -185,11 +222,12 @@ class _Splitter:
         return ColumnBlock([column.filter(~dropped) for column in columns], block.places.take(~dropped))
 
     def _repeated_headers(self, block: ColumnBlock) -> np.ndarray:
-        """Files that were joined end to end keep their headers."""
+        """A mask of the rows that repeat the header, as in files that were joined end to end."""
         pairs = zip(block.columns, self.header.names, strict=True)
         same = [pc.equal(pc.utf8_trim(column, "\ufeff "), name).to_numpy(False) for column, name in pairs]
         return np.logical_and.reduce(same)
 
 
 def _blank(column: pa.Array) -> np.ndarray:
+    """A mask of the cells that hold nothing but spaces."""
     return pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() == 0

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,51 +18,58 @@ JSON = (".jsonl", ".ndjson", ".json")
 WORKBOOK = (".xlsx", ".xlsm")
 UNREAD = (
     *(".npz", ".npy", ".pkl", ".pickle", ".joblib", ".pt", ".pth", ".safetensors", ".mat", ".mtx", ".rds"),
-    *(
-        ".h5",
-        ".hdf5",
-        ".feather",
-        ".arrow",
-        ".ipc",
-        ".orc",
-        ".avro",
-        ".tfrecord",
-        ".db",
-        ".sqlite",
-        ".duckdb",
-    ),
+    *(".h5", ".hdf5", ".feather", ".arrow", ".ipc", ".orc", ".avro", ".tfrecord"),
+    *(".db", ".sqlite", ".duckdb"),
     *(".xls", ".xlsb", ".ods", ".numbers", ".xml", ".html", ".yaml", ".yml", ".pdf", ".docx", ".sav", ".dta"),
     *(".zip", ".tar", ".tgz", ".7z", ".rar", ".xz"),
 )
 
+SPREADSHEET_DIGITS = 15  # a spreadsheet keeps no more of a number
 
-def suffix_of(path: Path) -> str:
-    """The suffix that tells the format: `.csv` for `a.csv.gz`."""
-    return (Path(path.stem) if path.suffix in COMPRESSED else path).suffix.lower()
-
-
+# A small packed file can unpack to more than any memory holds.
 MAX_ROWS = 100_000_000
 BYTES_PER_ROW = 80  # the limit on unpacked size is 8 GB, and grows with that on rows
-MAX_LINE_CHARACTERS = 4_000_000
-MAX_WORKBOOK_BYTES = 500_000_000  # a full sheet of ten columns
 ROWS_VARIABLE = "RECBOLE_FAIR_MAX_ROWS"
 
 
+def suffix_of(path: Path) -> str:
+    """The suffix that tells the format of `path`: `.csv` for `a.csv.gz`."""
+    if path.suffix in COMPRESSED:
+        path = Path(path.stem)
+    return path.suffix.lower()
+
+
 def check_size(path: Path, rows: int, unpacked_bytes: int = 0) -> None:
+    """Refuse the table at `path` if its `rows` or its `unpacked_bytes` are beyond the limit."""
     written = os.environ.get(ROWS_VARIABLE) or str(MAX_ROWS)
     if not written.isdecimal():
         raise InputError(f"{ROWS_VARIABLE} is '{written}'. Give a whole number, such as 200000000.")
-    most = int(written)
+    most_rows = int(written)
+    most_bytes = most_rows * BYTES_PER_ROW
     remedy = f"Use a sample of the users or, given the memory, raise the environment's {ROWS_VARIABLE}."
-    if rows > most:
-        raise InputError(f"{path} has more than {most:,} rows, which is the limit. {remedy}")
-    if unpacked_bytes > (most_bytes := most * BYTES_PER_ROW):
+    if rows > most_rows:
+        raise InputError(f"{path} has more than {most_rows:,} rows, which is the limit. {remedy}")
+    if unpacked_bytes > most_bytes:
         raise InputError(f"{path} unpacks to more than {most_bytes / 1e9:g} GB, which is the limit. {remedy}")
+
+
+def check_total_size(path: Path, pieces: Iterable[tuple[int, int]]) -> None:
+    """Refuse the table at `path` as soon as its `pieces`, each as rows and bytes, add up beyond a limit."""
+    total_rows = total_bytes = 0
+    for rows, unpacked_bytes in pieces:
+        total_rows += rows
+        total_bytes += unpacked_bytes
+        check_size(path, total_rows, total_bytes)
 
 
 @dataclass(frozen=True, eq=False)
 class RowPlaces:
-    """Where some rows stand in their file."""
+    """Where some rows stand in their file. `places[3]` words it for a message, such as "line 7".
+
+    Attributes:
+        numbers: Each row's number in the file, from 1.
+        unit: What is counted: "line" or "row", after the name of the file if it is one of a folder.
+    """
 
     numbers: range | np.ndarray
     unit: str = "line"
@@ -74,6 +81,7 @@ class RowPlaces:
         return f"{self.unit} {self.numbers[row]}"
 
     def take(self, rows: np.ndarray) -> "RowPlaces":
+        """The places of `rows`, which are indices or a mask."""
         numbers = self.numbers
         array = np.arange(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
         return RowPlaces(array[rows], self.unit)
@@ -81,22 +89,50 @@ class RowPlaces:
 
 @dataclass(frozen=True, eq=False)
 class ColumnBlock:
+    """Some rows of a table: equally long `columns`, and the `places` that the rows came from."""
+
     columns: list[pa.Array]
     places: RowPlaces
 
 
+class BadCell(Exception):
+    """A cell that cannot be used. Whoever reads the file puts its place and its column before the message.
+
+    Args:
+        row: The cell's row in its block, from 0.
+        message: What follows the column's name, such as "holds 'x', which is not a number."
+    """
+
+    def __init__(self, row: int, message: str) -> None:
+        super().__init__(message)
+        self.row = row
+
+
 class TableFormat(ABC):
+    """One table in one format.
+
+    Attributes:
+        notes: What was passed over, to be announced.
+        mended: The faults that were put right, each with its column's position if it has one.
+        guards_formulas: Whether an apostrophe before a formula is the guard that our writer puts there.
+        has_decimal_marks: Whether numbers may be written with a decimal comma.
+    """
+
+    guards_formulas = False
+    has_decimal_marks = True
+
     def __init__(self) -> None:
         self.notes: list[str] = []
-        self.mended: set[tuple[str, int | None]] = set()  # what was put right, and in which column
+        self.mended: set[tuple[str, int | None]] = set()
 
     @abstractmethod
-    def header(self, likeness: Likeness) -> Header: ...
+    def header(self, likeness: Likeness) -> Header:
+        """The names of all columns. In a text file, `likeness` tells the header from the lines above it."""
 
     @abstractmethod
     def blocks(self, header: Header, positions: Sequence[int]) -> Iterator[ColumnBlock]:
-        """The columns at `positions`, in bounded memory."""
+        """The columns at `positions` of the `header`, in bounded memory."""
 
     @abstractmethod
-    def check_size(self, header: Header, positions: Sequence[int]) -> None:
-        """Refuse a table that is beyond the limits, without reading it into memory."""
+    def sizes(self, header: Header, positions: Sequence[int]) -> Iterator[tuple[int, int]]:
+        """The rows and unpacked bytes that `blocks` would read, piece by piece, and without parsing them."""

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.reading.cells import BadCell, CodedColumn, as_times
-from recbole_fair.files.reading.formats import RowPlaces
+from recbole_fair.files.reading.cells import CodedColumn, as_times
+from recbole_fair.files.reading.formats import BadCell, RowPlaces
 from recbole_fair.files.reading.header import shorten
 
 

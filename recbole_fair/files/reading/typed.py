@@ -2,65 +2,77 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.reading.formats import ColumnBlock, RowPlaces, TableFormat, check_size
+from recbole_fair.files.reading.cells import simplified
+from recbole_fair.files.reading.formats import ColumnBlock, RowPlaces, TableFormat, check_total_size
 from recbole_fair.files.reading.header import Header, Likeness, shorten
 from recbole_fair.files.reading.list_cells import is_list, lengths_of, regrouped
-from recbole_fair.files.reading.text import Text
+from recbole_fair.files.reading.text import TextFile
 
 BATCH_VALUES = 1 << 18
+_EXACT_FLOATS = 2.0**53  # a float holds every whole number below this
+
+# A column's name and, if the column holds records or lists of records, the name of one of their fields.
+Field = tuple[str, str | None]
 
 
-class Typed(TableFormat):
-    """The fields of a record, or of a list of records, count as columns of their own."""
+class TypedTable(TableFormat):
+    """A table at `path` in which the fields of a record, or of a list of records, count as columns."""
 
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
 
+    @property
     @abstractmethod
-    def schema(self) -> pa.Schema: ...
-
-    @abstractmethod
-    def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]: ...
-
-    @cached_property
-    def _fields(self) -> list[tuple[str, str | None]]:
+    def fields(self) -> list[Field]:
         """Each column, or each field of it."""
-        fields: list[tuple[str, str | None]] = []
-        for column in self.schema():
-            kind = column.type.value_type if is_list(column.type) else column.type
-            inner = [field.name for field in kind] if pa.types.is_struct(kind) else [None]
-            fields += [(column.name, name) for name in inner]
-        return fields
+
+    @abstractmethod
+    def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
+        """The columns of these `names` as they are stored, in bounded memory, with the rows' places."""
 
     def header(self, likeness: Likeness) -> Header:
-        names = [inner or column for column, inner in self._fields]
+        uses = Counter(inner or column for column, inner in self.fields)
         titles = [
-            f"{column}.{inner}" if inner and names.count(inner) > 1 else inner or column
-            for column, inner in self._fields
+            f"{column}.{inner}" if inner and uses[inner] > 1 else inner or column
+            for column, inner in self.fields
         ]
         return Header(self.path, tuple(titles))
 
     def blocks(self, header: Header, positions: Sequence[int]) -> Iterator[ColumnBlock]:
-        wanted = [self._fields[position] for position in positions]
-        for batch, places in self.batches(self._columns(positions)):
-            yield ColumnBlock([_field(batch, column, inner) for column, inner in wanted], places)
+        wanted = [self.fields[position] for position in positions]
+        for batch, places in self.batches(self._column_names(positions)):
+            yield ColumnBlock([simplified(_values_of(batch, *field)) for field in wanted], places)
 
-    def _columns(self, positions: Sequence[int]) -> list[str]:
-        return list(dict.fromkeys(self._fields[position][0] for position in positions))
+    def _column_names(self, positions: Sequence[int]) -> list[str]:
+        """The stored columns that hold the fields at these positions."""
+        return list(dict.fromkeys(self.fields[position][0] for position in positions))
 
 
-def _field(batch: pa.RecordBatch, name: str, inner: str | None) -> pa.Array:
+def _fields_in(columns: Iterable[pa.Field]) -> list[Field]:
+    fields: list[Field] = []
+    for column in columns:
+        kind = column.type.value_type if is_list(column.type) else column.type
+        inner_names = [field.name for field in kind] if pa.types.is_struct(kind) else [None]
+        fields += [(column.name, name) for name in inner_names]
+    return fields
+
+
+def _values_of(batch: pa.RecordBatch, name: str, inner: str | None) -> pa.Array:
+    """One field of a batch. It is all missing if no row of this batch has it."""
     column = batch.column(name) if name in batch.schema.names else pa.nulls(len(batch))
     if inner is None:
         return column
@@ -71,79 +83,49 @@ def _field(batch: pa.RecordBatch, name: str, inner: str | None) -> pa.Array:
     return values if records is column else regrouped(values, lengths_of(column))
 
 
-class Parquet(Typed):
-    """One file, or a folder of them. Folders named like `day=2024-01-31` add a column."""
+class ParquetFile(TypedTable):
+    """One Parquet file."""
 
     @cached_property
-    def _parts(self) -> list[tuple[Path, dict[str, str | None]]]:
-        if self.path.is_file():
-            return [(self.path, {})]
-        import pyarrow.dataset as ds
-
-        if (self.path / "_delta_log").exists():
-            raise InputError(f"{self.path} is a Delta table, which is not read. Export it as plain Parquet.")
-        try:
-            found = ds.dataset(self.path, format="parquet", partitioning="hive")
-        except pa.ArrowInvalid as error:
-            raise InputError(
-                f"{self.path} is a folder, and so must hold Parquet files alone. {str(error).split(': ')[0]}."
-            ) from None
-        if not found.files:
-            raise InputError(f"{self.path} is a folder without Parquet files. Check the path.")
-        keys = ds.get_partition_keys(next(found.get_fragments()).partition_expression)
-        as_text = ds.partitioning(pa.schema(dict.fromkeys(keys, pa.string())), flavor="hive")  # 007 is not 7
-        return [
-            (
-                Path(file),
-                ds.get_partition_keys(as_text.parse(f"/{Path(file).relative_to(self.path).as_posix()}")),
-            )
-            for file in sorted(found.files)
-        ]
-
-    def schema(self) -> pa.Schema:
+    def fields(self) -> list[Field]:
         import pyarrow.parquet as pq
 
-        file, keys = self._parts[0]
-        schema = pq.read_schema(file)
-        return pa.schema([*schema, *((key, pa.string()) for key in keys if key not in schema.names)])
+        schema = pq.read_schema(self.path)
+        if any(b"pandas." in value for field in schema for value in (field.metadata or {}).values()):
+            # Arrow knows pandas' intervals and periods only once pandas has handed one over.
+            import pandas as pd
+
+            pa.array(pd.arrays.IntervalArray.from_breaks([0, 1]))
+            schema = pq.read_schema(self.path)
+        return _fields_in(schema)
 
     def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
         import pyarrow.parquet as pq
 
-        for path, keys in self._parts:
-            metadata = pq.read_metadata(path)
-            chunks = _chunks(metadata, names)
-            # Text stays coded, as a long value that repeats would otherwise be spelt out in every row.
-            text = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
-            file = pq.ParquetFile(
-                path, metadata=metadata, read_dictionary=text, buffer_size=1 << 20, pre_buffer=False
-            )
-            stored = [name for name in names if name in file.schema_arrow.names]
-            if absent := set(names) - {*stored, *keys}:
-                raise InputError(f"{path} has no column '{min(absent)}', unlike the files beside it.")
-            size = max(BATCH_VALUES * metadata.num_rows // max(_most_values(chunks), 1), 1)
-            unit, start = "row" if path == self.path else f"{path.relative_to(self.path)}, row", 1
-            for batch in file.iter_batches(size, columns=stored):
-                for name in set(names) - set(stored):
-                    batch = batch.append_column(
-                        name, pa.repeat(pa.scalar(keys[name], pa.string()), len(batch))
-                    )
-                yield batch, RowPlaces(range(start, start + len(batch)), unit)
+        metadata = pq.read_metadata(self.path)
+        chunks = _chunks(metadata, names)
+        # Text stays coded, as a long value that repeats would otherwise be spelt out in every row.
+        text = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
+        values_per_row = max(_most_values(chunks), 1) / max(metadata.num_rows, 1)
+        start = 1
+        with pq.ParquetFile(
+            self.path, metadata=metadata, read_dictionary=text, buffer_size=1 << 20, pre_buffer=False
+        ) as file:
+            for batch in file.iter_batches(max(int(BATCH_VALUES / values_per_row), 1), columns=names):
+                yield batch, RowPlaces(range(start, start + len(batch)), "row")
                 start += len(batch)
 
-    def check_size(self, header: Header, positions: Sequence[int]) -> None:
+    def sizes(self, header: Header, positions: Sequence[int]) -> Iterator[tuple[int, int]]:
         import pyarrow.parquet as pq
 
-        rows = size = 0
-        for path, _ in self._parts:
-            metadata = pq.read_metadata(path)
-            chunks = _chunks(metadata, self._columns(positions))
-            rows += max(metadata.num_rows, _most_values(chunks))
-            size += sum(chunk.total_uncompressed_size for chunk in chunks)
-            check_size(self.path, rows, size)
+        metadata = pq.read_metadata(self.path)
+        chunks = _chunks(metadata, self._column_names(positions))
+        rows = max(metadata.num_rows, _most_values(chunks))
+        yield rows, sum(chunk.total_uncompressed_size for chunk in chunks)
 
 
 def _chunks(metadata: Any, names: list[str]) -> list[Any]:
+    """Parquet's description of each piece of these columns, in every group of rows."""
     paths = [metadata.schema.column(leaf).path for leaf in range(metadata.num_columns)]
     leaves = [n for n, path in enumerate(paths) if any(f"{path}.".startswith(f"{name}.") for name in names)]
     return [metadata.row_group(group).column(n) for group in range(metadata.num_row_groups) for n in leaves]
@@ -151,39 +133,63 @@ def _chunks(metadata: Any, names: list[str]) -> list[Any]:
 
 def _most_values(chunks: list[Any]) -> int:
     """The number of values in the longest column, where each entry of a list is one."""
-    totals: dict[str, int] = {}
+    totals: Counter[str] = Counter()
     for chunk in chunks:
-        totals[chunk.path_in_schema] = totals.get(chunk.path_in_schema, 0) + chunk.num_values
+        totals[chunk.path_in_schema] += chunk.num_values
     return max(totals.values(), default=0)
 
 
-class JsonLines(Typed):
-    def __init__(self, text: Text) -> None:
+class JsonLines(TypedTable):
+    """A `text` file with one object on each line. Any line may bring a new key, so all are searched."""
+
+    has_decimal_marks = False
+
+    def __init__(self, text: TextFile) -> None:
         super().__init__(text.path)
         self.text = text
 
-    def schema(self) -> pa.Schema:
-        for batch, _ in self.batches([]):
-            return batch.schema
-        raise InputError(f"{self.path} is empty. It needs one JSON object on each line.")
+    @cached_property
+    def fields(self) -> list[Field]:
+        batches = self._batches(None)
+        try:
+            check_total_size(self.path, self.text.sizes())
+        except InputError:
+            # Such a file can only be streamed, and its refusal must not wait for the search.
+            batches = islice(batches, 1)
+        found = dict.fromkeys(field for batch, _ in batches for field in _fields_in(batch.schema))
+        if not found:
+            raise InputError(f"{self.path} is empty. It needs one JSON object on each line.")
+        # A column of records looks like a plain one in a block where it is always null or empty.
+        with_records = {column for column, inner in found if inner is not None}
+        return [(column, inner) for column, inner in found if inner is not None or column not in with_records]
 
     def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
+        known = {column for column, _ in self.fields}
+        for batch, places in self._batches(names):
+            if late := set(batch.schema.names) - known:
+                raise InputError(
+                    f"{self.path}: the key '{shorten(min(late))}' first appears near {places[0]}. In a file "
+                    "this large, give the first line every key, or save the table as Parquet."
+                )
+            yield batch, places
+
+    def sizes(self, header: Header, positions: Sequence[int]) -> Iterator[tuple[int, int]]:
+        return self.text.sizes()
+
+    def _batches(self, exact: list[str] | None) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
+        """All keys of each block of lines. The values of those named in `exact` are just as written."""
         start = 1
         for text in self.text.blocks():
-            data, stop = self.text.utf8(text, start), start + text.count("\n")
             if not text.isspace():
                 lines = {number: line for number, line in enumerate(text.split("\n"), start) if line.strip()}
-                batch = _parsed(data, len(lines)) or self._parsed_by_line(lines, names)
+                batch = _parsed_by_arrow(self.text.utf8(text, start), len(lines), exact or [])
+                if batch is None:
+                    batch = self._parsed_by_line(lines)
                 yield batch, RowPlaces(np.array(list(lines)))
-            elif not names and stop > BATCH_VALUES:
-                return
-            start = stop
+            start += text.count("\n")
 
-    def check_size(self, header: Header, positions: Sequence[int]) -> None:
-        self.text.check_size()
-
-    def _parsed_by_line(self, lines: dict[int, str], names: list[str]) -> pa.RecordBatch:
-        """Arrow takes neither -Infinity nor a key with values of two types, and names no faulty line."""
+    def _parsed_by_line(self, lines: dict[int, str]) -> pa.RecordBatch:
+        """The slower way, which also takes -Infinity and keys of several types, and names a faulty line."""
         records = []
         for number, line in lines.items():
             try:
@@ -193,37 +199,61 @@ class JsonLines(Typed):
                     f"{self.path}, line {number}: this is not JSON lines: '{shorten(line.strip())}'. "
                     "Write one whole object on each line."
                 ) from None
-        keys = names or dict.fromkeys(key for record in records for key in record)
-        return pa.record_batch({key: _array([record.get(key) for record in records]) for key in keys})
+        return pa.record_batch({key: _array(values) for key, values in _columns_of(records).items()})
 
 
-def _parsed(data: bytes, n_rows: int) -> pa.RecordBatch | None:
+def _parsed_by_arrow(data: bytes, n_rows: int, exact: list[str]) -> pa.RecordBatch | None:
+    """JSON lines as a batch. None if Arrow fails, or if it may have changed a column named in `exact`."""
     options = pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
     try:
         table = pa.json.read_json(pa.py_buffer(data), options)
         # Arrow takes text such as 2024-01-31 for a time, and would write it back differently.
-        if dated := [(f.name, pa.string()) for f in table.schema if pa.types.is_timestamp(f.type)]:
-            as_text = pa.json.ParseOptions(explicit_schema=pa.schema(dated))
+        dated = [f.name for f in table.schema if f.name in exact and pa.types.is_timestamp(f.type)]
+        if dated:
+            as_text = pa.json.ParseOptions(explicit_schema=pa.schema(dict.fromkeys(dated, pa.string())))
             table = pa.json.read_json(pa.py_buffer(data), options, as_text).select(table.column_names)
     except pa.ArrowInvalid:
         return None
-    return table.combine_chunks().to_batches()[0] if len(table) == n_rows else None
+    if len(table) != n_rows:
+        return None
+    batch = table.combine_chunks().to_batches()[0]
+    if any(_may_be_changed(batch[name]) for name in exact if name in batch.schema.names):
+        return None
+    return batch
 
 
-class InMemory(Typed):
-    """A pandas DataFrame, or anything that Arrow makes a table of."""
+def _may_be_changed(column: pa.Array) -> bool:
+    """Whether a column holds, at any depth, a time made from text or a float made from a long number."""
+    if is_list(column.type):
+        return _may_be_changed(column.flatten())
+    if pa.types.is_struct(column.type):
+        return any(map(_may_be_changed, column.flatten()))
+    if pa.types.is_floating(column.type):
+        return bool(pc.any(pc.greater_equal(pc.abs(column), _EXACT_FLOATS)).as_py())
+    return pa.types.is_timestamp(column.type)
+
+
+class MemoryTable(TypedTable):
+    """A table that a Python caller holds.
+
+    Args:
+        name: What messages call it.
+        data: A pandas DataFrame or Series, a list of dicts, or anything that Arrow makes a table of.
+    """
 
     def __init__(self, name: Path, data: Any) -> None:
         super().__init__(name)
+        self.columns: list[tuple[str, Any]]
         if hasattr(data, "iloc") and hasattr(data, "index"):
-            named = [
-                level for level in data.index.names if level and level not in getattr(data, "columns", ())
-            ]
-            frame = data.reset_index(named) if named or data.ndim == 1 else data
+            column_names = getattr(data, "columns", ())
+            levels = [level for level in data.index.names if level and level not in column_names]
+            frame = data.reset_index(levels) if levels or data.ndim == 1 else data
             self.columns = [(str(name), column) for name, column in frame.items()]
             return
         try:
-            table = pa.Table.from_pylist(data) if isinstance(data, list) else pa.table(data)
+            if isinstance(data, list):
+                data = {key: _array(values) for key, values in _columns_of(data).items()}
+            table = pa.table(data)
         except (TypeError, ValueError, AttributeError) as error:
             raise InputError(
                 f"{name} is a {type(data).__name__}, which is no table ({shorten(str(error))}). Give a path, "
@@ -231,31 +261,70 @@ class InMemory(Typed):
             ) from None
         self.columns = list(zip(table.column_names, table.columns, strict=True))
 
-    def schema(self) -> pa.Schema:
-        return pa.schema([(name, _rows(column, 0, 1000).type) for name, column in self.columns])
+    @cached_property
+    def fields(self) -> list[Field]:
+        return _fields_in(pa.field(name, _type_of(column)) for name, column in self.columns)
 
     def batches(self, names: list[str]) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
         columns, length = dict(self.columns), len(self.columns[0][1])
         for start in range(0, length, BATCH_VALUES):
             stop = min(start + BATCH_VALUES, length)
-            batch = pa.record_batch({name: _rows(columns[name], start, stop) for name in names})
-            yield batch, RowPlaces(range(start + 1, stop + 1), "row")
+            table = pa.table({name: _rows(columns[name], start, stop) for name in names})
+            for batch in table.to_batches():
+                yield batch, RowPlaces(range(start + 1, start + len(batch) + 1), "row")
+                start += len(batch)
 
-    def check_size(self, header: Header, positions: Sequence[int]) -> None:
-        """It fits already."""
+    def sizes(self, header: Header, positions: Sequence[int]) -> Iterator[tuple[int, int]]:
+        """Nothing, since the table is in memory already."""
+        return iter(())
 
 
-def _rows(column: Any, start: int, stop: int) -> pa.Array:
+def _columns_of(records: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    """The values of every key that any of the records has."""
+    keys = dict.fromkeys(key for record in records for key in record)
+    return {key: [record.get(key) for record in records] for key in keys}
+
+
+def _type_of(column: Any) -> pa.DataType:
+    """The type of an Arrow column or of a pandas one."""
     if isinstance(column, pa.ChunkedArray):
-        return column[start:stop].combine_chunks()
+        return column.type
+    kind = _array(column.iloc[:1000]).type
+    inner = kind.value_type if is_list(kind) else kind
+    if pa.types.is_struct(inner) or pa.types.is_null(inner):  # later rows may bring further fields
+        return _array(column).type
+    return kind
+
+
+def _rows(column: Any, start: int, stop: int) -> pa.Array | pa.ChunkedArray:
+    if isinstance(column, pa.ChunkedArray):
+        return column[start:stop]
     return _array(column.iloc[start:stop])
 
 
 def _array(values: Any) -> pa.Array:
+    """A pandas column or a list as an Arrow column. Values of several types, like 7 and "a7", become text."""
     try:
         array = pa.array(values)
-    except (pa.ArrowException, OverflowError):  # values of several types, such as the ids 7 and "a7"
-        import pandas as pd
-
-        array = pa.array(pd.Series(values, dtype=object).map(str, na_action="ignore"), pa.string())
+    except (pa.ArrowException, OverflowError):
+        texts = [_with_text(value) for value in values]
+        try:
+            array = pa.array(texts)
+        except pa.ArrowException:  # some rows hold a list or a record, and others do not
+            array = pa.array([None if text is None else str(text) for text in texts], pa.string())
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _with_text(value: Any) -> Any:
+    """A value as text, or a list or a record with its values as text. A missing value is None."""
+    if isinstance(value, str | int):
+        return str(value)
+    if isinstance(value, dict):
+        return {str(key): _with_text(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_with_text(inner) for inner in value]
+    import pandas as pd
+
+    if pd.isna(value):
+        return None
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
