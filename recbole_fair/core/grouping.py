@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from recbole_fair.core.exposure import Membership
+from recbole_fair.core.group_definitions import FOCUS, OTHER, UNLABELLED, ItemGrouping, UserGrouping
 from recbole_fair.errors import InputError, suggest
 
-FOCUS, OTHER, UNLABELLED = "focus", "other", "(unlabelled)"
+__all__ = ["FOCUS", "OTHER", "UNLABELLED", "Grouping"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Grouping:
     minority: int | None = None  # among items: the group of E_m and COV_m
     advantaged: int | None = None  # among users: the group that ξ-UOF measures against
     members: Any = None  # a pandas index of the members, where a caller gave them by label
+    definition: ItemGrouping | UserGrouping | None = None  # how the groups derive from a table, if they do
 
     @classmethod
     def numbered(cls, membership: Membership, minority: int | None = None) -> Self:

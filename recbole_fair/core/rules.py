@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from recbole_fair.core.bounds_formula import BoundsFormula
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.slots import Reach
 from recbole_fair.core.verdicts import ROUNDING, Quantity, RuleResult
@@ -56,6 +57,7 @@ class Rule:
         divides: the rule gives exact shares that sum to 1, so an item in several groups splits its exposure
             among them. Otherwise it counts in full for each.
         is_target: the rule is on the main grouping, and is the one that the published rerankers follow.
+        formula: how `low` and `high` follow from the groups. None if they were given group by group.
     """
 
     label: str
@@ -65,6 +67,7 @@ class Rule:
     on: Quantity = "exposure"
     divides: bool = False
     is_target: bool = False
+    formula: BoundsFormula | None = None
 
     @classmethod
     def of_shares(cls, label: str, grouping: Grouping, shares: np.ndarray) -> Self:
@@ -128,7 +131,7 @@ class Rule:
         high = np.where(values > self.high, values + part * (self.high - values), self.high)
         if self.divides:
             low = high = values + part * (self.low - values)
-        return replace(self, low=low, high=high)
+        return replace(self, low=low, high=high, formula=None)
 
     def judge(self, reach: Reach) -> "Verdict":
         """The verdict on the lists that `reach` describes."""

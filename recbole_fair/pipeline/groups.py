@@ -6,16 +6,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from itertools import pairwise
-from math import isnan, nan
 
 import numpy as np
 
 from recbole_fair.core.exposure import Membership
+from recbole_fair.core.group_definitions import (
+    DEFAULT_ITEM_GROUPS,
+    MAX_USER_GROUPS,
+    ItemGrouping,
+    UserGrouping,
+    as_numbers,
+)
 from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED, Grouping
 from recbole_fair.core.users_and_items import Labels, UsersAndItems
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.settings.fair import FairSettings
-from recbole_fair.settings.groups import DEFAULT_ITEM_GROUPS, MAX_USER_GROUPS, ItemGrouping, UserGrouping
 
 MAX_MEMBERSHIPS = 200_000_000  # items × the most values of one item: they are held as a rectangle
 _LOOKS_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "?"}
@@ -51,13 +56,11 @@ def group_items(
         labels = [(OTHER,)] * len(popularity)
         for item in tail.tolist():
             labels[item] = (FOCUS,)
-    elif spec.contains is not None:
-        _require_value(spec.contains, labels, f"{where}.contains: no item's '{spec.field}'")
-        labels = [values and (FOCUS if spec.contains in values else OTHER,) for values in labels]
-    elif spec.at_least is not None:
-        numbers = as_numbers(labels, f"{where}.at_least needs one number per item, and '{spec.field}'")
-        labels = [() if isnan(x) else (FOCUS if x >= spec.at_least else OTHER,) for x in numbers.tolist()]
-    groups = _by_labels(spec.label, labels)
+    else:
+        if spec.contains is not None:
+            _require_value(spec.contains, labels, f"{where}.contains: no item's '{spec.field}'")
+        labels = spec.groups_of(labels, where)
+    groups = replace(_by_labels(spec.label, labels), definition=spec)
     sizes = groups.sizes[groups.labelled]
     return replace(groups, minority=0 if spec.focus or not len(sizes) else int(sizes.argmin()))
 
@@ -77,7 +80,7 @@ def user_groups(known: UsersAndItems, spec: UserGrouping) -> Grouping:
             labels = known.user_labels(spec.field) if spec.field else ()
         return group_users(spec, counts, lengths, labels, known.n_held_out_only)
 
-    return grouped(spec).padded(known.padding)
+    return replace(grouped(spec), definition=spec).padded(known.padding)
 
 
 def group_users(
@@ -167,20 +170,6 @@ def doubtful_labels(labels: Labels) -> list[str]:
         if (other := spellings.setdefault(plain, name)) != name:
             notes.append(f"{other!a} and {name!a} count as different labels.")
     return notes[:5]
-
-
-def as_numbers(labels: Labels, subject: str) -> np.ndarray:
-    """`labels` as one number each, with NaN for none. `subject` opens the message if one is no number."""
-    numbers = []
-    for values in labels:
-        try:
-            number = float(values[0]) if len(values) == 1 else nan
-        except ValueError:
-            number = nan
-        if values and isnan(number):
-            raise InputError(f"{subject} holds '{' '.join(values)}'. Correct it, or leave it empty.")
-        numbers.append(number)
-    return np.array(numbers)
 
 
 def _by_labels(label: str, labels: Labels) -> Grouping:

@@ -6,17 +6,18 @@ from functools import cache
 
 import numpy as np
 
+from recbole_fair.core.bounds_formula import BoundsFormula, beside_unlabelled
 from recbole_fair.core.exposure import rank_weights
+from recbole_fair.core.group_definitions import ItemGrouping, as_numbers
 from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED, Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.policy import Policy
 from recbole_fair.core.rules import ROUNDING, Rule
 from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError, option
-from recbole_fair.pipeline.groups import as_numbers, doubtful_labels, group_items, main_grouping
+from recbole_fair.pipeline.groups import doubtful_labels, group_items, main_grouping
 from recbole_fair.reranking.problem import MAX_GROUPS
 from recbole_fair.settings.fair import FairSettings
-from recbole_fair.settings.groups import ItemGrouping
 from recbole_fair.settings.rules import RuleSpec, Shares, as_bounds
 
 MAX_RULE_GROUPS = 100_000
@@ -152,24 +153,18 @@ def _on_exposure(
     """The rule that `min` and `max` make for the `bounded` groups."""
     given = {side: getattr(spec, side) for side in _SIGNS if getattr(spec, side) is not None}
     if merit is None:
-        unit = np.ones(len(bounded))
         wanted = " and ".join(f"{_SIGNS[side]} {share * 100:g}%" for side, share in given.items())
     else:
-        # An item in several groups counts in full for each, as its exposure does under a rule.
-        unit = groups.membership.totals(merit, split=False) / merit.sum()
         wanted = " and ".join(f"{_SIGNS[side]} {multiple:g}×" for side, multiple in given.items())
         wanted += f" its share of {'the catalogue' if spec.relative_to == 'catalogue' else spec.relative_to}"
-    low, high = np.zeros(len(bounded)), np.ones(len(bounded))
-    if "min" in given:
-        low[bounded] = given["min"] * unit[bounded]
-    if "max" in given:
-        high[bounded] = given["max"] * unit[bounded]
+    formula = BoundsFormula(**given, relative_to=spec.relative_to)
+    low, high = formula.bounds(groups, bounded, merit)
     if low.max() > 1 + ROUNDING:
         raise InputError(
             f"fair.rules: “{subject} {wanted}” asks for {low.max():.0%} of the exposure for "
             f"'{groups.names[low.argmax()]}'. Lower `min`."
         )
-    return Rule(f"{subject} {wanted}", groups, low.clip(max=1), high.clip(max=1))
+    return Rule(f"{subject} {wanted}", groups, low.clip(max=1), high.clip(max=1), formula=formula)
 
 
 def resolve_target(
@@ -187,10 +182,10 @@ def resolve_target(
         where: The setting that the target comes from, for messages.
     """
     if isinstance(target, str):
-        if target == "equal":
-            return _with_unlabelled(target, groups, groups.labelled / groups.labelled.sum())
-        if target == "avg_equal":
-            return Rule.of_shares(target, groups, groups.catalogue_shares)
+        if target != "demand":
+            formula = BoundsFormula.model_validate({"shares": target})
+            shares, _ = formula.bounds(groups, groups.labelled)
+            return replace(Rule.of_shares(target, groups, shares), formula=formula)
         assert demand is not None
         totals = groups.membership.totals(demand, split=True)
         return Rule.of_shares(target, groups, totals / totals.sum())
@@ -218,7 +213,7 @@ def resolve_target(
         raise InputError(f"{where}: there is no share for '{missing[0]}'. Give every group one, 0 included.")
     if UNLABELLED in target:
         return Rule.of_shares(label, groups, low / low.sum())
-    return _with_unlabelled(label, groups, low / low.sum())
+    return Rule.of_shares(label, groups, beside_unlabelled(groups, low / low.sum()))
 
 
 def _in_words(wanted: float | Mapping[str, float]) -> str:
@@ -226,11 +221,3 @@ def _in_words(wanted: float | Mapping[str, float]) -> str:
     if isinstance(wanted, Mapping):
         return " ".join(f"{_SIGNS[side]} {share:g}" for side, share in wanted.items())
     return f"{wanted:g}"
-
-
-def _with_unlabelled(label: str, groups: Grouping, shares: np.ndarray) -> Rule:
-    """Exact `shares` for the labelled groups, of what the unlabelled items' share of the catalogue leaves."""
-    if not groups.labelled[-1]:
-        kept = groups.catalogue_shares[-1]
-        shares = np.append(shares[:-1] * (1 - kept), kept)
-    return Rule.of_shares(label, groups, shares)

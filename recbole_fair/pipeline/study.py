@@ -8,13 +8,14 @@ from itertools import product
 import numpy as np
 from scipy.sparse import csr_array
 
+from recbole_fair.core.group_definitions import DEFAULT_USER_GROUPS, UserGrouping, as_numbers
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.measures.metric import Metric, MetricColumn, columns_for, metrics
-from recbole_fair.pipeline.groups import as_numbers, user_groups
+from recbole_fair.pipeline.groups import user_groups
 from recbole_fair.pipeline.rules import bounded_alone, make_policies
 from recbole_fair.pipeline.selection import ValidationGoal
 from recbole_fair.pipeline.system import Split
@@ -22,7 +23,6 @@ from recbole_fair.reranking.problem import check_k, rerankers
 from recbole_fair.reranking.solving import check_reranker, ignored_inputs
 from recbole_fair.rescoring.stage import rescorers
 from recbole_fair.settings.fair import FairSettings
-from recbole_fair.settings.groups import DEFAULT_USER_GROUPS, UserGrouping
 from recbole_fair.sparse import RepeatedRows
 
 

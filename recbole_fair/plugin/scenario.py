@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from recbole_fair.core.exposure import rank_weights
+from recbole_fair.core.group_definitions import DEFAULT_USER_GROUPS
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.rules import Rule
 from recbole_fair.core.users_and_items import UsersAndItems
@@ -27,7 +28,6 @@ from recbole_fair.plugin.evaluation.metrics import validation_goal
 from recbole_fair.plugin.evaluation.scoring import ModelScores
 from recbole_fair.plugin.training import TrainingContext, training_methods
 from recbole_fair.settings.fair import FairSettings
-from recbole_fair.settings.groups import DEFAULT_USER_GROUPS
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,14 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from recbole_fair.core.group_definitions import (
+    DEFAULT_ITEM_GROUPS,
+    ItemGrouping,
+    ItemGroupKeys,
+    Label,
+    as_label,
+)
 from recbole_fair.errors import InputError
-from recbole_fair.settings.groups import DEFAULT_ITEM_GROUPS, ItemGrouping, ItemGroupKeys, Label, as_label
 from recbole_fair.settings.values import is_number, parse_value
 
 NAMED_SHARES = ("equal", "avg_equal", "demand")

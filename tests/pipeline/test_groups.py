@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from recbole_fair.core.group_definitions import ItemGrouping, UserGrouping
 from recbole_fair.core.slots import Slots
 from recbole_fair.errors import InputError
 from recbole_fair.pipeline.groups import group_items, group_users
 from recbole_fair.pipeline.rules import resolve_rules, resolve_target
-from recbole_fair.settings.groups import ItemGrouping, UserGrouping
 from recbole_fair.settings.rules import RuleSpec
 
 LABELS = [("a",), ("a", "b"), ("b",), ("b",), ()]

@@ -1,13 +1,21 @@
-"""How the settings name groups of items and of users."""
+"""How groups of items and of users derive from a table.
+
+The settings state these definitions, and prices keep them, so that a server can place items and users that
+the fit never saw.
+"""
 
 from itertools import pairwise
+from math import isnan, nan
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
+from recbole_fair.core.users_and_items import Labels
+from recbole_fair.errors import InputError
 from recbole_fair.registry import Options
-from recbole_fair.settings.values import by_commas
 
+FOCUS, OTHER, UNLABELLED = "focus", "other", "(unlabelled)"
 MAX_USER_GROUPS = 200
 
 
@@ -61,10 +69,40 @@ class ItemGrouping(ItemGroupKeys):
         self.check_one_grouping()
         return self
 
+    def groups_of(self, labels: Labels, where: str) -> Labels:
+        """The names of each item's groups, from its `labels` in `field`. An unlabelled item has none.
+
+        `where` names the setting in a message.
+        """
+        if self.contains is not None:
+            return [values and (FOCUS if self.contains in values else OTHER,) for values in labels]
+        if self.at_least is not None:
+            numbers = as_numbers(labels, f"{where}.at_least needs one number per item, and '{self.field}'")
+            return [() if isnan(x) else (FOCUS if x >= self.at_least else OTHER,) for x in numbers.tolist()]
+        return labels
+
+
+def as_numbers(labels: Labels, subject: str) -> np.ndarray:
+    """`labels` as one number each, with NaN for none. `subject` opens the message if one is no number."""
+    numbers = []
+    for values in labels:
+        try:
+            number = float(values[0]) if len(values) == 1 else nan
+        except ValueError:
+            number = nan
+        if values and isnan(number):
+            raise InputError(f"{subject} holds '{' '.join(values)}'. Correct it, or leave it empty.")
+        numbers.append(number)
+    return np.array(numbers)
+
 
 def _as_groupings(parts: Any) -> list[Any]:
     """In `cross`, a column's name stands for `{field: name}`."""
-    return [{"field": part} if isinstance(part, str | int) else part for part in by_commas(parts)]
+    if isinstance(parts, str):
+        parts = [part.strip() for part in parts.split(",")]
+    if not isinstance(parts, list | tuple):
+        parts = [parts]
+    return [{"field": part} if isinstance(part, str | int) else part for part in parts]
 
 
 class UserGrouping(Options):
