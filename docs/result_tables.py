@@ -4,10 +4,12 @@ from collections import defaultdict
 from pathlib import Path
 
 from recbole_fair.report.blocks import ResultBlock, gather
-from recbole_fair.report.cells import Line, lines
 from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.comparison import compare
-from recbole_fair.report.markdown import escape
+from recbole_fair.report.entries import Entry
+from recbole_fair.report.formats.markdown import escape
+from recbole_fair.report.sections.results import column_cells, method_name
+from recbole_fair.report.table import Cell
 from recbole_fair.results import Results
 
 _IDENTITY = ("model", "dataset", "target", "user_groups")
@@ -33,27 +35,28 @@ def pivot(output: Path, runs: str, across: str, *metrics: str) -> str:
         columns = [
             next((c for c in block.columns if c.key == key), ResultColumn.of(key, None)) for key in keys
         ]
-        for line in lines(compare(block, folder), columns):
-            if line.entry.train != "base" and line.entry.rerank.startswith("ufr"):
+        comparison = compare(block, folder)
+        found = [column_cells(comparison, column) for column in columns]
+        for number, entry in enumerate(block.entries):
+            if entry.train != "base" and entry.rerank.startswith("ufr"):
                 continue
-            name = line.name + (" (reads test labels)" if line.entry.oracle else "")
+            name = method_name(block, entry) + (" (reads test labels)" if entry.oracle else "")
             cells = table[(*(getattr(block, key) for key in varying), name)]
             for place, metric in enumerate(metrics):
                 title = "change" if metric.endswith("%") else columns[place].title
                 prefix = "" if across == "-" else f"{getattr(block, across).removeprefix('amazon-')}: "
                 title = f"{prefix}{title.replace('@10', '')}" + " " * place
-                cells[title] = _cell(block, line, columns[place], place, metric)
+                cells[title] = _cell(block, entry, found[place][number], columns[place], place, metric)
     titles = list(dict.fromkeys(title for cells in table.values() for title in cells))
     rows = [[*varying, "method", *map(escape, titles)], [":--"] * (len(varying) + 1) + ["--:"] * len(titles)]
     rows += [[*map(escape, key), *(cells.get(title, "") for title in titles)] for key, cells in table.items()]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _cell(block: ResultBlock, line: Line, column: ResultColumn, place: int, metric: str) -> str:
-    entry, cell = line.entry, line.cells[place]
+def _cell(block: ResultBlock, entry: Entry, cell: Cell, column: ResultColumn, place: int, metric: str) -> str:
     if metric.endswith("%"):
         assert block.base is not None
         return "" if entry is block.base else f"{entry.mean(column) / block.base.mean(column) - 1:+.1%}"
     margin = f" ±{cell.margin}" if metric.endswith("±") and cell.margin else ""
     flag = " MISSED" if entry.misses else " INFEASIBLE" if entry.infeasible else ""
-    return cell.mean + margin + escape(cell.marks) + (flag if place == 0 else "")
+    return cell.text + margin + escape(cell.marks) + (flag if place == 0 else "")

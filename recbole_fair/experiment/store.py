@@ -17,7 +17,7 @@ from recbole_fair.files.writing import ledger
 from recbole_fair.files.writing.safely import replacing
 from recbole_fair.pipeline.recording import RESULTS
 from recbole_fair.report import write_report
-from recbole_fair.report.paper import remove_figures
+from recbole_fair.report.formats.figure_files import remove_figures
 from recbole_fair.results import Results
 
 logger = logging.getLogger("recbole_fair")

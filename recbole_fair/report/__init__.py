@@ -1,4 +1,8 @@
-"""Tables, statistics and the HTML report, from stored results alone."""
+"""Tables, statistics and the HTML report, from stored results alone.
+
+`analysis` works out the numbers. The modules in `sections/` turn them into tables (`table`) and figures
+(`figure`), and those in `formats/` set these for the terminal, the page and the paper.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,21 +11,16 @@ from rich.console import Console
 
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.files.writing.safely import replacing
-from recbole_fair.report import rules, spreadsheet
-from recbole_fair.report.blocks import first_of_each_model, gather
-from recbole_fair.report.columns import headline, named, panels
-from recbole_fair.report.comparison import Comparison, compare
-from recbole_fair.report.equal_fairness import EqualFairness
-from recbole_fair.report.frontier import Frontier
-from recbole_fair.report.latex import PREAMBLE, as_latex, distinct_labels, levels_as_latex
-from recbole_fair.report.level_tables import as_table, levels_csv
-from recbole_fair.report.markdown import as_markdown, table_as_markdown
-from recbole_fair.report.page import as_html
-from recbole_fair.report.paper import figure_files, remove_figures
+from recbole_fair.report import exports
+from recbole_fair.report.analysis import Analysis, analyse
+from recbole_fair.report.columns import headline, named
+from recbole_fair.report.formats import spreadsheet
+from recbole_fair.report.formats.figure_files import figure_files, remove_figures
+from recbole_fair.report.formats.latex import as_latex
+from recbole_fair.report.formats.terminal import Terminal
+from recbole_fair.report.outline import outline
 from recbole_fair.report.per_user import folder_of
-from recbole_fair.report.sections import sections
-from recbole_fair.report.terminal import Terminal
-from recbole_fair.report.user_side import gap_table
+from recbole_fair.report.summary import print_summary
 from recbole_fair.results import Results
 
 __all__ = ["markdown_table", "print_results", "write_report"]
@@ -38,104 +37,106 @@ def write_report(
     figures: bool = False,
     table: Sequence[str] = (),
 ) -> list[Path]:
-    """Write report.html and the tables beside the results, or else into the folder `output`.
+    """Write report.html and the tables, and return their paths.
 
-    `figures` adds each figure as a PDF and an SVG, which takes seconds. `table` replaces `fair.table`.
-    Given a `console`, also do what `print_results` does, without reading the per-user files again.
+    Args:
+        results_path: A results.json, or the folder that holds one.
+        console: If given, also do what `print_results` does, without reading the per-user files again.
+        output: The folder to write to. By default it is that of the results.
+        figures: Whether to add each figure as a PDF and an SVG, with its data.
+        table: The metrics of table.tex, such as ["NDCG", "MMF"], in place of `fair.table`.
     """
-    results, comparisons = _load(results_path)
-    warnings, levels = _warnings(results), _levels(comparisons, folder_of(results_path))
-    shown = sections(comparisons, levels)
-    stored = [column for comparison in comparisons for column in comparison.block.columns]
-    for name in (name for name in table if not named(stored, name)):
-        hint = suggest(name, dict.fromkeys(column.key if column.facet else column.label for column in stored))
-        raise InputError(f"table: {results_path} holds no metric '{name}'. {hint}")
-    names = table or results.settings.get("fair", {}).get("table", [])
-    tex = [as_latex(comparison, names) for comparison in comparisons]
-    tex = [PREAMBLE, *(f"% {line}" for line in warnings), *tex, *map(levels_as_latex, levels)]
+    # matplotlib and Jinja are slow to import, and the terminal needs neither.
+    from recbole_fair.report.formats.drawing import draw
+    from recbole_fair.report.formats.page import as_html
+
+    results, analyses = _load(results_path)
+    stored = [column for analysis in analyses for column in analysis.block.columns]
+    for name in table:
+        if not named(stored, name):
+            hint = suggest(
+                name, dict.fromkeys(column.key if column.facet else column.label for column in stored)
+            )
+            raise InputError(f"table: {results_path} holds no metric '{name}'. {hint}")
+    metrics = table or results.settings.get("fair", {}).get("table", [])
+    warnings, comparisons = _warnings(results), [analysis.comparison for analysis in analyses]
+    document = outline(results, analyses, warnings)
+    drawn = draw(document.figures, ["svg", "pdf"] if figures else ["svg"])
+    for_a_paper = [one for analysis in analyses for one in exports.tables_for_a_paper(analysis, metrics)]
     texts = {
-        "report.html": as_html(results, comparisons, shown, warnings),
+        "report.html": as_html(document, drawn),
         "table.csv": spreadsheet.table_csv(comparisons),
         "significance.csv": spreadsheet.significance_csv(comparisons),
         "gaps.csv": spreadsheet.gaps_csv(comparisons),
         "groups.csv": spreadsheet.groups_csv(comparisons),
-        "equal_fairness.csv": levels_csv(levels),
-        "table.md": _paragraphs([*warnings, *(_markdown(c, levels) for c in comparisons)]),
-        "table.tex": distinct_labels(_paragraphs(tex)),
+        "equal_fairness.csv": spreadsheet.equal_fairness_csv(analyses),
+        "table.md": _paragraphs([*warnings, *map(exports.all_in_markdown, analyses)]),
+        "table.tex": as_latex(for_a_paper, warnings),
     }
-    files = {name: text.encode() for name, text in texts.items()} | (figure_files(shown) if figures else {})
+    files = {name: text.encode() for name, text in texts.items()}
     folder = folder_of(results_path) if output is None else Path(output)
     if figures:
+        chapters = {one.block: chapter for one, chapter in zip(analyses, document.chapters, strict=True)}
+        files |= figure_files(chapters, drawn)
         remove_figures(folder)
     for name, content in files.items():
         with replacing(folder / name) as partial:
             partial.write_bytes(content)
     if console is not None:
-        _print(results, comparisons, levels, console)
+        _print(results, analyses, console)
     return [folder / name for name in files]
 
 
-def print_results(results_path: str | Path, console: Console) -> None:
-    """Print the headline tables of each comparison."""
-    results, comparisons = _load(results_path)
-    _print(results, comparisons, _levels(comparisons, folder_of(results_path)), console)
+def print_results(results_path: str | Path | Results, console: Console) -> None:
+    """Print what was found, and the headline tables.
+
+    Args:
+        results_path: A results.json, or the folder that holds one. Results whose rows have no files can be
+            given as they are; nothing is then tested.
+        console: Where to print.
+    """
+    if isinstance(results_path, Results):
+        _print(results_path, analyse(results_path, Path()), console)
+    else:
+        _print(*_load(results_path), console)
 
 
 def markdown_table(results_path: str | Path, metrics: list[str] | None = None) -> str:
-    """One table for each comparison, of the given keys of `Row.metrics` or else the headline ones.
+    """One table for each comparison. The choice of columns does not change the tests or their correction.
 
-    The choice of columns does not change the tests or their correction.
+    Args:
+        results_path: A results.json, or the folder that holds one.
+        metrics: The columns, as keys of `Row.metrics` such as "ndcg@10". By default the headline ones.
     """
-    results, comparisons = _load(results_path)
-    known = {column.key: column for comparison in comparisons for column in comparison.block.columns}
+    results, analyses = _load(results_path)
+    known = {column.key: column for analysis in analyses for column in analysis.block.columns}
     for key in metrics or []:
         if key not in known:
             raise InputError(f"metrics: {results_path} holds no metric '{key}'. {suggest(key, known)}")
-    chosen = [known[key] for key in metrics or []]
-    tables = [
-        as_markdown(
-            c, [chosen or [column for panel in headline(c.block.columns) for column in panel.columns]]
-        )
-        for c in comparisons
-    ]
+    tables = []
+    for analysis in analyses:
+        leading = [column for panel in headline(analysis.block.columns) for column in panel.columns]
+        columns = [known[key] for key in metrics] if metrics else leading
+        tables.append(exports.results_in_markdown(analysis.comparison, [columns]))
     return _paragraphs([*_warnings(results), *tables])
 
 
-def _load(results_path: str | Path) -> tuple[Results, list[Comparison]]:
+def _load(results_path: str | Path) -> tuple[Results, list[Analysis]]:
     results = Results.load(results_path)
-    return results, [compare(block, folder_of(results_path)) for block in gather(results)]
-
-
-def _levels(comparisons: list[Comparison], folder: Path) -> list[EqualFairness]:
-    frontiers = map(Frontier.of, first_of_each_model([comparison.block for comparison in comparisons]))
-    return list(filter(None, (EqualFairness.of(frontier, folder) for frontier in frontiers if frontier)))
-
-
-def _markdown(comparison: Comparison, levels: list[EqualFairness]) -> str:
-    block = comparison.block
-    tables = [
-        *(as_table(table) for table in levels if table.frontier.block is block),
-        rules.rules_table(block),
-        rules.costs_table(block),
-        *(gap_table(block, b) for b in comparison.leading),
-    ]
-    main = as_markdown(comparison, [panel.columns for panel in panels(block.columns)])
-    return "\n\n".join([main, *(table_as_markdown(table) for table in tables if table)])
+    return results, analyse(results, folder_of(results_path))
 
 
 def _warnings(results: Results) -> list[str]:
-    return ([] if results.complete else [UNFINISHED]) + ([] if results.rows else [NO_ROWS])
+    warnings = [] if results.complete else [UNFINISHED]
+    return warnings if results.rows else [*warnings, NO_ROWS]
 
 
-def _print(
-    results: Results, comparisons: list[Comparison], levels: list[EqualFairness], console: Console
-) -> None:
-    for comparison in comparisons:
-        Terminal(console).comparison(comparison)
-        for table in (table for table in levels if table.frontier.block is comparison.block):
-            Terminal(console).table(as_table(table), most=len(table.methods))
+def _print(results: Results, analyses: list[Analysis], console: Console) -> None:
+    terminal = Terminal(console)
+    for analysis in analyses:
+        print_summary(analysis, terminal)
     for warning in _warnings(results):
-        console.print(warning, style="bold red")
+        terminal.say(warning, "bold red")
 
 
 def _paragraphs(parts: list[str]) -> str:

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from recbole_fair.core.verdicts import bounds_in_words, percent
 from recbole_fair.report import rules, user_side
 from recbole_fair.report.blocks import ResultBlock
-from recbole_fair.report.cells import places_for, why_item_by_item
 from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.entries import Entry, best_of
 from recbole_fair.report.shares import Shares
-from recbole_fair.report.words import change, listed, number, percent, wanted
+from recbole_fair.report.words import change, listed, number, places_for
 
 
 def findings(comparison: Comparison) -> list[str]:
@@ -39,7 +39,7 @@ def user_findings(comparison: Comparison, methods: int = 2) -> list[str]:
         user_side.starting_gap(block, one) + user_side.what_happened(block, one, methods)
         for one in comparison.leading
     )
-    return why_item_by_item(block) + [" ".join(sentences) for sentences in told if sentences]
+    return user_side.why_item_by_item(block) + [" ".join(sentences) for sentences in told if sentences]
 
 
 def _untouched(block: ResultBlock) -> str:
@@ -93,7 +93,7 @@ def _broken_rules(block: ResultBlock) -> list[str]:
             f" by {rule.groups_missed:,} of {rule.groups:,} groups, worst by “{rule.group}”"
             * (rule.groups > 1)
         )
-        + f" at {rules.reached(rule)}"
+        + f" at {rule.reached}"
         for rule in missed[:3]
     ]
     more = f"; and so are {len(missed) - 3} more" if len(missed) > 3 else ""
@@ -167,7 +167,9 @@ def _receives(block: ResultBlock, shares: Shares, entry: Entry, group: int) -> s
     low, high = shares.low[group], shares.high[group]
     share = percent(shares.values[entry][group], low, high)
     received = f"group {block.describe(shares.names[group])} receives {share} of the exposure"
-    return received if (low, high) == (0, 1) else f"{received}, against a target of {wanted(low, high)}"
+    return (
+        received if (low, high) == (0, 1) else f"{received}, against a target of {bounds_in_words(low, high)}"
+    )
 
 
 def _names(entries: list[Entry]) -> str:

@@ -3,73 +3,17 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from recbole_fair.core.verdicts import Conflict
 from recbole_fair.report.blocks import ResultBlock
-from recbole_fair.report.cells import places_for
 from recbole_fair.report.columns import ResultColumn
-from recbole_fair.report.entries import ORACLE_MARK, Entry, mean_of
-from recbole_fair.report.words import Table, change, listed, number, percent
-from recbole_fair.results import RuleCost, RuleResult
-
-
-def reached(rule: RuleResult) -> str:
-    return percent(rule.value, rule.low, rule.high)
-
-
-def verdict(rule: RuleResult) -> str:
-    return (
-        "met"
-        if rule.met
-        else "MISSED" + (f" by {rule.groups_missed:,} of {rule.groups:,}" * (rule.groups > 1))
-    )
-
-
-def rules_table(block: ResultBlock, *, misses_only: bool = False) -> Table | None:
-    found = [
-        (entry, entry.rules[label])
-        for label in block.rules
-        for entry in block.entries
-        if label in entry.rules
-    ]
-    found = [(entry, rule) for entry, rule in found if not (misses_only and rule.met)]
-    if not found:
-        return None
-    columns = {
-        "Rule": [rule.rule for _, rule in found],
-        "Method": [entry.name + f" [{ORACLE_MARK}]" * entry.oracle for entry, _ in found],
-        "Worst group": [rule.group * (rule.groups > 1) for _, rule in found],
-        "Value": [reached(rule) for _, rule in found],
-        "Verdict": [verdict(rule) for _, rule in found],
-    }
-    columns["Rule"] = [
-        label * (label != above)
-        for label, above in zip(columns["Rule"], ["", *columns["Rule"]], strict=False)
-    ]
-    kept = {
-        name: cells
-        for name, cells in columns.items()
-        if any(cells) and (name != "Method" or len(block.entries) > 1)
-    }
-    note = "Each line shows its worst seed." if len(block.seeds) > 1 else ""
-    return Table(
-        "Missed rules" if misses_only else "Rules",
-        list(kept),
-        [list(row) for row in zip(*kept.values(), strict=True)],
-        note,
-    )
+from recbole_fair.report.entries import Entry, mean_of
+from recbole_fair.report.words import listed
+from recbole_fair.results import RuleCost
 
 
 def conflicts(block: ResultBlock) -> list[str]:
-    return [
-        f"{entry.name} meets “{conflict['rule']}”, which stands in the way of another rule."
-        if conflict.get("met")
-        else f"{entry.name} cannot meet “{conflict['rule']}”: it reaches {percent(conflict['reached'])}, and "
-        f"{percent(conflict['alone'])} with no other rule"
-        + {True: ", so the rules conflict.", False: ", so the rule is out of reach.", None: "."}[
-            conflict.get("met_alone")
-        ]
-        for entry in block.entries
-        for conflict in entry.conflicts
-    ]
+    """A sentence for each rule that a reranker of `block` could not meet, or that stood in its way."""
+    return [Conflict(**found).sentence(entry.name) for entry in block.entries for found in entry.conflicts]
 
 
 def unobeyed(block: ResultBlock) -> list[str]:
@@ -108,22 +52,3 @@ def costs(block: ResultBlock) -> list[Cost]:
                 cost
             )
     return [Cost(*names, seeds) for names, seeds in found.items()]
-
-
-def costs_table(block: ResultBlock) -> Table | None:
-    found, columns = costs(block), list(filter(None, [block.accuracy, block.column("c_kl")]))
-    if not (found and columns):
-        return None
-    methods = list(dict.fromkeys(cost.entry.name for cost in found))
-    rows = []
-    for cost in found:
-        rows.append([cost.rule + f" ({cost.entry.name})" * (len(methods) > 1)])
-        for column in columns:
-            without = cost.without(column)
-            rows[-1] += [number(without, places_for(block, column)), change(without, cost.with_all(column))]
-    return Table(
-        f"What each rule costs {listed(methods)}",
-        ["Rule", *(title for column in columns for title in (f"{column.title} without it", "Change"))],
-        rows,
-        "The change comes from adding the rule to all the others. The changes need not add up.",
-    )

@@ -8,16 +8,19 @@ from pathlib import Path
 import numpy as np
 from pyarrow import compute
 
-from recbole_fair.core.grouping import UNLABELLED
+from recbole_fair.core.exposure import Membership
+from recbole_fair.core.grouping import UNLABELLED, Grouping
+from recbole_fair.core.rules import Rule, Verdict, excess
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.cells import unguarded
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.entries import Entry
 from recbole_fair.report.per_user import read_stored
+from recbole_fair.results import Row
 
 LORENZ_POINTS = 200
 
-Stored = tuple[list[str], np.ndarray]  # one row's groups, and for each its value, floor and ceiling
+Stored = tuple[list[str], np.ndarray]  # one row's groups, and for each its value, floor, ceiling and miss
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +34,7 @@ class Shares:
     high: np.ndarray
     catalogue: np.ndarray  # each group's share of the items, where that is stored
     values: dict[Entry, np.ndarray]
+    missed: dict[Entry, np.ndarray]  # whether the group is outside its bounds, in any seed
 
     @property
     def bounded(self) -> bool:
@@ -50,8 +54,7 @@ class Shares:
 
     def excess(self, entry: Entry) -> np.ndarray:
         """How far each group is outside its bounds; negative by the room that it has left."""
-        below = np.where(self.low > 0, self.low - self.values[entry], -np.inf)
-        return np.fmax(below, np.where(self.high < 1, self.values[entry] - self.high, -np.inf))
+        return excess(self.values[entry], self.low, self.high)
 
     def worst(self, count: int) -> list[int]:
         """The furthest outside their bounds or, if there are none, above and below their catalogue share."""
@@ -78,15 +81,19 @@ class Shares:
 
 def main_shares(block: ResultBlock) -> Shares | None:
     stored = {
-        entry: [
-            ([s.group for s in row.exposure], np.array([(s.exposure, s.low, s.high) for s in row.exposure]))
-            for row in entry.rows.values()
-            if row.exposure
-        ]
+        entry: [_main_groups(row) for row in entry.rows.values() if row.exposure]
         for entry in _base_first(block)
     }
     sizes = {s.group: s.size for s in block.results.groups if (s.dataset, s.side) == (block.dataset, "items")}
     return _averaged(block.item_groups, "exposure", stored, sizes)
+
+
+def _main_groups(row: Row) -> Stored:
+    names = [share.group for share in row.exposure]
+    values, low, high = np.array([(share.exposure, share.low, share.high) for share in row.exposure]).T
+    groups = Grouping("", tuple(names), Membership.from_labels(np.arange(len(names)), len(names)))
+    verdict = Verdict(Rule.of_bounds(row.target, groups, low, high), values)
+    return names, np.column_stack([values, low, high, ~verdict.met_by_group])
 
 
 def rule_shares(block: ResultBlock, folder: Path) -> list[Shares]:
@@ -99,7 +106,8 @@ def rule_shares(block: ResultBlock, folder: Path) -> list[Shares]:
             try:
                 table = read_stored(path, ["rule", "group"], numbers)
                 rules, groups = (unguarded(table[name].combine_chunks()) for name in ("rule", "group"))
-                values = np.column_stack([table[name].to_numpy() for name in numbers])
+                missed = compute.invert(table["met"]).to_numpy()
+                values = np.column_stack([*(table[name].to_numpy() for name in numbers), missed])
             except (OSError, KeyError, ValueError) as error:
                 raise InputError(
                     f"Cannot read the rules' values in {path}: {error}. Restore the file or repeat the run."
@@ -122,12 +130,14 @@ def _averaged(
         return None
     places, means = {name: place for place, name in enumerate(names)}, {}
     for entry, seeds in stored.items():
-        sums, counts = np.zeros((len(names), 3)), np.zeros((len(names), 1))
+        sums, counts = np.zeros((len(names), 4)), np.zeros((len(names), 1))
         for groups, values in seeds:
             at = [places[name] for name in groups]
             sums[at] += values
             counts[at] += 1
         means[entry] = sums / np.where(counts, counts, np.nan)
-    _, low, high = np.fmax.reduce(list(means.values())).T
+    _, low, high, _ = np.fmax.reduce(list(means.values())).T
     catalogue = np.array([sizes.get(name, np.nan) for name in names]) / (sum(sizes.values()) or 1)
-    return Shares(label, measure, names, low, high, catalogue, {e: m[:, 0] for e, m in means.items()})
+    shares = {entry: mean[:, 0] for entry, mean in means.items()}
+    missed = {entry: mean[:, 3] > 0 for entry, mean in means.items()}
+    return Shares(label, measure, names, low, high, catalogue, shares, missed)

@@ -7,31 +7,25 @@ from pathlib import Path
 import numpy as np
 from rich.console import Console
 
+from recbole_fair.core.verdicts import RuleResult, percent
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing.safely import write_text
-from recbole_fair.report import plots, rules
 from recbole_fair.report.blocks import ResultBlock, gather
 from recbole_fair.report.columns import headline
-from recbole_fair.report.exposure import FEWEST_FOR_LORENZ, lorenz_figure
-from recbole_fair.report.page import render
+from recbole_fair.report.document import Chapter, Document, Item, Section
+from recbole_fair.report.figure import BASE_LOOK, Look, Series
+from recbole_fair.report.formats.drawing import draw
+from recbole_fair.report.formats.page import as_html
+from recbole_fair.report.formats.terminal import Terminal
 from recbole_fair.report.per_user import folder_of
-from recbole_fair.report.sections import MOST_GROUPS, Part, Section
+from recbole_fair.report.sections.exposure import FEWEST_FOR_LORENZ, lorenz_figure
 from recbole_fair.report.shares import Shares, main_shares, rule_shares
-from recbole_fair.report.terminal import Terminal
+from recbole_fair.report.table import TextTable
 from recbole_fair.report.two_runs import Match, Shift, match_blocks, match_entries
-from recbole_fair.report.words import (
-    UNDEFINED,
-    Table,
-    change,
-    decimals,
-    listed,
-    number,
-    p_value,
-    percent,
-    signed,
-)
-from recbole_fair.results import Results, RuleResult
+from recbole_fair.report.words import UNDEFINED, change, decimals, listed, number, p_value, signed
+from recbole_fair.results import Results
 
+MOST_GROUPS = 10
 RUNS = "A", "B"
 _LEAD = (
     "Each mean over users has a test, which pairs those who are in both runs. Its p is corrected for the "
@@ -54,45 +48,34 @@ def write_side_by_side(
     for name, own, matched in zip(RUNS, (first, second), zip(*pairs, strict=True), strict=True):
         warnings += [f"Only {name} has {block.title}." for block in own if block not in matched]
 
-    parts: dict[str, list[Part]] = {"Metrics": [], "Rules": [], "Exposure": [], "User groups": []}
-    printed: list[Table] = []
+    chapters, printed = [], list[TextTable]()
     for blocks in pairs:
         matches, title = match_entries(blocks, folders), " → ".join(dict.fromkeys(b.title for b in blocks))
         warnings += _differences(blocks, matches)
         leading = {c.key for block in blocks for panel in headline(block.columns) for c in panel.columns}
         judged, exposure = _rules_table(matches), _exposure(blocks, folders)
-        items: dict[str, Sequence[plots.Figure | Table]] = {
-            "Metrics": [_shifts_table(match.name, "Metric", match.metrics) for match in matches],
-            "Rules": judged,
-            "Exposure": exposure,
-            "User groups": [
-                _shifts_table(f"{match.name}: {shifts[0].column.title} by {label}", "Group", shifts)
-                for match in matches
-                for label, shifts in match.user_groups.items()
-            ],
-        }
-        for name, found in items.items():
-            parts[name] += [Part(title, list(found))] if found else []
+        metrics = [_shifts_table(match.name, "Metric", match.metrics) for match in matches]
+        users = [
+            _shifts_table(f"{match.name}: {shifts[0].column.title} by {label}", "Group", shifts)
+            for match in matches
+            for label, shifts in match.user_groups.items()
+        ]
+        sections = [
+            Section("metrics", "Metrics", metrics, _LEAD),
+            Section("rules", "Rules", judged),
+            Section("exposure", "Exposure", exposure),
+            Section("users", "User groups", users),
+        ]
+        chapters.append(Chapter(title, [], None, sections))
         printed += [
             _shifts_table(match.name, "Metric", [s for s in match.metrics if s.column.key in leading])
             for match in matches[:3]
         ]
-        printed += judged + [item for item in exposure if isinstance(item, Table)][:1]
+        printed += judged + [item for item in exposure if isinstance(item, TextTable)][:1]
 
     sources = [f"{name}: {path}" for name, path in zip(RUNS, paths, strict=True)]
-    sections = [
-        Section(name.split()[0].lower(), name, _LEAD * (name == "Metrics"), found)
-        for name, found in parts.items()
-        if found
-    ]
-    page = render(
-        "side_by_side.html.j2",
-        subject="Two runs side by side",
-        sources=sources,
-        warnings=warnings,
-        sections=sections,
-    )
-    write_text(Path(output), page)
+    document = Document("Two runs side by side", "; ".join(sources), warnings, chapters)
+    write_text(Path(output), as_html(document, draw(document.figures, ["svg"])))
     if console is not None:
         terminal = Terminal(console)
         for line in [*sources, *warnings]:
@@ -122,7 +105,7 @@ def _differences(blocks: tuple[ResultBlock, ResultBlock], matches: list[Match]) 
     return found
 
 
-def _shifts_table(title: str, subject: str, shifts: list[Shift]) -> Table:
+def _shifts_table(title: str, subject: str, shifts: list[Shift]) -> TextTable:
     rows = []
     for shift in shifts:
         places, test, told = decimals([shift.before, shift.after]), shift.test, ""
@@ -134,14 +117,14 @@ def _shifts_table(title: str, subject: str, shifts: list[Shift]) -> Table:
         )
         values = number(shift.before, places), number(shift.after, places), moved
         rows.append([shift.label, *values, f"{p_value(test.adjusted_p)} {told}".strip() if test else ""])
-    return Table(title, [subject, *RUNS, "Change", "p"], rows)
+    return TextTable(title, [subject, *RUNS, "Change", "p"], rows)
 
 
-def _rules_table(matches: list[Match]) -> list[Table]:
+def _rules_table(matches: list[Match]) -> list[TextTable]:
     def cell(rule: RuleResult | None) -> str:
         if rule is None:
             return UNDEFINED
-        return f"{rules.reached(rule)}{f' ({rule.group})' * (rule.groups > 1)}, {rules.verdict(rule)}"
+        return f"{rule.reached}{f' ({rule.group})' * (rule.groups > 1)}, {rule.status}"
 
     rows = [
         [
@@ -151,10 +134,10 @@ def _rules_table(matches: list[Match]) -> list[Table]:
         for match in matches
         for label in match.entries[0].rules | match.entries[1].rules
     ]
-    return [Table("Rules", ["Rule", *RUNS], rows)] if rows else []
+    return [TextTable("Rules", ["Rule", *RUNS], rows)] if rows else []
 
 
-def _exposure(blocks: tuple[ResultBlock, ResultBlock], folders: Sequence[Path]) -> list[plots.Figure | Table]:
+def _exposure(blocks: tuple[ResultBlock, ResultBlock], folders: Sequence[Path]) -> list[Item]:
     """Of the untouched lists: the main grouping, and that of each rule which both runs have."""
     mains = [main_shares(block) for block in blocks]
     first, second = ({s.label: s for s in rule_shares(*run)} for run in zip(blocks, folders, strict=True))
@@ -165,7 +148,7 @@ def _exposure(blocks: tuple[ResultBlock, ResultBlock], folders: Sequence[Path]) 
     return [item for pair in pairs for item in _movers(pair)]
 
 
-def _movers(pair: tuple[Shares, Shares]) -> list[plots.Figure | Table]:
+def _movers(pair: tuple[Shares, Shares]) -> list[Item]:
     before, after = (dict(zip(s.names, s.values[s.first].tolist(), strict=True)) for s in pair)
     moves = {name: after.get(name, 0) - before.get(name, 0) for name in before | after}
     names = sorted(moves, key=lambda name: -abs(moves[name]))[:MOST_GROUPS]
@@ -181,10 +164,11 @@ def _movers(pair: tuple[Shares, Shares]) -> list[plots.Figure | Table]:
         if (count := len(moves) - len(other))
     ]
     title = "Exposure by group" + (pair[0].label and f": {pair[0].label}")
-    looks = [plots.style(place) | {"name": run} for place, run in zip((None, 0), RUNS, strict=True)]
-    items: list[plots.Figure | Table] = [
-        Table(title, ["Group", *RUNS, "Change in points"], rows, " ".join(notes))
-    ]
+    items: list[Item] = [TextTable(title, ["Group", *RUNS, "Change in points"], rows, " ".join(notes))]
     if len(moves) >= FEWEST_FOR_LORENZ:
-        items.append(lorenz_figure([(look, s.lorenz(s.first)) for look, s in zip(looks, pair, strict=True)]))
+        looks = BASE_LOOK, Look.numbered(0)
+        curves = [
+            Series(run, *s.lorenz(s.first), look=look) for run, s, look in zip(RUNS, pair, looks, strict=True)
+        ]
+        items.append(lorenz_figure(curves, "groups"))
     return items

@@ -1,15 +1,11 @@
-"""The user groups in tables, figures and sentences."""
+"""The user groups in sentences."""
 
-from recbole_fair.measures.significance import CONFIDENCE, FALSE_DISCOVERY_RATE, Difference
+from recbole_fair.measures.significance import FALSE_DISCOVERY_RATE, Difference
 from recbole_fair.report.blocks import ResultBlock
-from recbole_fair.report.cells import places_for
+from recbole_fair.report.columns import ITEM_BY_ITEM, WHY_ITEM_BY_ITEM
 from recbole_fair.report.entries import Entry
-from recbole_fair.report.figures import dots, series
-from recbole_fair.report.plots import Figure, Trace, axis, numbers, spans
 from recbole_fair.report.user_gaps import Breakdown, GapStanding
-from recbole_fair.report.words import Table, listed, number, p_value, signed, with_margin
-
-MOST_COLUMNS = 6  # of more groups, a table names the best and the worst
+from recbole_fair.report.words import listed, number, places_for, with_margin
 
 
 def outcome(breakdown: Breakdown, standing: GapStanding) -> str:
@@ -26,68 +22,9 @@ def outcome(breakdown: Breakdown, standing: GapStanding) -> str:
     return "; ".join(parts)
 
 
-def gap_table(block: ResultBlock, breakdown: Breakdown) -> Table:
-    names, places = breakdown.names, places_for(block, breakdown.column)
-    first, is_wide = next(iter(breakdown.standings.values())), len(names) > MOST_COLUMNS
-    changes = any(standing.gap_change for standing in breakdown.standings.values())
-    gap = " − ".join(names[group] for group in first.ends) if breakdown.is_pair else "best − worst"
-    header = ["Method", *(["Best", "Worst"] if is_wide else names), f"Gap ({gap})", "p"]
-
-    def mean(standing: GapStanding, group: int) -> str:
-        change = standing.changes.get(group)
-        text = number(standing.means[group], places) + (_MARKS[change.sign] if change else "")
-        return f"{text} ({names[group]})" if is_wide else text
-
-    rows = []
-    for entry, standing in breakdown.standings.items():
-        gap_cell = with_margin(
-            number(standing.gap.mean, places).replace("-", "−"), standing.gap.margin, places
-        )
-        groups = standing.ends if is_wide else range(len(names))
-        rows.append([entry.flagged_name, *(mean(standing, g) for g in groups)])
-        rows[-1] += [gap_cell, _p(standing.gap)]
-        if change := standing.gap_change:
-            moved = with_margin(signed(change.mean, places) + _MARKS[-change.sign], change.margin, places)
-            rows[-1] += [moved, _p(change), outcome(breakdown, standing) or "nothing significant"]
-        elif changes:
-            rows[-1] += [""] * 3
-    test = "Welch's test" if breakdown.is_pair else "one test over all groups"
-    note = f"± is the {CONFIDENCE:.0%} interval over users. The gap's p is from {test}; each p is corrected."
-    if changes and block.base:
-        header += ["Change of the gap", "p", "What happened"]
-        note += f" Changes are from the line “{block.base.name}”: * significantly better, ° worse."
-    return Table(f"{breakdown.column.metric_title} by {breakdown.grouping}", header, rows, note)
-
-
-_MARKS = {1: "*", 0: "", -1: "°"}
-
-
-def _p(difference: Difference) -> str:
-    contradicted = difference.adjusted_p <= FALSE_DISCOVERY_RATE and not difference.sign
-    return p_value(difference.adjusted_p) + ", seeds disagree" * contradicted
-
-
-def gap_figure(block: ResultBlock, breakdown: Breakdown) -> Figure:
-    traces = []
-    for entry, standing in breakdown.standings.items():
-        trace: Trace = series(block, entry) | {"x": numbers(standing.means)}
-        bars = {
-            "array": numbers(standing.margins),
-            "color": trace["marker"]["color"],
-            "thickness": 1,
-            "width": 0,
-        }
-        ends = spans(standing.means - standing.margins, standing.means + standing.margins)
-        traces.append(trace | ends | {"error_x": bars})
-    users = next(iter(breakdown.standings.values())).users
-    return dots(
-        f"users-{breakdown.grouping}",
-        f"Each group by {breakdown.grouping}, with its number of users and the {CONFIDENCE:.0%} interval.",
-        [f"{name} ({count:,})" for name, count in zip(breakdown.names, users, strict=True)],
-        traces,
-        axis(breakdown.column.metric_title),
-        ".4f",
-    )
+def why_item_by_item(block: ResultBlock) -> list[str]:
+    """The reason why users are compared by NDCG_each, if in `block` they are."""
+    return [WHY_ITEM_BY_ITEM] if block.user_metrics and block.user_metrics[0].metric == ITEM_BY_ITEM else []
 
 
 def verdict(gap: Difference) -> str:

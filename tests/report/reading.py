@@ -1,16 +1,16 @@
 """Reads back what a report says."""
 
 import io
-import json
 import re
 
-from plotly.offline import get_plotlyjs
 from rich.console import Console
 
 from recbole_fair.report import print_results
+from recbole_fair.report.analysis import analyse
 from recbole_fair.report.blocks import gather
-from recbole_fair.report.cells import lines
 from recbole_fair.report.comparison import compare
+from recbole_fair.report.outline import outline
+from recbole_fair.report.sections.results import column_cells
 from recbole_fair.results import Results
 
 
@@ -23,8 +23,8 @@ def estimate(comparison, name, key):
 
 
 def marks(comparison, key):
-    columns = [column for column in comparison.block.columns if column.key == key]
-    return [line.cells[0].marks for line in lines(comparison, columns)]
+    (column,) = [column for column in comparison.block.columns if column.key == key]
+    return [cell.marks for cell in column_cells(comparison, column)]
 
 
 def printed(path, width=80, encoding="utf-8"):
@@ -35,15 +35,24 @@ def printed(path, width=80, encoding="utf-8"):
 
 
 def read(path, name):
-    return path.with_name(name).read_text(encoding="utf-8-sig").replace(get_plotlyjs(), "")
+    return path.with_name(name).read_text(encoding="utf-8-sig")
 
 
 def prose(path, name="report.html"):
     """The page's visible text."""
-    page = re.sub(r"<(script|style|pre)\b.*?</\1>", "", read(path, name), flags=re.S)
+    page = re.sub(r"<(script|style|pre|svg)\b.*?</\1>", "", read(path, name), flags=re.S)
     return " ".join(re.sub("<[^>]*>", " ", page).split())
 
 
-def figures(path, section=r"\w+"):
-    page = "".join(re.findall(rf'<section id="{section}">.*?</section>', read(path, "report.html"), re.S))
-    return [json.loads(spec) for spec in re.findall(r'application/json">(.*?)</script>', page)]
+def figures(path):
+    """The page's figures, from the top."""
+    results = Results.load(path)
+    return outline(results, analyse(results, path.parent), []).figures
+
+
+def figure(path, name):
+    return next(one for one in figures(path) if one.name == name)
+
+
+def series(figure, name):
+    return next(one for one in figure.series if one.name == name)

@@ -133,7 +133,10 @@ def add_rule(folder, row, label, values, high):
     constant = {
         name: [value] * len(values) for name, value in {"rule": label, "low": 0, "high": high}.items()
     }
-    write_table(folder / row.rule_values, {"group": list(values), "value": list(values.values()), **constant})
+    shares = np.array(list(values.values()))
+    write_table(
+        folder / row.rule_values, {"group": list(values), "value": shares, **constant, "met": shares <= high}
+    )
     return row
 
 

@@ -5,9 +5,9 @@ from scipy import stats
 
 from recbole_fair.errors import InputError
 from recbole_fair.report.blocks import gather
-from recbole_fair.report.cells import lines
 from recbole_fair.report.findings import findings
 from recbole_fair.report.per_user import KL_EDGES
+from recbole_fair.report.sections.results import column_cells, method_name
 from recbole_fair.results import Results
 from tests.report.reading import compared, estimate
 from tests.report.stored import METHODS, Method, make_row, save, store
@@ -70,7 +70,7 @@ def test_no_mark_against_two_of_three_seeds(tmp_path):
     comparison = compared(save(tmp_path, rows))
     test = estimate(comparison, "mine", "ndcg@10").against_base
     assert test.difference.adjusted_p < 1e-9 and test.seeds_agreeing == 1
-    assert lines(comparison, [comparison.block.accuracy])[1].cells[0].marks == ""
+    assert column_cells(comparison, comparison.block.accuracy)[1].marks == ""
 
 
 def test_identical_columns_are_not_significant(comparison):
@@ -122,7 +122,8 @@ def test_a_baseline_on_another_checkpoint_is_no_rival(tmp_path):
 
 def test_bold_and_marks(comparison):
     block = comparison.block
-    shown = {line.name: line.cells for line in lines(comparison, [block.accuracy, block.column("c_kl")])}
+    columns = [column_cells(comparison, column) for column in (block.accuracy, block.column("c_kl"))]
+    shown = {entry.name: cells for entry, *cells in zip(block.entries, *columns, strict=True)}
     assert [name for name, cells in shown.items() if cells[0].best] == ["ii_goot", "ii_goot + pct"]
     assert [cell.marks for cell in shown["base + pct"]] == ["°†", "*†"]
     assert not block.winners(block.column("e_m"))
@@ -132,8 +133,11 @@ def test_unfinished_seeds_and_a_miss_in_one(tmp_path):
     rows = [make_row(tmp_path, Method(), seed) for seed in (1, 2, 3)]
     rows += [make_row(tmp_path, Method(rerank="pct", gain=-0.1, met=seed == 1), seed) for seed in (1, 3)]
     comparison = compared(save(tmp_path, rows))
-    line = lines(comparison, [])[1]
-    assert (line.name, line.entry.status) == ("base + pct [2 of 3 seeds]", "MISSED in 1 of 2")
+    entry = comparison.block.entries[1]
+    assert (method_name(comparison.block, entry), entry.status) == (
+        "base + pct [2 of 3 seeds]",
+        "MISSED in 1 of 2",
+    )
     test = estimate(comparison, "base + pct", "ndcg@10").against_base
     assert (len(test.by_seed), test.seeds_agreeing) == (2, 2)
     assert test.difference.mean == pytest.approx(-0.1, abs=0.005)

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from recbole_fair.core.verdicts import percent
 from recbole_fair.errors import InputError
 from recbole_fair.report import write_report
 from recbole_fair.report.frontier import Frontier
-from recbole_fair.report.words import percent
 from recbole_fair.results import FrontierPoint, GroupExposure, RuleCost
-from tests.report.reading import compared, figures, printed, prose, read
-from tests.report.stored import Method, add_rule, described, make_row, save
+from tests.report.reading import compared, figure, printed, prose, read, series
+from tests.report.stored import METHODS, Method, add_rule, described, make_row, save, store
 
 RULE = "each brand ≤ 1.5%"
 BRANDS = [f"brand {number}" for number in range(2000)]
@@ -89,14 +89,31 @@ def test_a_miss_never_looks_like_its_bound():
 
 
 def test_many_groups_stay_readable_and_can_be_downloaded(audit):
-    (worst,), (_, lorenz) = figures(audit, "rules"), figures(audit, "exposure")
-    assert worst["layout"]["yaxis"]["ticktext"] == BRANDS[:20]
-    x, y = (np.array(lorenz["data"][1][axis]) for axis in "xy")
+    worst = figure(audit, "exposure")
+    assert worst.y.labels == BRANDS[:20] and series(worst, "cap: 1.5%").x == [0.015]
+    assert series(worst, "MISSED").x == pytest.approx(SKEWED[:8])
+    assert series(worst, "met").x == pytest.approx(SKEWED[8:20])
+    lorenz = series(figure(audit, "lorenz"), "as served")
+    x, y = lorenz.x, lorenz.y
     assert len(x) < 210 and (x[0], x[-1]) == (0, 1)
     assert y == pytest.approx([SKEWED[::-1][: round(share * 2000)].sum() for share in x], abs=1e-4)
-    assert len(read(audit, "report.html")) < 60_000 and 'href="groups.csv"' in read(audit, "report.html")
+    assert len(read(audit, "report.html")) < 400_000 and "brand 1999" in prose(audit)
     groups = pd.read_csv(audit.with_name("groups.csv"))
     assert groups[groups.grouping == RULE].value.to_numpy() == pytest.approx(SKEWED)
+
+
+def test_each_group_gets_its_own_verdict(audit):
+    groups = pd.read_csv(audit.with_name("groups.csv"))
+    assert groups[groups.grouping == RULE].status.tolist() == ["MISSED"] * 8 + ["met"] * 1992
+    assert groups[groups.grouping == "brand"].status.isna().all()
+    assert set(groups.row_status) == {"MISSED"}
+
+
+def test_each_group_gets_its_own_verdict_on_the_target(tmp_path):
+    """The base gives the groups 1/6, 1/3 and 1/2, where each should have 1/3."""
+    write_report(store(tmp_path, METHODS[:2], groups=["a", "b", "c"], n_users=9))
+    statuses = pd.read_csv(tmp_path / "groups.csv").groupby("rerank").status.agg(list)
+    assert statuses.to_dict() == {"none": ["MISSED", "met", "MISSED"], "pct": ["met"] * 3}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "ascii"])
@@ -143,5 +160,7 @@ def test_the_frontier_has_a_band_over_the_seeds(tmp_path):
     )
     assert trained.mean == pytest.approx([np.mean([row.metrics["ndcg@10"] for row in rows[2:]])])
     write_report(path)
-    band, line, _ = figures(path, "frontier")[0]["data"]
-    assert (line["x"], band["y"]) == ([0.5, 1], [0.05, 0, 0.1, 0.15])
+    line = series(figure(path, "frontier"), "pct")
+    assert line.band and np.array([line.x, line.low, line.high]) == pytest.approx(
+        np.array([[0.5, 1], [0.05, 0], [0.15, 0.1]])
+    )

@@ -7,9 +7,10 @@ from scipy.stats import ttest_rel
 
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing.tables import write_table
-from recbole_fair.report import level_tables, write_report
+from recbole_fair.report import write_report
 from recbole_fair.report.equal_fairness import EqualFairness
 from recbole_fair.report.frontier import Frontier
+from recbole_fair.report.sections.trade_off import equal_fairness_table
 from recbole_fair.results import FrontierPoint
 from tests.report.reading import compared, printed, prose, read
 from tests.report.stored import Method, make_row, save
@@ -48,12 +49,12 @@ def table_of(path):
 
 
 def cells(path):
-    return {row[0]: row[1:-1] for row in level_tables.as_table(table_of(path)).rows}
+    return {row[0]: list(map(str, row[1:-1])) for row in equal_fairness_table(table_of(path)).rows}
 
 
 def test_a_worked_example(tmp_path):
     path = store(tmp_path, seeds=(1, 2))
-    assert level_tables.header(table_of(path)) == ["0.9", "0.7", "0.4", "0.1"]
+    assert [level.value for level in table_of(path).levels] == [0.9, 0.7, 0.4, 0.1]
     assert cells(path) == {
         "coarse": ["0.4800°", "0.4400°", "0.3800°", "0.3200°"],  # not charged for overshooting
         "weak": ["0.4995*", "0.4985*", "–", "–"],
@@ -118,7 +119,7 @@ def test_a_level_must_be_reached_in_every_seed(tmp_path):
 
 def test_exposure_is_followed_up_to_its_target(tmp_path):
     curves = {"none": {None: (0.1, 0.5)}, "boosting": {0: (0, 0.4), 1: (0.5, 0.3), 2: (1, 0.1)}}
-    assert level_tables.header(table_of(store(tmp_path, curves, metric="e_m@10")))[-1] == "0.46"
+    assert table_of(store(tmp_path, curves, metric="e_m@10")).levels[-1].value == 0.46
 
 
 def test_no_table_if_nothing_is_fairer(tmp_path):

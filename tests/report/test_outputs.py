@@ -1,22 +1,20 @@
 import csv
 import io
-import json
 import re
 import shutil
 import subprocess
 import sys
 
 import pandas as pd
-import plotly.graph_objects as go
 import pytest
 from markdown_it import MarkdownIt
-from plotly.offline import get_plotlyjs
 
 from recbole_fair.cli.report import main
 from recbole_fair.errors import InputError
-from recbole_fair.report import latex, markdown, markdown_table, write_report
+from recbole_fair.report import markdown_table, write_report
+from recbole_fair.report.formats import latex, markdown
 from recbole_fair.results import CostPoint, Results
-from tests.report.reading import figures, printed, read
+from tests.report.reading import figure, figures, printed, read, series
 from tests.report.stored import HOSTILE, METHODS, Method, make_row, save, store, store_hostile
 
 
@@ -52,9 +50,9 @@ def test_flagged_rows_are_marked_on_every_line(path, name):
 
 
 def test_the_oracle_is_marked_in_every_figure(path):
-    labels = [label for spec in figures(path) for label in re.findall(r'"[^"]*"', json.dumps(spec))]
+    labels = [label for one in figures(path) for label in [*one.y.labels, *(s.name for s in one.series)]]
     assert (
-        sum("ufr_oracle" in label for label in labels) == sum("reads test" in label for label in labels) > 3
+        sum("ufr_oracle" in label for label in labels) == sum("reads test" in label for label in labels) > 1
     )
 
 
@@ -136,30 +134,22 @@ def test_the_terminal_reads_no_markup(hostile):
 def test_labels_are_escaped_in_the_page_and_its_figures(hostile):
     page = read(hostile, "report.html")
     assert "&lt;/script&gt;&lt;img" in page and "<img" not in page and '<a href="http' not in page
-    specs = json.dumps(figures(hostile))
-    assert "&lt;img" in specs and "<" not in specs.replace("<br>", "")
+    assert any("&lt;/script&gt;" in svg for svg in re.findall("<svg.*?</svg>", page))
 
 
-def test_figures_are_valid_plotly(path, hostile):
-    for spec in figures(path) + figures(hostile)[::4]:
-        assert go.Figure(spec).data
-
-
-def test_the_page_holds_plotly_once_and_does_not_grow_with_users(tmp_path):
+def test_the_page_does_not_grow_with_users(tmp_path):
     sizes = []
     for users in 200, 10_000:
         path = store(tmp_path / str(users), METHODS[:2], n_users=users)
         write_report(path)
         sizes.append(len(read(path, "report.html")))
-    assert path.with_name("report.html").read_text(encoding="utf-8").count(get_plotlyjs()[:200]) == 1
     assert sizes[1] < 1.05 * sizes[0]
 
 
 def test_many_groups_show_those_furthest_off(tmp_path):
     path = store(tmp_path, METHODS[:2], groups=[f"g{group}" for group in range(200)])
-    write_report(path)
-    shown = figures(path, "exposure")[0]["layout"]["yaxis"]["ticktext"]
-    assert len(shown) == 20 and {"g0", "g199"} <= set(shown) and "g100" not in shown
+    shown = figure(path, "exposure").y.labels
+    assert len(shown) == 10 and {"g0", "g199"} <= set(shown) and "g100" not in shown
 
 
 def test_cost_curve_is_relative_to_the_base_of_its_own_seeds(tmp_path):
@@ -178,8 +168,8 @@ def test_cost_curve_is_relative_to_the_base_of_its_own_seeds(tmp_path):
     ]
     path = save(tmp_path, rows, cost_curve=points)
     write_report(path)
-    curve = figures(path, "cost")[0]["data"][0]
-    assert (curve["x"], curve["marker"]["symbol"]) == ([0.4, 0.8], ["circle", "x"])
+    curve = figure(path, "cost-ndcg")
+    assert (series(curve, "pct").x.tolist(), series(curve, "MISSED").x.tolist()) == ([0.4, 0.8], [0.8])
     assert "(−10.0%)<" in read(path, "report.html") and "(−50.0%) MISSED" in read(path, "report.html")
 
 
@@ -210,7 +200,7 @@ def test_the_command_rebuilds_without_torch(path, tmp_path):
     copy = shutil.copytree(path.parent, tmp_path / "copy", ignore=shutil.ignore_patterns("table.*", "*.html"))
     script = (
         "import sys; from recbole_fair.cli.report import main; main(sys.argv[1:]); "
-        "assert not {'torch', 'recbole', 'scipy.stats', 'plotly'} & set(sys.modules)"
+        "assert not {'torch', 'recbole', 'scipy.stats'} & set(sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script, copy], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 
 from recbole_fair.errors import InputError
-from recbole_fair.report import drawing, plots, write_report
-from recbole_fair.report.paper import figure_csv
-from recbole_fair.report.sections import sections
+from recbole_fair.report import write_report
+from recbole_fair.report.figure import BASE_LOOK, Axis, Figure, Look, Series
+from recbole_fair.report.formats import drawing
+from recbole_fair.report.formats.figure_files import figure_csv
 from recbole_fair.results import Results
 from tests.experiment.helpers import run
-from tests.report.reading import compared, figures, read
+from tests.report.reading import figure, figures, read
 from tests.report.stored import HOSTILE, METHODS, Method, make_row, save, store, store_hostile
 from tests.synthetic import write_dataset
 
@@ -22,17 +23,12 @@ def texts(svg):
     return " ".join(text.text for text in ElementTree.fromstring(svg).findall(".//{*}text"))
 
 
-def figures_of(path):
-    parts = [part for section in sections([compared(path)], []) for part in section.parts]
-    return {item.name: item for part in parts for item in part.items if isinstance(item, plots.Figure)}
-
-
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("label", [r"$\frac$ & <b>", "_first", "美妆 Косметика हिन्दी"])
 def test_labels_stay_text_whatever_the_users_settings(label):
-    trace = plots.style(0) | {"name": plots.text(label), "x": [0, 1], "y": [1, None]}
+    one = Figure("", "", "", Axis(label), Axis(), [Series(label, [0, 1], [1, float("nan")])])
     with matplotlib.rc_context({"text.usetex": True}):
-        files = drawing.draw(plots.figure("", "", [trace], plots.axis(label), plots.axis()))
+        files = drawing.draw([one], ["svg", "pdf"])[one]
         assert matplotlib.rcParams["text.usetex"]
     assert texts(files["svg"]).count(label) == 2
     assert re.search(rb"MediaBox \[ 0 0 234 ", files["pdf"]) and b"/Type3" not in files["pdf"]
@@ -40,11 +36,24 @@ def test_labels_stay_text_whatever_the_users_settings(label):
 
 def test_a_figure_and_its_data_hold_the_stored_values(tmp_path):
     path = store(tmp_path, METHODS[:2], groups=["a", "b", "c"])
-    figure = figures_of(path)["exposure"]
-    axes = drawing.as_matplotlib(figure).axes[0]
-    assert [label.get_text() for label in axes.get_yticklabels()] == ["c", "b", "a"] and axes.yaxis_inverted()
-    assert axes.lines[1].get_xdata() == pytest.approx([3 / 6, 2 / 6, 1 / 6], rel=1e-4)
-    assert "\nbase,0.5,c,,,\n" in figure_csv(figure)
+    exposure = figure(path, "exposure")
+    svg = ElementTree.fromstring(drawing.draw([exposure], ["svg"])[exposure]["svg"])
+    places = {text.text: text.attrib for text in svg.findall(".//{*}text")}
+    assert sorted("abc", key=lambda name: float(places[name]["y"])) == ["c", "a", "b"]
+    zero, tick = (float(places[label]["x"]) for label in ("0%", "20%"))
+    stars = [use for use in svg.findall(".//{*}use") if f"fill: {BASE_LOOK.colour}" in use.get("style")]
+    drawn = [
+        0.2 * (float(star.get("x")) - zero) / (tick - zero)
+        for star in stars
+        if float(star.get("y")) < float(places["0%"]["y"])
+    ]
+    assert [share for share in drawn if share > 0.01] == pytest.approx([3 / 6, 1 / 6, 2 / 6], rel=1e-4)
+    assert "\nbase,0.5,c,,,\n" in figure_csv(exposure)
+
+
+def test_lines_differ_by_more_than_colour():
+    looks = [Look.numbered(place) for place in range(30)]
+    assert len({(look.marker, look.dashes) for look in looks}) == len(looks)
 
 
 @pytest.mark.slow

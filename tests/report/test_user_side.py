@@ -10,7 +10,7 @@ from recbole_fair.report import write_report
 from recbole_fair.report.findings import findings, user_findings
 from recbole_fair.report.per_user import read_stored
 from recbole_fair.results import Results
-from tests.report.reading import compared, estimate, figures, marks, printed, read
+from tests.report.reading import compared, estimate, figure, marks, printed, read
 from tests.report.stored import METHODS, Method, described, make_row, save, store
 
 EFFECTS = [
@@ -106,7 +106,7 @@ def test_every_group_is_named_and_the_unlabelled_are_no_side(path, gaps):
     assert means.group.tolist() == ["north", "'=south", "007", "(unlabelled)"]
     assert (spread.quantity, spread.users) == ("spread", 300)
     assert spread.value == pytest.approx(np.ptp(means.value[:3].to_numpy()))
-    assert figures(path, "users")[1]["layout"]["yaxis"]["ticktext"] == [f"{name} (100)" for name in REGIONS]
+    assert figure(path, "users-region").y.labels == [f"{name} (100)" for name in REGIONS]
 
 
 def test_ndcg_each_leads_and_says_why(tmp_path):
@@ -119,7 +119,7 @@ def test_ndcg_each_leads_and_says_why(tmp_path):
     text = " ".join(printed(path).split())
     assert "NDCG_each@10 by user group" in text and "NDCG@10 by user group" not in text
     assert "is 0.1250 for “advantaged” and 0.1250" in text and "because plain NDCG rises" in text
-    assert figures(path, "users")[0]["layout"]["xaxis"]["title"]["text"] == "NDCG_each@10"
+    assert figure(path, "users-top 10%").x.title == "NDCG_each@10"
 
 
 @pytest.mark.parametrize("form", ["parquet", "format 1"])

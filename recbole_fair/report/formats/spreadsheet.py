@@ -6,15 +6,20 @@ from collections.abc import Iterator
 from math import isnan
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
+from recbole_fair.core.verdicts import status_in_words
 from recbole_fair.files.reading.cells import guarded
 from recbole_fair.measures.significance import Difference
+from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.columns import in_order
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.entries import Entry
+from recbole_fair.report.equal_fairness import Blend, EqualFairness, Level
+from recbole_fair.report.frontier import Curve
 from recbole_fair.report.user_gaps import Breakdown
 from recbole_fair.report.user_side import outcome
 
@@ -23,6 +28,7 @@ BYTE_ORDER_MARK = "\ufeff"  # without it Excel does not read UTF-8
 
 
 def table_csv(comparisons: list[Comparison]) -> str:
+    """A line for each method, with every stored metric, its intervals, and each rule's verdict."""
     columns = in_order(dict.fromkeys(c for comparison in comparisons for c in comparison.block.columns))
     rules = list(dict.fromkeys(label for comparison in comparisons for label in comparison.block.rules))
     parts = {"mean": "", "seed_margin": " ci_seeds", "user_margin": " ci_users"}
@@ -40,6 +46,7 @@ def table_csv(comparisons: list[Comparison]) -> str:
 
 
 def significance_csv(comparisons: list[Comparison]) -> str:
+    """A line for each test of one method against another."""
     header = [*NAMES, "metric", "against", "other", "difference", "ci_users", "p", "adjusted_p"]
     records: list[list] = [[*header, "users", "seeds", "seeds_agreeing"]]
     for comparison in comparisons:
@@ -47,11 +54,12 @@ def significance_csv(comparisons: list[Comparison]) -> str:
             for role, test in estimate.tests.items():
                 names = [*_names(comparison.block, entry), column.key, role, test.other.name]
                 counts = [test.difference.users, len(test.by_seed), test.seeds_agreeing]
-                records.append([*names, *tested(test.difference), *counts])
+                records.append([*names, *_tested(test.difference), *counts])
     return as_csv(records)
 
 
 def gaps_csv(comparisons: list[Comparison]) -> str:
+    """A line for each user group's mean, for each gap and for each ξ-UOF, with its change from the base."""
     header = [
         *NAMES,
         "metric",
@@ -77,14 +85,14 @@ def gaps_csv(comparisons: list[Comparison]) -> str:
 
 def _gap_records(comparison: Comparison, breakdown: Breakdown, entry: Entry) -> Iterator[list]:
     def changed(change: Difference | None, told: str = "") -> list:
-        return [*tested(change), change and change.seeds_agreeing, told]
+        return [*_tested(change), change and change.seeds_agreeing, told]
 
     standing, names = breakdown.standings[entry], breakdown.names
     for group, name in enumerate(names):
         mean = [standing.users[group], standing.means[group], standing.margins[group], None, None]
         yield ["mean", name, *mean, *changed(standing.changes.get(group))]
     ends = " − ".join(names[group] for group in standing.ends)
-    gap = ["gap" if breakdown.is_pair else "spread", ends, standing.gap.users, *tested(standing.gap)]
+    gap = ["gap" if breakdown.is_pair else "spread", ends, standing.gap.users, *_tested(standing.gap)]
     yield [*gap, *changed(standing.gap_change, outcome(breakdown, standing))]
     if standing.xi_uof and (column := comparison.block.facet(breakdown.column, "xi_uof")):
         test = comparison.estimates[entry, column].against_base
@@ -92,40 +100,90 @@ def _gap_records(comparison: Comparison, breakdown: Breakdown, entry: Entry) -> 
             "xi_uof",
             "",
             standing.xi_uof.users,
-            *tested(standing.xi_uof),
+            *_tested(standing.xi_uof),
             *changed(test.difference if test else None),
         ]
 
 
 def groups_csv(comparisons: list[Comparison]) -> str:
-    records: list[list] = [[*NAMES, "grouping", "measure", "group", "value", "low", "high", "share_of_items"]]
+    """A line for each item group under each method.
+
+    Its `status` is the group's own verdict, and empty if it has no bound. The method's is `row_status`.
+    """
+    header = [*NAMES, "grouping", "measure", "group", "value", "low", "high", "share_of_items", "row_status"]
+    records: list[list] = [header]
     for comparison in comparisons:
         for shares in filter(None, [comparison.exposure, *comparison.rule_shares]):
             bounds = [x.tolist() if shares.bounded else [None] * len(x) for x in (shares.low, shares.high)]
+            is_judged = (shares.low > 0) | (shares.high < 1)
             for entry, values in shares.values.items():
-                names = [*_names(comparison.block, entry), shares.label, shares.measure]
+                *method, row_status = _names(comparison.block, entry)
+                verdicts = np.where(shares.missed[entry], status_in_words(False), status_in_words(True))
+                statuses = np.where(is_judged & ~np.isnan(values), verdicts, "").tolist()
                 groups = zip(shares.names, values.tolist(), *bounds, shares.catalogue.tolist(), strict=True)
-                records += ([*names, *group] for group in groups)
+                records += (
+                    [*method, status, shares.label, shares.measure, *group, row_status]
+                    for status, group in zip(statuses, groups, strict=True)
+                )
     return as_csv(records)
 
 
+def equal_fairness_csv(analyses: list[Analysis]) -> str:
+    """A line for each method at each level of fairness, with its settings and its test."""
+    names = ["dataset", "model", "train", "rescore", "rerank", "fairness_metric", "accuracy_metric", "level"]
+    test = ["against", "difference", "ci_users", "p", "adjusted_p", "seeds_agreeing"]
+    records: list[list] = [[*names, "reached", "fairness", "accuracy", *test, "settings"]]
+    for table in filter(None, (analysis.equal_fairness for analysis in analyses)):
+        block, keys = table.frontier.block, [table.frontier.fairness.key, table.frontier.accuracy.key]
+        for curve in table.methods:
+            steps = [
+                curve.first.train if block.kind == "run" else "",
+                curve.first.rescore,
+                curve.first.rerank,
+            ]
+            for level in table.levels:
+                about = [block.dataset, block.model, *steps, *keys, level.value]
+                records.append([*about, *_at_level(table, level, curve)])
+    return as_csv(records)
+
+
+def _at_level(table: EqualFairness, level: Level, curve: Curve) -> list:
+    """The columns of equal_fairness.csv from `reached` on."""
+    one = level.standings.get(curve)
+    if one is None:
+        return [False, *[None] * 9]
+    test = one.against_ours
+    against, agreeing = (table.ours.label, test.seeds_agreeing) if test and table.ours else (None, None)
+    settings = "; ".join(f"seed {seed}: {_described(curve, blend)}" for seed, blend in one.blends.items())
+    return [True, one.fairness, one.accuracy, against, *_tested(test), agreeing, settings]
+
+
+def _described(curve: Curve, blend: Blend) -> str:
+    """Such as "10.0% untouched and 90.0% weight=1"."""
+    own = {id(point) for seeds in curve.settings.values() for point in seeds}
+    parts = []
+    for point, share in blend:
+        setting = (curve.setting(point.value) or curve.label) if id(point) in own else "untouched"
+        parts.append(f"{share:.1%} {setting}")
+    return " and ".join(parts)
+
+
 def _names(block: ResultBlock, entry: Entry) -> list[str]:
+    """The values of `NAMES`."""
     setting = [block.dataset, block.model, block.target, block.user_groups]
-    return [
-        *setting,
-        entry.train * (block.kind == "run"),
-        entry.rescore,
-        entry.rerank,
-        entry.variant,
-        entry.status,
-    ]
+    train = entry.train if block.kind == "run" else ""
+    return [*setting, train, entry.rescore, entry.rerank, entry.variant, entry.status]
 
 
-def tested(difference: Difference | None) -> list[float | None]:
-    return [getattr(difference, name, None) for name in ("mean", "margin", "p", "adjusted_p")]
+def _tested(difference: Difference | None) -> list[float | None]:
+    """The difference, half its interval, its p and its corrected p."""
+    if difference is None:
+        return [None] * 4
+    return [difference.mean, difference.margin, difference.p, difference.adjusted_p]
 
 
 def as_csv(records: list[list]) -> str:
+    """`records` as a file in which no text becomes a formula. None and NaN are empty cells."""
     texts = list({cell for record in records for cell in record if isinstance(cell, str)})
     # Where the decimal mark is a comma, a spreadsheet also starts a new cell after a semicolon.
     pieces = compute.split_pattern(
@@ -135,7 +193,9 @@ def as_csv(records: list[list]) -> str:
     safe = dict(zip(texts, joined.to_pylist(), strict=True))
 
     def field(cell: Any) -> Any:
-        return safe[cell] if isinstance(cell, str) else None if cell is None or isnan(cell) else cell
+        if isinstance(cell, str):
+            return safe[cell]
+        return None if cell is None or isnan(cell) else cell
 
     written = io.StringIO()
     csv.writer(written, lineterminator="\n").writerows(map(field, record) for record in records)

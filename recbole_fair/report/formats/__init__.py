@@ -1,0 +1,1 @@
+"""Tables, figures and pages as the terminal, a browser, a paper and a spreadsheet want them."""

@@ -1,0 +1,92 @@
+"""Groups in the user's own words: "brands", "the least popular 80% of films", "the most active 5% of users".
+
+Results store short labels, such as "tail 80%" and "top 5%", which are keys in the CSV files. Only this module
+knows how to read them.
+"""
+
+import re
+
+from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED
+from recbole_fair.report.blocks import ResultBlock
+
+_TAIL = re.compile(r"tail ([\d.]+)%")
+_TOP = re.compile(r"top ([\d.]+)%")
+_EACH = re.compile(r"each (.+?)(?: [≥≤]|:).*")
+
+
+def plural(field: str) -> str:
+    """What the values of a column are called together: "brands", "categories", or "values of maker_id"."""
+    if not (field.isascii() and field.isalpha()):
+        return f"values of {field}"
+    if field.endswith(("ss", "us", "x", "ch", "sh")):
+        return field + "es"
+    if field.endswith("s"):
+        return field
+    return field[:-1] + "ies" if re.search("[^aeiou]y$", field) else field + "s"
+
+
+def capitalised(text: str) -> str:
+    """`text` as the start of a sentence. Only its first letter changes."""
+    return text[:1].upper() + text[1:]
+
+
+def items_noun(block: ResultBlock) -> str:
+    """What the user calls the items, such as "films"."""
+    return block.results.settings.get("fair", {}).get("items_are") or "items"
+
+
+def item_group(block: ResultBlock, name: str) -> str:
+    """The item group `name`, as a sentence has it. A name from the user's own table is quoted."""
+    noun = items_noun(block)
+    if tail := _TAIL.fullmatch(block.item_groups if name == FOCUS else name):
+        return f"the least popular {tail[1]}% of {noun}"
+    if name == FOCUS and block.focus:
+        return block.focus.replace("the items", f"the {noun}", 1)
+    if name == OTHER and block.focus:
+        return f"the other {noun}"
+    return f"the unlabelled {noun}" if name == UNLABELLED else f"“{name}”"
+
+
+def item_group_label(block: ResultBlock, name: str) -> str:
+    """The same, as a table or an axis has it."""
+    described = item_group(block, name)
+    return name if described == f"“{name}”" else described.removeprefix("the ")
+
+
+def item_field(block: ResultBlock, label: str) -> str:
+    """The column whose values are the groups of the main grouping or rule `label`; else "group"."""
+    if each := _EACH.fullmatch(label):
+        return each[1]
+    return label if label and label == block.item_groups and not block.focus else "group"
+
+
+def rule_in_words(block: ResultBlock, label: str) -> str:
+    """The rule `label`, with a tail spelt out."""
+    if tail := _TAIL.match(label):
+        return item_group_label(block, tail[0]) + label[tail.end() :]
+    return label
+
+
+def user_grouping(label: str) -> str:
+    """What the user grouping `label` goes by, such as "activity" or "country"."""
+    return "activity" if _TOP.fullmatch(label) else label.partition(" = ")[0]
+
+
+def user_group(grouping: str, name: str) -> str:
+    """The group `name` of the user grouping `grouping`, as a sentence has it."""
+    if top := _TOP.fullmatch(grouping):
+        share = float(top[1])
+        if name == "advantaged":
+            return f"the most active {share:g}% of users"
+        return f"the other {100 - share:g}% of users"
+    field = user_grouping(grouping)
+    if name == UNLABELLED:
+        return f"users with no {field}"
+    return f"users with {name}" if grouping == "activity" else f"users whose {field} is “{name}”"
+
+
+def user_group_label(grouping: str, name: str) -> str:
+    """The same, as a table or an axis has it."""
+    if _TOP.fullmatch(grouping):
+        return user_group(grouping, name).removeprefix("the ").removesuffix(" of users")
+    return name

@@ -1,0 +1,29 @@
+"""What the report shows. A section is a module whose function `section` turns an `Analysis` into a `Section`.
+
+To add tables or figures, write such a module and name it in `SECTIONS`.
+"""
+
+from recbole_fair.report.sections import (
+    activity,
+    calibration,
+    cost_curve,
+    exposure,
+    results,
+    rules,
+    trade_off,
+    training,
+    user_groups,
+)
+
+# In the order of the page. One that has nothing to show is left out.
+SECTIONS = (
+    results.section,
+    rules.section,
+    exposure.section,
+    cost_curve.section,
+    trade_off.section,
+    user_groups.section,
+    activity.section,
+    calibration.section,
+    training.section,
+)
