@@ -162,7 +162,7 @@ def test_aggregates_for_the_figures(path, comparison):
 def test_findings_say_what_was_met_and_at_what_cost(comparison):
     text = " ".join(findings(comparison))
     before, after = (estimate(comparison, name, "ndcg@10").mean for name in ("base", "base + pct"))
-    assert "“focus” receives 33.3% of the exposure, against a target of 50.0%" in text
+    assert "“focus” receives 33.3% of the exposure, against a target of 50%" in text
     assert (
         f"without retraining is base + pct: NDCG@10 goes from {before:.4f} to {after:.4f} "
         f"(−{1 - after / before:.1%}, significant)"

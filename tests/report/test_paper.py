@@ -41,13 +41,10 @@ def test_a_figure_and_its_data_hold_the_stored_values(tmp_path):
     places = {text.text: text.attrib for text in svg.findall(".//{*}text")}
     assert sorted("abc", key=lambda name: float(places[name]["y"])) == ["c", "a", "b"]
     zero, tick = (float(places[label]["x"]) for label in ("0%", "20%"))
-    stars = [use for use in svg.findall(".//{*}use") if f"fill: {BASE_LOOK.colour}" in use.get("style")]
-    drawn = [
-        0.2 * (float(star.get("x")) - zero) / (tick - zero)
-        for star in stars
-        if float(star.get("y")) < float(places["0%"]["y"])
-    ]
-    assert [share for share in drawn if share > 0.01] == pytest.approx([3 / 6, 1 / 6, 2 / 6], rel=1e-4)
+    star = f"fill: {BASE_LOOK.colour}; stroke: {BASE_LOOK.colour}; stroke-width: 0.3"
+    *dots, _in_legend = [use for use in svg.findall(".//{*}use") if use.get("style").startswith(star)]
+    drawn = [0.2 * (float(dot.get("x")) - zero) / (tick - zero) for dot in dots]
+    assert drawn == pytest.approx([3 / 6, 1 / 6, 2 / 6], rel=1e-4)
     assert "\nbase,0.5,c,,,\n" in figure_csv(exposure)
 
 

@@ -135,7 +135,7 @@ def test_a_faulty_outside_reranker_is_caught(columns, message, monkeypatch):
 def test_reranking_arrays_loads_no_heavy_library():
     script = (
         f"import sys; from recbole_fair.reranking.api import rerank; rerank(**{GOOD});"
-        "assert not {'torch', 'pandas', 'recbole', 'plotly', 'scipy.optimize'} & set(sys.modules)"
+        "assert not {'torch', 'pandas', 'recbole', 'matplotlib', 'scipy.optimize'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 

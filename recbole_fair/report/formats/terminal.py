@@ -68,7 +68,7 @@ class Terminal:
 
     def _widths(self, table: TextTable) -> list[tuple[int, int]]:
         """For each column, the least width that cuts no number or word, and the width that wraps nothing."""
-        found = []
+        found, wrap_width = [], min(_WRAP_WIDTH, self.console.width // 4)
         for place, heading in enumerate(table.headings):
             cells = [self._cell(cell) for cell in table.column(place)]
             head = list(self._heading(heading).split("\n"))
@@ -76,7 +76,7 @@ class Terminal:
             widest = max([widest_cell, *(line.cell_len for line in head)])
             words = [word for text in [*head, *cells] for word in text.split(" ")]
             longest_word = min(max(word.cell_len for word in words), self.console.width // 3)
-            wrapped = widest_cell if table.numeric[place] else min(widest_cell, _WRAP_WIDTH)
+            wrapped = widest_cell if table.numeric[place] else min(widest_cell, wrap_width)
             found.append((max(longest_word, wrapped, 1), max(widest, 1)))
         return found
 
