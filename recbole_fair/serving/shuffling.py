@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 
 import numpy as np
 import pyarrow as pa
@@ -29,21 +29,22 @@ def whole_users(batches: Iterable[pa.RecordBatch], folder: Path | None, depth: i
             f"User '{max(user, key=lambda entry: entry['counts'])['values']}' has more than "
             f"{ROWS_IN_MEMORY:,} rows, which is the limit. Keep their best candidates."
         )
-    with TemporaryDirectory(prefix=".recbole-fair-", dir=folder) as temporary:
-        paths = [Path(temporary, str(number)) for number in range(1 << BITS)]
-        with ExitStack() as stack:
+    with ExitStack() as open_files:
+        # These files have no names, so the system frees them even if the process is killed.
+        files = [open_files.enter_context(TemporaryFile(dir=folder)) for _ in range(1 << BITS)]
+        with ExitStack() as open_writers:
             options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-            files = [stack.enter_context(pa.OSFile(str(path), "w")) for path in paths]
             writers = [
-                stack.enter_context(pa.ipc.new_stream(f, first.schema, options=options)) for f in files
+                open_writers.enter_context(pa.ipc.new_stream(file, first.schema, options=options))
+                for file in files
             ]
             for table in chain([first], tables):
                 _deal(table, writers, depth)
         del first, table
-        for path in paths:
-            with pa.OSFile(str(path)) as file:
+        for file in files:
+            with file:
+                file.seek(0)
                 yield from whole_users(pa.ipc.open_stream(file), folder, depth + 1)
-            path.unlink()
 
 
 def hashes(users: pa.Array) -> np.ndarray:

@@ -1,4 +1,6 @@
 import csv
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -7,6 +9,7 @@ import pytest
 from recbole_fair.core.slots import Slots
 from recbole_fair.files.writing import recommendations, tables
 from recbole_fair.files.writing.recommendations import read_lists, write_lists
+from recbole_fair.files.writing.safely import replacing, write_text
 from recbole_fair.files.writing.tables import write_table
 
 
@@ -71,3 +74,20 @@ def test_formulas_stay_text_and_plain_ids_stay_exact(tmp_path):
     assert (tmp_path / "t.csv").read_text().splitlines()[1:] == [f"'{cell}" for cell in FORMULAS] + PLAIN
     assert not write_table(tmp_path / "t.parquet", {"id": FORMULAS})
     assert pq.read_table(tmp_path / "t.parquet")["id"].to_pylist() == FORMULAS
+
+
+def test_a_killed_writers_file_is_removed_by_the_next_and_a_living_writers_is_not(tmp_path):
+    script = (
+        "import os, pathlib, sys; from recbole_fair.files.writing.safely import replacing\n"
+        "with replacing(pathlib.Path(sys.argv[1])) as partial: partial.write_text('half'); os._exit(9)"
+    )
+    subprocess.run([sys.executable, "-c", script, tmp_path / "a.csv"], check=False)
+    (left,) = tmp_path.glob(".*.partial.csv")
+    with replacing(tmp_path / "a.csv") as partial:
+        assert not left.exists()
+        partial.write_text("whole")
+        write_text(tmp_path / "b.csv", "other")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "a.csv": "whole",
+        "b.csv": "other",
+    }

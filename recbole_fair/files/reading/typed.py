@@ -1,6 +1,7 @@
 """Tables whose columns have types: Parquet, JSON lines, and those in memory."""
 
 import json
+import struct
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -106,12 +107,15 @@ class ParquetFile(TypedTable):
         chunks = _chunks(metadata, names)
         # Text stays coded, as a long value that repeats would otherwise be spelt out in every row.
         text = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
+        spans = {column.path for column in metadata.schema if column.logical_type.type == "INTERVAL"}
         values_per_row = max(_most_values(chunks), 1) / max(metadata.num_rows, 1)
         start = 1
         with pq.ParquetFile(
             self.path, metadata=metadata, read_dictionary=text, buffer_size=1 << 20, pre_buffer=False
         ) as file:
             for batch in file.iter_batches(max(int(BATCH_VALUES / values_per_row), 1), columns=names):
+                for name in spans.intersection(names):
+                    batch = batch.set_column(batch.schema.get_field_index(name), name, _as_spans(batch[name]))
                 yield batch, RowPlaces(range(start, start + len(batch)), "row")
                 start += len(batch)
 
@@ -122,6 +126,18 @@ class ParquetFile(TypedTable):
         chunks = _chunks(metadata, self._column_names(positions))
         rows = max(metadata.num_rows, _most_values(chunks))
         yield rows, sum(chunk.total_uncompressed_size for chunk in chunks)
+
+
+def _as_spans(column: pa.Array) -> pa.Array:
+    """Parquet's intervals, which Arrow leaves as 12 bytes: the months, days and milliseconds."""
+    spans = []
+    for stored in column.to_pylist():
+        if stored is None:
+            spans.append(None)
+        else:
+            months, days, milliseconds = struct.unpack("<3I", stored)
+            spans.append((months, days, milliseconds * 10**6))
+    return pa.array(spans, pa.month_day_nano_interval())
 
 
 def _chunks(metadata: Any, names: list[str]) -> list[Any]:

@@ -21,23 +21,40 @@ from recbole_fair.files.writing.tables import write_table
 
 @dataclass(frozen=True)
 class Conversion:
+    """What to convert, and how.
+
+    Attributes:
+        interactions: The table of users and items.
+        items: The table that holds the item fields. None means that the interactions do.
+        item_fields: The columns to carry over, each with its type: "token", "token_seq" or "float".
+        row_order: Whether the order of the rows stands for time, even if there is a time column.
+        list_separator: What stands between the values of a "token_seq" field.
+        first_value: Whether to take the first where an item's rows disagree, rather than refuse.
+        where: Only the rows that have these values in these columns are kept.
+        sample_users: How many users to keep, drawn at random. None keeps all.
+        seed: The seed of that draw.
+    """
+
     interactions: Source
-    items: Source | None = None  # holds the item fields; by default the interactions do
-    item_fields: Mapping[str, str] = field(default_factory=dict)  # each column's atomic type
-    row_order: bool = False  # stands for time, whatever the columns are
+    items: Source | None = None
+    item_fields: Mapping[str, str] = field(default_factory=dict)
+    row_order: bool = False
     list_separator: str = LIST_SEPARATOR
-    first_value: bool = False  # where an item's rows disagree, take the first
+    first_value: bool = False
     where: Mapping[str, str] = field(default_factory=dict)
     sample_users: int | None = None
     seed: int = 0
 
 
 def convert(job: Conversion, inter_path: Path, item_path: Path) -> list[str]:
-    """Write the `.inter` file and, given item fields, the `.item` file. Returns what should be announced."""
+    """Carry out the `job`, and return what should be announced.
+
+    The interactions go to `inter_path`. The item fields, if there are any, go to `item_path`.
+    """
     header = job.interactions.header_with([USER, ITEM])
     table = _read_interactions(job, header)
     users, items = table.ids(USER), table.ids(ITEM)
-    rows, notes = _chosen_rows(job, table, users), list(table.notes)
+    rows, notes = _chosen_rows(job, table, users), [*table.notes, _columns_used(table, header)]
 
     inter = {"user_id:token": _cells(users, rows), "item_id:token": _cells(items, rows)}
     if RATING in table.numbers:
@@ -49,7 +66,6 @@ def convert(job: Conversion, inter_path: Path, item_path: Path) -> list[str]:
             raise InputError(
                 f"{error} --time-column names another column, and --row-order uses none."
             ) from None
-        notes.append(f"Time is taken from '{table.titles[TIME]}'.")
     else:
         inter["timestamp:float"] = np.arange(len(rows))
         notes.append("No time column: the order of the rows stands for time.")
@@ -68,31 +84,49 @@ def convert(job: Conversion, inter_path: Path, item_path: Path) -> list[str]:
     return notes
 
 
+def _columns_used(table: LoadedTable, header: Header) -> str:
+    """One line that says which column served as what, and which were left unread."""
+    roles = {USER: "the user", ITEM: "the item", RATING: "the rating", TIME: "the time"}
+    used = [f"'{table.titles[column]}' is {role}" for column, role in roles.items() if column in table.titles]
+    titles = [header.title(position) for position in range(len(header.names))]
+    unread = [f"'{title}'" for title in titles if title not in table.titles.values()]
+    line = f"{table.path}: {', '.join(used)}."
+    return f"{line} Unread: {', '.join(unread)}." if unread else line
+
+
 def _read_interactions(job: Conversion, header: Header) -> LoadedTable:
     source = job.interactions
     check_named_ids([source, *([job.items] if job.items else [])])
     ids = {column: source.position(header, column) for column in (USER, ITEM)}
     text, numbers = ({}, {}) if job.items else _field_positions(job, header)
     text |= {_key("where", name): header.position(name) for name in job.where}
-    for column, positions in [(RATING, numbers), *([] if job.row_order else [(TIME, text)])]:
-        if is_named(source, column) or source.find(header, column) is not None:
-            positions[column] = source.position(header, column)
-    return source.read_columns(
-        header, ids | text, numbers, ITEM if source.holds_lists(header, ids[ITEM]) else None
-    )
+
+    def is_present(column: str) -> bool:
+        return is_named(source, column) or source.find(header, column) is not None
+
+    if is_present(RATING):
+        numbers[RATING] = source.position(header, RATING)
+    if is_present(TIME) and not job.row_order:
+        text[TIME] = source.position(header, TIME)
+    if not source.holds_lists(header, ids[ITEM]):
+        return source.read_columns(header, ids | text, numbers)
+    table = source.read_columns(header, ids | text, numbers, unnest=ITEM)
+    items = table.text[ITEM]
+    return table.where(items.codes != pc.index(items.values, "").as_py())  # a user may have an empty list
 
 
 def _field_positions(job: Conversion, header: Header) -> tuple[dict[str, int], dict[str, int]]:
-    """Those of the text fields, and those of the numbers."""
+    """The positions of the item fields: those that are text, and those that are numbers."""
     text: dict[str, int] = {}
     numbers: dict[str, int] = {}
     for name, kind in job.item_fields.items():
-        (numbers if kind == "float" else text)[_key("field", name)] = header.position(name)
+        positions = numbers if kind == "float" else text
+        positions[_key("field", name)] = header.position(name)
     return text, numbers
 
 
 def _key(use: str, name: str) -> str:
-    """One column may be read for several uses."""
+    """The name under which a column is read. It holds the use, since one column may have several."""
     return f"{use} {name}"
 
 
@@ -101,6 +135,7 @@ def _cells(column: CodedColumn, rows: np.ndarray) -> pa.Array:
 
 
 def _chosen_rows(job: Conversion, table: LoadedTable, users: CodedColumn) -> np.ndarray:
+    """The indices of the rows that pass `job.where` and belong to the sampled users."""
     kept = np.ones(len(table), dtype=bool)
     for name, value in job.where.items():
         column = table.text[_key("where", name)]
@@ -121,13 +156,14 @@ def _chosen_rows(job: Conversion, table: LoadedTable, users: CodedColumn) -> np.
 def _item_columns(
     job: Conversion, table: LoadedTable, used: np.ndarray, notes: list[str]
 ) -> dict[str, pa.Array]:
+    """The columns of the `.item` file, for the items whose codes in the interactions are `used`."""
     used_ids = table.text[ITEM].values.take(used)
     if job.items is not None:
         header = job.items.header_with([ITEM, *job.item_fields])
         position = job.items.position(header, ITEM)
         text, numbers = _field_positions(job, header)
         table = job.items.read_columns(header, {ITEM: position} | text, numbers)
-        notes += table.notes
+        notes += [*table.notes, _columns_used(table, header)]
     ids = table.ids(ITEM)
     hint = check_ids_match("item", used_ids, job.interactions.path, ids.values, table.path)
     compared = [] if job.first_value else [_key("field", name) for name in job.item_fields]

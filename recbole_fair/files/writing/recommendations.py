@@ -32,7 +32,13 @@ def write_lists(
 ) -> list[str]:
     """Write the lists, and return what should be announced.
 
-    `user_ids` and `request_ids` hold one id for each list; `item_ids` and `item_labels` one for each item.
+    Args:
+        path: The file. Its suffix chooses CSV, TSV or Parquet.
+        slots: The lists, with an entry for each item that is shown.
+        user_ids: Each list's user, of shape (lists,).
+        item_ids: Each item's id, of shape (items,).
+        item_labels: Each item's group as text, of shape (items,).
+        request_ids: Each list's request, of shape (lists,), if the lists have ids.
     """
     users, items, labels = map(_as_text, (user_ids, item_ids, item_labels))
     requests = [] if request_ids is None else [_as_text(request_ids)]
@@ -61,7 +67,7 @@ def write_lists(
 
 
 def read_lists(path: Path) -> "pd.DataFrame":
-    """What `write_lists` wrote, with the ids as the text that they were."""
+    """What `write_lists` wrote to `path`, with the ids as the text that they were."""
     source = Source(path)
     header = source.header_with(SCHEMA.names)
     numbers = {name: header.position(name) for name in ("rank", "score")}

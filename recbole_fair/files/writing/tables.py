@@ -21,7 +21,7 @@ BATCH_ROWS = 500_000
 
 
 def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
-    """Refuse, before any work, an output that would replace an input or cannot be written."""
+    """Refuse, before any work, `outputs` that would replace one of the `inputs` or cannot be written."""
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError(f"Two outputs would go to {outputs[0]}. Give each its own name.")
     for path in outputs:
@@ -33,6 +33,7 @@ def check_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
 
 
 def check_output_folder(path: Path, inputs: Sequence[Path]) -> None:
+    """Refuse a folder `path` that lies within one of the `inputs`, or cannot be written in."""
     if any(given.is_dir() and path.resolve().is_relative_to(given.resolve()) for given in inputs):
         raise InputError(f"An output in {path} would become part of an input folder. Choose another place.")
     folder = next(parent for parent in (path, *path.absolute().parents) if parent.exists())
@@ -41,14 +42,18 @@ def check_output_folder(path: Path, inputs: Sequence[Path]) -> None:
 
 
 def check_table_name(path: Path) -> None:
+    """Refuse a `path` whose suffix promises a format that is not written."""
     if (suffix := suffix_of(path)) in (*JSON, *WORKBOOK, *UNREAD):
         raise InputError(f"{suffix} files are not written. End the name of {path} in .csv, .tsv or .parquet.")
 
 
 def write_table(path: Path, columns: Mapping[str, Any], *, for_recbole: bool = False) -> list[str]:
-    """Write equally long columns (arrays or lists), whole or not at all. NaN and None become empty cells.
+    """Write a table, whole or not at all, and return what should be announced.
 
-    Returns what should be announced. `for_recbole` writes an atomic file: tabs, and every cell as it is.
+    Args:
+        path: The file. Its suffix chooses CSV, TSV or Parquet.
+        columns: Equally long arrays or lists, by name. NaN and None become empty cells.
+        for_recbole: Whether to write one of RecBole's files, with tabs and with every cell as it is.
     """
     table = pa.table({name: _as_arrow(values) for name, values in columns.items()})
     return write_batches(path, table.schema, table.to_batches(BATCH_ROWS), for_recbole=for_recbole)
@@ -57,6 +62,7 @@ def write_table(path: Path, columns: Mapping[str, Any], *, for_recbole: bool = F
 def write_batches(
     path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, for_recbole: bool = False
 ) -> list[str]:
+    """As `write_table`, for rows that arrive in `batches` of one `schema`."""
     path = Path(path)
     formulas: set[str] = set()
     with replacing(path) as partial:
@@ -91,6 +97,7 @@ def _as_arrow(values: Any) -> pa.Array:
 
 
 def _without_formulas(column: pa.Array, found: set[str]) -> pa.Array:
+    """The column with an apostrophe before each formula. Those formulas are added to `found`."""
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
         return column
     distinct = column.unique().cast(pa.string())
@@ -101,7 +108,7 @@ def _without_formulas(column: pa.Array, found: set[str]) -> pa.Array:
 
 
 def _lines(columns: Sequence[pa.Array], separator: str) -> pa.Buffer | bytes:
-    """Arrow quotes all text or none, so rows in which some cell needs quotes go to the slower `csv`."""
+    """The rows as text. Arrow quotes all cells or none, so if one needs quotes the slower `csv` writes."""
     options = pa.csv.WriteOptions(include_header=False, delimiter=separator, quoting_style="none")
     try:
         plain = pa.BufferOutputStream()
