@@ -1,7 +1,7 @@
 """What a source gives the pipeline: a RecBole model, a table of scores, or lists that were served."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -19,11 +19,11 @@ class Split:
     scores: Scores | None = None
     served: Slots | None = None
     arrival: np.ndarray | None = None  # the order in which users come, if not that of the rows
-    request_ids: Any = None
+    request_ids: Any = None  # one for each row but the unscored, if the served lists have ids
     protocol: str = ""  # the split and the candidates, in words
     gains: csr_array | None = None  # like `relevant`: what each hit earns in NDCG, if that is not always 1
     counted: np.ndarray | None = None  # a mask of rows that count in accuracy even with nothing to find
-    n_unscored: int = 0  # so many last rows are users without scores: they are measured, and never reranked
+    n_unscored: int = 0  # so many last rows are users who got no list: they are measured, and never reranked
     exposure_per_row: bool = False  # served lists are not scaled to count once each
 
     @property
@@ -34,6 +34,19 @@ class Split:
     def judged(self) -> np.ndarray:
         """A mask of the rows that count in accuracy."""
         return self.n_relevant > 0 if self.counted is None else self.counted | (self.n_relevant > 0)
+
+    def with_unlisted(self, users: np.ndarray) -> Self:
+        """This split, which has no labels yet, followed by an empty row for each of the `users`."""
+        if not len(users):
+            return self
+        later = np.arange(len(self.users), len(self.users) + len(users))
+        return replace(
+            self,
+            users=np.append(self.users, users),
+            served=None if self.served is None else self.served.with_empty_lists(len(users)),
+            arrival=None if self.arrival is None else np.append(self.arrival, later),
+            n_unscored=len(users),
+        )
 
 
 @dataclass(frozen=True, eq=False)

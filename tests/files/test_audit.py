@@ -34,7 +34,9 @@ def test_an_audit_measures_exactly_what_was_served():
     (row,) = results.rows
     assert share_of_b(results) == pytest.approx(SHARE_OF_B)
     assert (row.target, row.target_met) == ("", None)
-    assert row.metrics["ndcg@3"] == pytest.approx((0.5 + 0) / 2)  # bo's row is no hit, so bo is not judged
+    assert row.metrics["ndcg@3"] == pytest.approx(
+        (0.5 + 0 + 0) / 3
+    )  # bo's row is no hit, so bo's list misses
     pd.testing.assert_frame_equal(results.lists(row)[SERVED.columns], SERVED)
 
 
@@ -78,7 +80,7 @@ def test_ranks_beat_scores_and_named_columns_need_not_be_in_every_table():
 
 def test_a_held_out_row_that_names_a_request_counts_for_it_alone():
     clicks = pd.DataFrame({"request_id": ["r1", "r9"], "user_id": "ann", "item_id": ["c", "b"]})
-    assert rf.audit(SERVED, ITEMS, held_out=clicks).rows[0].metrics["ndcg@3"] == pytest.approx(0.5)
+    assert rf.audit(SERVED, ITEMS, held_out=clicks).rows[0].metrics["ndcg@3"] == pytest.approx(0.5 / 3)
 
 
 def test_an_item_that_the_catalogue_lacks_is_kept():
@@ -95,7 +97,7 @@ def test_an_item_that_the_catalogue_lacks_is_kept():
             "row 3: user 'ann' already has an item at this rank, on row 1",
         ),
         (SERVED.assign(rank=[1, 1.5, 1, 2, 1]), {}, "row 2: 'rank' holds 1.5"),
-        (SERVED.assign(rank=[1, 10**6, 1, 2, 1]), {}, "--k=1000"),
+        (SERVED.assign(rank=[1, 10**6, 1, 2, 1]), {}, "--k 1000"),
         (SERVED.drop(columns="rank"), {}, "no column 'rank'"),
         (SERVED[:0], {}, "no rows"),
         (np.zeros((2, 2)), {}, "no table"),

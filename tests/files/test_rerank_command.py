@@ -73,7 +73,10 @@ def test_groupings(run, capsys):
     assert groups("--group-column=grade --at-least=7") == ["other", "focus"]
     assert groups("--group-separator=;", items=several) == ["a|b", "c"]
     assert groups("--group-separator=; --contains=b", items=several) == ["focus", "other"]
-    assert groups("--allow-unlabelled", items=several.replace("NA,c\n", "")) == ["a; b", "(unlabelled)"]
+    assert groups("--allow-unlabelled --split=quality=none", items=several.replace("NA,c\n", "")) == [
+        "a; b",
+        "(unlabelled)",
+    ]
     assert groups("--contains=b", items=several.replace("a; b", "['a' 'b']")) == ["focus", "other"]
     assert "(unlabelled): 1." in capsys.readouterr().out
 
@@ -203,7 +206,7 @@ def test_formulas_stay_text_and_the_run_says_so(run, capsys):
         ("", {"items": FILES["items"] + "7,high,2\n"}, "line 6: item_id '7' is already on line 3"),
         ("", {"history": "user_id,item_id\nU,7\nV,7\n"}, "user ids mostly fail.*'U'.*'u'"),
         ("", {"history": FILES["scores"]}, "--keep-seen"),
-        ("--contains=high", {"items": FILES["items"] + "new,old|high,1\n"}, "--group-separator"),
+        ("--contains=high", {"items": FILES["items"] + "new,old|high,1\n"}, "--split 'quality="),
         ("--at-least=3", {}, "items.csv, line 2: 'quality' holds"),
         ("--output=./scores.csv", {}, "is also an input"),
         ("--output=.", {}, "is not a file"),
@@ -225,7 +228,7 @@ def test_formulas_stay_text_and_the_run_says_so(run, capsys):
         ("--output=l.xlsx", {}, ".xlsx files are not written"),
         ("--user-column=item_id", {}, "named for two things"),
         ("--user-column=usr", {}, "no column 'usr'"),
-        ("--contains=high", {"items": FILES["items"] + "new,high [low],1\n"}, "--group-separator"),
+        ("--contains=high", {"items": FILES["items"] + "new,high [low],1\n"}, "--split 'quality="),
         ("--rule=maker<=0.5", {}, "items.csv, line 1: there is no column 'maker'"),
         ("--k=0", {}, "--k is 0"),
     ],

@@ -1,11 +1,14 @@
-"""The columns that the commands read, and what files commonly call them."""
+"""The roles that a column can have, and what files commonly call it."""
 
 from collections.abc import Mapping, Sequence
 
+from recbole_fair.files.reading.header import Header
 from recbole_fair.files.reading.source import Source
 
 USER, ITEM, REQUEST = "user_id", "item_id", "request_id"
 SCORE, RANK, TIME, RATING, LABEL = "score", "rank", "timestamp", "rating", "label"
+NONE = "none"  # in place of a column's name, it says that no column has the role
+_MOST_UNREAD_NAMED = 30
 
 USUAL = {
     USER: (USER, "user"),
@@ -19,23 +22,47 @@ USUAL = {
 
 
 def spellings(everywhere: Mapping[str, str | None], here: Mapping[str, str]) -> dict[str, Sequence[str]]:
-    """A file's own names hold. An id column that is named for all files may keep its usual name in some."""
+    """For each role, the names that its column may have in one table.
+
+    Args:
+        everywhere: By role, the name that the user gave for all tables, or None. A table may still have an
+            id column under its usual name.
+        here: By role, the name that the user gave for this table. It overrides all others.
+    """
     found: dict[str, Sequence[str]] = dict(USUAL)
-    for column, name in everywhere.items():
+    for role, name in everywhere.items():
         if name is not None:
-            found[column] = (name, *USUAL[column]) if column in (USER, ITEM) else (name,)
-    return found | {column: (name,) for column, name in here.items()}
+            found[role] = (name, *USUAL[role]) if role in (USER, ITEM) else (name,)
+    return found | {role: (name,) for role, name in here.items()}
 
 
-def is_named(source: Source, column: str) -> bool:
-    """Whether the user named the column, which must then be there."""
-    return column in source.spellings and source.spellings[column] != USUAL.get(column)
+def is_named(source: Source, role: str) -> bool:
+    """Whether the user said which column of `source` has `role`, or that none has."""
+    return role in source.spellings and source.spellings[role] != USUAL.get(role)
+
+
+def is_ruled_out(source: Source, role: str) -> bool:
+    """Whether the user said that no column of `source` has `role`."""
+    return [name.lower() for name in source.spellings.get(role, ())] == [NONE]
 
 
 def check_named_ids(sources: Sequence[Source]) -> None:
-    """Refuse a name that no file has: falling back in all of them would hide a slip."""
-    for column in (USER, ITEM):
-        if is_named(sources[0], column):
-            name = sources[0].spellings[column][0]
+    """Refuse an id column's name that none of `sources` has. Using the usual name would hide the slip."""
+    for role in (USER, ITEM):
+        if is_named(sources[0], role):
+            name = sources[0].spellings[role][0]
             if all(source.header_with([USER, ITEM]).find([name]) is None for source in sources):
                 sources[0].header_with([USER, ITEM]).position(name)
+
+
+def describe_columns(header: Header, uses: Mapping[int, str]) -> str:
+    """One line on what each column of `header` serves as. `uses` has that by position, for those read."""
+
+    def named(position: int) -> str:
+        return f"'{header.title(position)}'" if header.names[position] else f"column {position + 1}"
+
+    read = ", ".join(f"{named(position)} as {use}" for position, use in uses.items())
+    unread = [named(position) for position in range(len(header.names)) if position not in uses]
+    if len(unread) > _MOST_UNREAD_NAMED:
+        unread[_MOST_UNREAD_NAMED:] = [f"and {len(unread) - _MOST_UNREAD_NAMED:,} more"]
+    return f"Read {header.path}: {read}. Left unread: {', '.join(unread) or 'nothing'}."

@@ -1,108 +1,190 @@
 """The table of items, or of users: an id and labels in each row."""
 
 import re
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from math import isnan
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recbole_fair.core.notes import Notes
-from recbole_fair.errors import InputError
+from recbole_fair.errors import InputError, option
+from recbole_fair.files.reading.columns import NONE, describe_columns
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.list_cells import JOINER, LIST_SEPARATOR, are_written_lists, split_cells
 from recbole_fair.files.reading.source import Source
 from recbole_fair.files.reading.table import LoadedTable
 
-Values = tuple[str, ...]
+CellValues = tuple[str, ...]
+
+_RARE_IN_NAMES = ("|", ";")
+_COMMON_IN_NAMES = (",", "/")
+_JOINING_WORDS = (" & ", " and ")
+# What follows a comma within one name, as in "Acme, Inc." or "Matrix, The".
+_NAME_ENDING = re.compile(r"(?i)(inc|ltd|llc|co|corp|gmbh|ag|s\.?a|plc|limited|jr|sr|the|an?)\.?( \(\d+\))?")
 
 
 class LabelTable:
-    """A column is read when it is first asked for."""
+    """A table with an id and columns of labels. A column is read when it is first asked for.
+
+    Args:
+        source: The table.
+        key: The role of its id column: `ITEM` or `USER`.
+        separators: For a column's name, the text between the values in a cell, or "none" for whole cells.
+        notes: Takes what the user should be told.
+    """
 
     def __init__(self, source: Source, key: str, separators: Mapping[str, str], notes: Notes) -> None:
-        self.source, self.key, self.notes = source, key, notes
+        self.source, self._key, self._notes = source, key, notes
         self.header = source.header_with([key])
         self._id_position = source.position(self.header, key)
         self._separators = {self.header.find([name]): mark for name, mark in separators.items()}
-        self._columns: dict[tuple[str, bool], tuple[LoadedTable, list[Values]]] = {}
+        self._columns: dict[tuple[str, bool], tuple[LoadedTable, list[CellValues]]] = {}
 
     @cached_property
     def ids(self) -> pa.Array:
+        """The distinct ids, in the order of the table."""
         table = next((table for table, _ in self._columns.values()), None) or self._read({}, {})
-        self.notes.extend(table.notes)
-        return table.ids(self.key).values
+        self._notes.extend(table.notes)
+        return table.ids(self._key).values
 
-    def labels(self, field: str, *, numeric: bool = False) -> list[Values]:
-        """The values of each of `ids`. In a `numeric` column, NA and its like mean none."""
+    def describe(self, fields: Iterable[str], numeric: Collection[str] = ()) -> str:
+        """One line on which column serves as what. `fields` are read, and those in `numeric` as numbers."""
+        uses = {self._id_position: self._key.removesuffix("_id")}
+        for field in fields:
+            position = self._position(field)
+            if position == self._id_position:  # a rule on each item
+                continue
+            uses[position] = "number" if field in numeric else "label"
+            if separator := self._separator(position):
+                uses[position] = f"labels parted by '{separator}'"
+        return describe_columns(self.header, uses)
+
+    def labels(self, field: str, *, numeric: bool = False) -> list[CellValues]:
+        """The values in the column `field` for each of `ids`. If it is `numeric`, NA and such mean none."""
         if (field, numeric) not in self._columns:
             self._columns[field, numeric] = self._read_labels(field, numeric)
         return self._columns[field, numeric][1]
 
+    def labels_for(self, ids: pa.Array, field: str, *, numeric: bool = False) -> list[CellValues]:
+        """`labels` for other `ids`. One that the table lacks has no value."""
+        labels = [*self.labels(field, numeric=numeric), ()]
+        return [labels[row] for row in pc.index_in(ids, self.ids).fill_null(-1).to_numpy().tolist()]
+
     def require(self, field: str, remedy: str, *, numeric: bool) -> None:
+        """Refuse a row with no value in `field`, read as in `labels`. The message ends with `remedy`."""
         labels = self.labels(field, numeric=numeric)
         if () in labels:
             table = self._columns[field, numeric][0]
-            ids = table.ids(self.key)
+            ids = table.ids(self._key)
             row = int((ids.codes == labels.index(())).argmax())
             raise table.error(row, f"item '{shorten(ids[row])}' has no group in '{field}'. {remedy}")
 
     def check_contains(self, field: str, wanted: str) -> None:
-        """A value that is part of a longer cell may be one of several there, and would be missed."""
-        if self._separator(self._position(field)) or any(len(values) > 1 for values in self.labels(field)):
-            return
-        cells = {values[0] for values in self.labels(field) if values}
+        """Refuse a cell of `field` in which `wanted` may be one of several values, and so be missed."""
+        cells = self._whole_cells(field)
         part = re.compile(rf"(?<!\w){re.escape(wanted)}(?!\w)")
         holders = sorted(cell for cell in cells if cell != wanted and part.search(cell))
-        remedy = f"Say what parts its values, as in {self._splitting(field, LIST_SEPARATOR)}."
         for cell in holders:
+            marks = [mark for mark in ("::", *"|,;/>") if wanted in _parts(cell, mark)]
             words = cell.split()
-            parted = wanted in re.split(r"\s*(?:[|,;/>]|::)\s*", cell)
-            if parted or (wanted in words and (wanted not in cells or cells.issuperset(words))):
-                raise InputError(
-                    f"{self.source.path}: '{field}' has '{shorten(cell)}', which may be one value or "
-                    f"several, of which '{wanted}' is one. {remedy}"
-                )
+            if wanted in words and (wanted not in cells or cells.issuperset(words)):
+                marks.append(" ")
+            if marks:
+                raise self._several_values(field, cell, wanted, marks[0])
         if holders:
-            self.notes.add(
+            self._notes.add(
                 f"'{shorten(holders[0])}' is one value of '{field}', and does not count as '{wanted}'."
             )
 
-    def _read_labels(self, field: str, numeric: bool) -> tuple[LoadedTable, list[Values]]:
+    def check_single_values(self, field: str) -> None:
+        """Refuse cells of `field` that would each be one group, but join values that other cells have too."""
+        cells = self._whole_cells(field)
+        for mark in (*_RARE_IN_NAMES, *_COMMON_IN_NAMES, *_JOINING_WORDS):
+            joined = {cell: _parts(cell, mark) for cell in sorted(cell for cell in cells if mark in cell)}
+            shared = _shared_parts(joined, cells, mark)
+            # Among thousands of titles or brands, a few hold another one by chance.
+            if shared and 4 * len(shared) >= len(joined) and 200 * len(shared) >= len(cells):
+                cell = min(shared)
+                raise self._several_values(field, cell, shared[cell], mark)
+        if example := min((cell for cell in cells if LIST_SEPARATOR in cell), default=None):
+            splitting = option("split", {field: LIST_SEPARATOR})
+            self._notes.add(f"'{shorten(example)}' is one group. {splitting} splits it.")
+
+    def _whole_cells(self, field: str) -> set[str]:
+        """The column's distinct cells, if each is one value only because nothing says how to part it."""
+        position, labels = self._position(field), self.labels(field)
+        if position in self._separators or self._separator(position):
+            return set()
+        written = self._columns[field, False][0].text["label"].values.to_pylist()
+        if any(JOINER in cell for cell in written) or are_written_lists(written):
+            return set()
+        return {values[0] for values in labels if values}
+
+    def _several_values(self, field: str, cell: str, part: str, mark: str) -> InputError:
+        return InputError(
+            f"{self.source.path}: '{field}' has '{shorten(cell)}', which may be one value or several, of "
+            f"which '{shorten(part)}' is one. If it is several, give {option('split', {field: mark})}. "
+            f"If each cell is one value, give {option('split', {field: NONE})}."
+        )
+
+    def _read_labels(self, field: str, numeric: bool) -> tuple[LoadedTable, list[CellValues]]:
         position = self._position(field)
         table = self._read({}, {"label": position}) if numeric else self._read({"label": position}, {})
-        rows = table.first_rows(
-            self.key, f"Several values go in one cell, with {self._splitting(field, '|')}."
-        )
+        splitting = option("split", {field: LIST_SEPARATOR})
+        rows = table.first_rows(self._key, f"Several values go in one cell, with {splitting}.")
         if numeric:
             numbers, codes = np.unique(table.numbers["label"][rows], return_inverse=True)
             written = [() if isnan(number) else (repr(number),) for number in numbers.tolist()]
             return table, [written[code] for code in codes.tolist()]
-        column, separator = table.text["label"], self._separator(position)
-        cells = column.values.to_pylist()
-        joined = next((cell for cell in cells if LIST_SEPARATOR in cell and JOINER not in cell), None)
-        if joined and not separator and not are_written_lists(cells):
-            self.notes.add(f"'{shorten(joined)}' is one group. {self._splitting(field, '|')} splits it.")
-        distinct = split_cells(cells, separator)
+        column = table.text["label"]
+        distinct = split_cells(column.values.to_pylist(), self._separator(position))
         return table, [distinct[code] for code in column.codes[rows].tolist()]
 
     def _read(self, text: dict[str, int], numbers: dict[str, int]) -> LoadedTable:
-        table = self.source.read_columns(self.header, {self.key: self._id_position, **text}, numbers)
+        table = self.source.read_columns(self.header, {self._key: self._id_position, **text}, numbers)
         if not len(table):
             raise InputError(f"{table.path} has a header and no rows.")
         return table
 
     def _position(self, field: str) -> int:
-        remedy = (
-            "--group-column names the main groups' column." if field == "group" and self.source.flag else ""
-        )
+        remedy = f"{option('group_column')} names the main groups' column." if field == "group" else ""
         return self.header.position(field, remedy)
 
     def _separator(self, position: int) -> str | None:
-        return self._separators.get(position, " " if self.header.names[position].endswith("_seq") else None)
+        """The text between the values in a column's cells. In RecBole's `_seq` columns it is a space."""
+        separator = self._separators.get(
+            position, " " if self.header.names[position].endswith("_seq") else None
+        )
+        return None if separator == NONE else separator
 
-    def _splitting(self, field: str, mark: str) -> str:
-        if not self.source.flag:
-            return f"split={{'{field}': '{mark}'}}"
-        return f"--split '{field}={mark}' (for the main groups, --group-separator '{mark}')"
+
+def _parts(cell: str, mark: str) -> list[str]:
+    return [part.strip() for part in cell.split(mark) if part.strip()]
+
+
+def _shared_parts(joined: Mapping[str, list[str]], cells: set[str], mark: str) -> dict[str, str]:
+    """For each of the `joined` cells that has one, a part that is also a value elsewhere in the column.
+
+    The more often `mark` stands within one name, the more it takes: "Smith, Ann" and "Smith, Bo" share
+    nothing, and nor do "Bath & Body" and "Bath".
+    """
+    joined = {
+        cell: parts
+        for cell, parts in joined.items()
+        if len(parts) > 1 and (mark != "," or len(parts) > 2 or not _NAME_ENDING.fullmatch(parts[-1]))
+    }
+    n_holders = Counter(part for parts in joined.values() for part in set(parts))
+
+    def is_shared(part: str) -> bool:
+        stands_alone, recurs, is_full_name = part in cells, n_holders[part] > 1, " " in part
+        if mark in _RARE_IN_NAMES:
+            return stands_alone or recurs
+        if mark in _COMMON_IN_NAMES:
+            return stands_alone or (recurs and is_full_name)
+        return is_full_name and (stands_alone or recurs)
+
+    return {cell: part for cell, parts in joined.items() for part in parts if is_shared(part)}

@@ -1,90 +1,155 @@
 """A table of scores, as candidates for each user."""
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.scores import SparseScores, find_masks
 from recbole_fair.core.users_and_items import UsersAndItems
-from recbole_fair.errors import InputError
+from recbole_fair.errors import InputError, option
 from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.source import PLACE
 from recbole_fair.files.reading.table import LoadedTable
+from recbole_fair.files.systems.contradictions import (
+    check_one_request_per_user,
+    check_score_direction,
+    check_unread_scores,
+)
+from recbole_fair.files.systems.held_out import HeldOutTable
 from recbole_fair.files.systems.inputs import Inputs
-from recbole_fair.files.systems.reader import Reader
-from recbole_fair.files.systems.rows import Layout, first_repeat
+from recbole_fair.files.systems.layout import TableLayout, first_repeat, numbered, without_padding
+from recbole_fair.files.systems.reader import UsersAndItemsReader
 from recbole_fair.pipeline.system import Split
 from recbole_fair.settings.fair import FairSettings
+
+
+@dataclass(frozen=True)
+class ScoreColumn:
+    """Where the scores of a table come from, whether it is read whole or streamed.
+
+    Attributes:
+        layout: How the table is read.
+        role: The column that gives the scores: `SCORE`, `RANK` or, in a nested table, `PLACE`.
+        negated: Whether a score is that column's value negated, because its lowest value is the best.
+    """
+
+    layout: TableLayout
+    role: str
+    negated: bool
+
+    @classmethod
+    def of(cls, inputs: Inputs, notes: Notes) -> Self:
+        """Choose the column of `inputs.main`, refuse it if the data disagrees, and say it in `notes`."""
+        layout = TableLayout.of(inputs.main).ordered_by(SCORE, RANK)
+        role = next((role for role in (SCORE, RANK) if role in layout.columns), PLACE)
+        if not layout.header.trec:  # trec_eval goes by the score, whatever the rank says
+            check_one_request_per_user(layout)
+            if role == SCORE and inputs.best_score is None:
+                check_score_direction(layout)
+            check_unread_scores(layout)
+        lowest = inputs.best_score == "lowest"
+        notes.add(
+            layout.describe({SCORE: "lowest is best, so it is negated" if lowest else "highest is best"})
+        )
+        if role != SCORE:
+            notes.add(f"{inputs.main.path}: no score is read, so an item's score is its rank, negated.")
+        return cls(layout, role, negated=lowest or role != SCORE)
 
 
 def read_scores(
     inputs: Inputs, fair: FairSettings, notes: Notes
 ) -> tuple[UsersAndItems, Split, Split | None]:
-    """What is known, the lists to report on, and those for validation. A hidden candidate scores -inf."""
-    layout = Layout.of(inputs.main)
-    order = layout.order(SCORE, RANK)
-    reader = Reader(inputs, fair, notes)
-    table = layout.read({}, order)
+    """Read a table of scores and the tables beside it. A candidate that is hidden gets the score -inf.
+
+    Args:
+        inputs: The tables.
+        fair: The settings, which say what labels are needed and which split is reported on.
+        notes: Takes what the user should be told.
+
+    Returns:
+        The users and items, the split to report on, and the validation split if there is one.
+    """
+    on_validation = fair.block.report_on == "valid"
+    if on_validation and inputs.validation is None:
+        raise InputError(f"fair.report_on: valid needs validation data. Give {option('validation')}.")
+    column = ScoreColumn.of(inputs, notes)
+    reader = UsersAndItemsReader(inputs, fair, notes)
+    validation, held_out = (
+        HeldOutTable(source, inputs, reader.padding, notes) if source else None
+        for source in (inputs.validation, inputs.held_out)
+    )
+    known, test, scores = _read_candidates(column, reader, validation if on_validation else held_out, notes)
+
+    seen, valid = known.history[test.users], None
+    if not inputs.keep_seen and seen.nnz:
+        test = replace(test, protocol=f"{test.protocol}, without those seen before")
+        if count := _hide(scores, seen):
+            notes.add(f"Candidates left out for being in their user's history: {count:,}.")
+    if validation:
+        own_scores = csr_array((scores.data.copy(), scores.indices, scores.indptr), scores.shape)
+        valid = replace(test, scores=SparseScores(own_scores), protocol=f"validation data; {test.protocol}")
+        valid = validation.judge(
+            valid.with_unlisted(reader.unlisted_users) if on_validation else valid, known
+        )
+        liked = _among_candidates(valid, scores)
+        if not np.isfinite(scores.data[_places(scores, liked)]).any():
+            notes.add(
+                f"No item of {validation.table.path} is among its user's candidates, so nothing can be "
+                "learnt from it. Do not filter those items out of the scores."
+            )
+        if on_validation:
+            scores = own_scores
+        elif not inputs.keep_seen:
+            _hide(scores, liked)
+            seen = seen + liked
+    if not np.isfinite(scores.data).any():
+        raise InputError(
+            f"No candidate in {inputs.main.path} may be shown: each is in its user's history or has the "
+            f"score -inf. Pass {option('keep_seen', True)} to allow items from the history."
+        )
+    if valid and on_validation:
+        return known, valid, valid
+    if held_out:
+        test = held_out.judge(test.with_unlisted(reader.unlisted_users), known)
+        if not inputs.keep_seen and (count := _among_candidates(test, scores).multiply(seen).count_nonzero()):
+            notes.add(f"{held_out.table.path}: pairs that were seen before, counted as misses: {count:,}.")
+    return known, test, valid
+
+
+def _read_candidates(
+    column: ScoreColumn, reader: UsersAndItemsReader, reported: HeldOutTable | None, notes: Notes
+) -> tuple[UsersAndItems, Split, csr_array]:
+    """The users and items, a split with a row for each user who has scores, and that split's own matrix."""
+    table = column.layout.read()
     listed = table.ids(USER).values  # before the padding goes, which may be all that a user has
-    table = reader.without_padding(table)[0]
-    known = reader.know(table, listed)
+    table = without_padding(table, reader.padding, notes)[0]
+    known = reader.read(table, listed, reported, trec_ties=column.layout.header.trec)
     arrival = np.argsort(reader.listed_users)
-    users = reader.listed_users[arrival]
-    rows = table.text[USER].positions_in(listed.take(arrival))[table.text[USER].codes]
-    columns = table.text[ITEM].positions_in(known.item_ids)[table.text[ITEM].codes]
-    scores = coo_array((_values(table, notes), (rows, columns)), (len(users), len(known.item_ids))).tocsr()
+    rows, items = numbered(table.text[USER], listed.take(arrival)), numbered(table.text[ITEM], known.item_ids)
+    shape = len(listed), len(known.item_ids)
+    scores = coo_array((_scores(table, column, notes), (rows, items)), shape).tocsr()
     if scores.nnz < len(table):  # repeated pairs were merged
-        row, earlier = first_repeat(rows.astype(np.int64) * len(known.item_ids) + columns)
+        row, earlier = first_repeat(rows.astype(np.int64) * shape[1] + items)
         raise table.error(
             row,
             f"user '{shorten(table.text[USER][row])}' already has a score for item "
             f"'{shorten(table.text[ITEM][row])}', on {table.line(earlier)}. Keep one row for each pair.",
         )
-    del table, rows, columns
-
-    seen, validation, relevant = known.history[users], None, None
-    candidates = "the table's candidates" + ", without those seen before" * bool(
-        seen.nnz and not inputs.keep_seen
-    )
-    if not inputs.keep_seen and (count := _hide(scores, seen)):
-        notes.add(f"Candidates left out for being in their user's history: {count:,}.")
-    if inputs.validation:
-        labels = reader.relevant(inputs.validation, users)
-        unhidden = SparseScores(csr_array((scores.data.copy(), scores.indices, scores.indptr), scores.shape))
-        validation = Split(
-            users, labels, unhidden, arrival=arrival, protocol=f"validation data; {candidates}"
-        )
-        labels = labels[:, : scores.shape[1]]
-        if not np.isfinite(scores.data[_places(scores, labels)]).any():
-            notes.add(
-                f"No item of {inputs.validation.path} is among its user's candidates, so nothing can be "
-                "learnt from it. Do not filter those items out of the scores."
-            )
-        if not inputs.keep_seen:
-            _hide(scores, labels)
-            seen = seen + labels
-    if not np.isfinite(scores.data).any():
-        raise InputError(
-            f"No candidate in {inputs.main.path} may be shown: each is in its user's history or has the "
-            "score -inf. Pass --keep-seen to allow items from the history."
-        )
-    if inputs.held_out:
-        relevant = reader.relevant(inputs.held_out, users)
-        if not inputs.keep_seen and (count := relevant[:, : scores.shape[1]].multiply(seen).count_nonzero()):
-            notes.add(f"{inputs.held_out.path}: pairs that were seen before, counted as misses: {count:,}.")
-    return (
-        known,
-        Split(users, relevant, SparseScores(scores), arrival=arrival, protocol=candidates),
-        validation,
-    )
+    users = reader.listed_users[arrival]
+    split = Split(users, scores=SparseScores(scores), arrival=arrival, protocol="the table's candidates")
+    return known, split, scores
 
 
-def _values(table: LoadedTable, notes: Notes) -> np.ndarray:
-    if SCORE not in table.numbers:
-        notes.add(f"{table.path} gives the order alone, so an item's score is its rank, negated.")
-        values = -table.complete_numbers(RANK if RANK in table.numbers else PLACE)
-    elif (masks := find_masks(values := table.complete_numbers(SCORE))).any():
+def _scores(table: LoadedTable, column: ScoreColumn, notes: Notes) -> np.ndarray:
+    """Each row's score, where higher is better and a mask has become -inf."""
+    values = table.complete_numbers(column.role)
+    if column.negated:
+        values = -values
+    if column.role == SCORE and (masks := find_masks(values)).any():
         notes.add(
             f"Scores of {values[masks].max():g} or less are taken for masks, and never shown: "
             f"{np.count_nonzero(masks):,}."
@@ -95,17 +160,23 @@ def _values(table: LoadedTable, notes: Notes) -> np.ndarray:
     return values
 
 
+def _among_candidates(split: Split, scores: csr_array) -> csr_array:
+    """The split's held-out pairs, cut to the shape of `scores`: without unlisted users and unknown items."""
+    assert split.relevant is not None
+    return split.relevant[: scores.shape[0], : scores.shape[1]]
+
+
 def _hide(scores: csr_array, pairs: csr_array) -> int:
+    """Set the scores of `pairs` to -inf, and return how many there were."""
     places = _places(scores, pairs)
     scores.data[places] = -np.inf
     return len(places)
 
 
 def _places(scores: csr_array, pairs: csr_array) -> np.ndarray:
-    """Where the scores of those of the pairs that have one are stored."""
+    """The indices in `scores.data` of those of `pairs` that have a score."""
     if not pairs.nnz:
         return np.empty(0, int)
-    places = np.arange(1, scores.nnz + 1, dtype=scores.indptr.dtype)
-    return (
-        csr_array((places, scores.indices, scores.indptr), scores.shape).multiply(pairs.astype(bool)).data - 1
-    )
+    from_one = np.arange(1, scores.nnz + 1, dtype=scores.indptr.dtype)  # a sparse product would drop a 0
+    places = csr_array((from_one, scores.indices, scores.indptr), scores.shape)
+    return places.multiply(pairs.astype(bool)).data - 1

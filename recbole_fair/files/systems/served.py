@@ -1,5 +1,7 @@
 """A log of served lists, exactly as they were shown."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import coo_array
@@ -7,70 +9,142 @@ from scipy.sparse import coo_array
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.slots import Slots
 from recbole_fair.core.users_and_items import UsersAndItems
-from recbole_fair.errors import InputError
-from recbole_fair.files.reading.columns import ITEM, RANK, REQUEST, SCORE, USER
+from recbole_fair.errors import InputError, option
+from recbole_fair.files.reading.columns import ITEM, RANK, REQUEST, SCORE, USER, is_named
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.source import PLACE
 from recbole_fair.files.reading.table import LoadedTable
+from recbole_fair.files.systems.contradictions import (
+    check_fused_visits,
+    check_score_name,
+    say_request_column,
+    scores_rise_with_rank,
+)
+from recbole_fair.files.systems.held_out import HeldOutTable
 from recbole_fair.files.systems.inputs import Inputs
-from recbole_fair.files.systems.reader import Reader, Requests
-from recbole_fair.files.systems.rows import Layout, first_repeat
+from recbole_fair.files.systems.layout import TableLayout, first_repeat, numbered, without_padding
+from recbole_fair.files.systems.ranks import counts_rows_alone, ranks_by_score, ranks_from_zero
+from recbole_fair.files.systems.reader import UsersAndItemsReader
 from recbole_fair.pipeline.system import Split
 from recbole_fair.reranking.problem import MAX_K
 from recbole_fair.settings.fair import FairSettings
 
+_MOST_REPEATED = 0.05  # a real list may show an item twice, but hardly this share of its items
+
 
 def read_served(
-    inputs: Inputs, fair: FairSettings, k: int | None, notes: Notes
+    inputs: Inputs, fair: FairSettings, topk: list[int], notes: Notes
 ) -> tuple[UsersAndItems, Split, int]:
-    """The lists, in the order of the table. `k` is how many ranks count: by default, and as returned, all."""
-    layout = Layout.of(inputs.main)
-    order = layout.order(RANK, SCORE)
-    if layout.nested and RANK not in order:
-        order = {}  # a list's own order is what was shown, whatever its scores say
-    reader = Reader(inputs, fair, notes)
-    table = layout.read(layout.optional(REQUEST), order | layout.optional(SCORE))
-    lists, first_rows = _lists(table)
-    ranks = _ranks(table, next(iter(order), PLACE), lists, notes)
-    if (k := k or int(ranks.max()) + 1) > MAX_K:
+    """Read a log of served lists and the tables beside it.
+
+    Args:
+        inputs: The tables.
+        fair: The settings, which say what labels are needed.
+        topk: The cut-offs to measure at. If it is empty, all ranks count.
+        notes: Takes what the user should be told.
+
+    Returns:
+        The users and items, the lists in the order of the table, and how many ranks count.
+    """
+    layout, order = _choose_columns(inputs, notes)
+    reader = UsersAndItemsReader(inputs, fair, notes)
+    held_out = None
+    if inputs.held_out:
+        by_request = REQUEST in layout.columns
+        held_out = HeldOutTable(inputs.held_out, inputs, reader.padding, notes, by_request=by_request)
+    known, split, k = _read_lists(layout, order, inputs, reader, held_out, topk, notes)
+    if held_out:
+        split = held_out.judge(split.with_unlisted(reader.unlisted_users), known)
+
+    assert split.served is not None
+    if beyond := np.count_nonzero(split.served.ranks >= k):
+        if beyond == len(split.served.items):
+            raise InputError(
+                f"{inputs.main.path} shows no item in the first {k:,} ranks. Raise {option('k')}."
+            )
+        notes.add(f"Entries beyond rank {k:,}, which are not measured: {beyond:,}.")
+        split = replace(split, served=split.served.where(split.served.ranks < k))
+    return known, split, k
+
+
+def _choose_columns(inputs: Inputs, notes: Notes) -> tuple[TableLayout, str]:
+    """How the log is read, and what orders its lists: `RANK`, `SCORE` or, in a nested table, `PLACE`."""
+    layout = TableLayout.of(inputs.main).with_optional(REQUEST)
+    # trec_eval goes by the score, whatever the rank says.
+    layout = layout.ordered_by(SCORE, RANK) if layout.header.trec else layout.ordered_by(RANK, SCORE)
+    layout = layout.with_optional(SCORE)
+    if RANK in layout.columns or layout.nested:
+        notes.add(layout.describe({SCORE: "kept, but it does not order the lists"}))
+        if RANK not in layout.columns:
+            return layout, PLACE
+        if SCORE in layout.columns and inputs.best_score is None and scores_rise_with_rank(layout):
+            notes.add(
+                f"{inputs.main.path}: the scores rise with the rank, as distances do. The lists are taken as "
+                f"ranked. To rank them by score, give {option('columns', {RANK: 'none'})}."
+            )
+        return layout, RANK
+    if inputs.best_score is None:
+        check_score_name(layout)
+    if _may_fuse_visits(layout):
+        check_fused_visits(layout)
+    ranked = f"each list is ranked by it, {inputs.best_score or 'highest'} first"
+    notes.add(layout.describe({SCORE: f"{ranked}, as in trec_eval" if layout.header.trec else ranked}))
+    return layout, SCORE
+
+
+def _may_fuse_visits(layout: TableLayout) -> bool:
+    """Whether a user's rows are taken as one list only because nothing says otherwise."""
+    return not (REQUEST in layout.columns or is_named(layout.source, REQUEST) or layout.header.trec)
+
+
+def _read_lists(
+    layout: TableLayout,
+    order: str,
+    inputs: Inputs,
+    reader: UsersAndItemsReader,
+    held_out: HeldOutTable | None,
+    topk: list[int],
+    notes: Notes,
+) -> tuple[UsersAndItems, Split, int]:
+    """The users and items, the lists with all their ranks, and how many ranks count."""
+    table = layout.read()
+    lists, first_rows = _number_lists(table)
+    if order == SCORE:
+        ranks = ranks_by_score(table, lists, inputs.best_score == "lowest", layout.header.trec)
+    else:
+        ranks = ranks_from_zero(table, order, lists, inputs.first_rank, notes)
+    k = max(topk, default=int(ranks.max()) + 1)
+    if k > MAX_K:
         raise table.error(
             int(ranks.argmax()),
-            f"the rank is {k:,}, and the limit is {MAX_K:,}. Say how many ranks count, as in --k={MAX_K}.",
+            f"the rank is {k:,}, and the limit is {MAX_K:,}. Say how many ranks count, as in "
+            f"{option('k', MAX_K)}.",
         )
+    per_row = counts_rows_alone(table, lists, ranks, inputs.exposure_per, len(topk), notes)
     listed, owners = table.ids(USER).values, table.ids(USER).codes[first_rows]
-    ids = table.text.get(REQUEST)
-    request_places = None if ids is None else ids.codes[first_rows]
+    requests = table.text.get(REQUEST)
+    request_ids = None if requests is None else requests.values.take(requests.codes[first_rows])
 
-    table, real = reader.without_padding(table)
-    known = reader.know(table, listed)
+    table, real = without_padding(table, reader.padding, notes)
     if not real.all():
         lists, ranks = lists[real], ranks[real]
+    if order == SCORE and _may_fuse_visits(layout):
+        _check_repeated_items(table, lists)
+    known = reader.read(table, listed, held_out)
     starts, rows = _by_list_and_rank(table, lists, ranks, len(first_rows))
-    items = table.text[ITEM].positions_in(known.item_ids)[table.text[ITEM].codes[rows]]
+    items = numbered(table.text[ITEM], known.item_ids)[rows]
     slots = Slots(starts, ranks[rows], items, table.numbers[SCORE][rows] if SCORE in table.numbers else None)
-    if beyond := np.count_nonzero(slots.ranks >= k):
-        notes.add(f"Entries beyond rank {k:,}, which are not measured: {beyond:,}.")
-        slots = slots.where(slots.ranks < k)
-    if not len(slots.items):
-        raise InputError(f"{table.path} shows no item in the first {k:,} ranks. Raise --k.")
-    del table, lists, ranks, rows
-
-    users = reader.listed_users[owners]
-    requests = (
-        None
-        if ids is None
-        else Requests(ids.values, users.astype(np.int64) * len(ids.values) + request_places)
+    split = Split(
+        reader.listed_users[owners],
+        served=slots,
+        request_ids=request_ids,
+        exposure_per_row=per_row,
+        protocol="the lists as served",
     )
-    relevant = reader.relevant(inputs.held_out, users, requests) if inputs.held_out else None
-    request_ids = None if ids is None else ids.values.take(request_places)
-    return (
-        known,
-        Split(users, relevant, served=slots, request_ids=request_ids, protocol="the lists as served"),
-        k,
-    )
+    return known, split, k
 
 
-def _lists(table: LoadedTable) -> tuple[np.ndarray, np.ndarray]:
+def _number_lists(table: LoadedTable) -> tuple[np.ndarray, np.ndarray]:
     """Each row's list, numbered as they first appear, and each list's first row."""
     lists = users = table.ids(USER).codes
     if REQUEST in table.text:
@@ -78,59 +152,47 @@ def _lists(table: LoadedTable) -> tuple[np.ndarray, np.ndarray]:
         first_rows = _first_rows(lists)
         if np.array_equal(users[first_rows][lists], users):
             return lists, first_rows
-        # Each user's requests are numbered on their own.
-        lists = (
-            pa.array(users.astype(np.int64) * len(first_rows) + lists).dictionary_encode().indices.to_numpy()
-        )
+        # Several users share a request id, so a list is a pair of the two.
+        pairs = users.astype(np.int64) * len(first_rows) + lists
+        lists = pa.array(pairs).dictionary_encode().indices.to_numpy()
     elif PLACE in table.numbers:
         lists = np.cumsum(table.numbers[PLACE] == 1, dtype=np.int32) - 1
     return lists, _first_rows(lists)
 
 
 def _first_rows(codes: np.ndarray) -> np.ndarray:
-    """Codes that are given out in order of appearance are new where they pass all earlier ones."""
+    """The first row of each code. Codes are given out in order, so a new one is higher than all before it."""
     highest = np.maximum.accumulate(codes)
     return np.append(0, np.flatnonzero(highest[1:] != highest[:-1]) + 1)
 
 
-def _ranks(table: LoadedTable, column: str, lists: np.ndarray, notes: Notes) -> np.ndarray:
-    """From 0."""
-    values = table.complete_numbers(column)
-    if column == SCORE:
-        notes.add(f"{table.path}: each list is ranked by '{table.titles[SCORE]}', highest first.")
-        order, sizes = np.lexsort((-values, lists)), np.bincount(lists)
-        ranks = np.empty(len(lists), np.int32)
-        ranks[order] = np.arange(len(lists)) - np.repeat(sizes.cumsum() - sizes, sizes)
-        return ranks
-    with np.errstate(invalid="ignore"):
-        ranks = values.astype(np.int32)
-    if (wrong := (ranks != values) | (ranks < 0)).any():
-        row = int(wrong.argmax())
+def _check_repeated_items(table: LoadedTable, lists: np.ndarray) -> None:
+    """Refuse lists that show the same items again and again, as several visits of a user would."""
+    items = table.text[ITEM]
+    pairs = lists.astype(np.int64) * len(items.values) + items.codes
+    if np.count_nonzero(np.diff(np.sort(pairs)) == 0) > _MOST_REPEATED * len(pairs):
+        row, earlier = first_repeat(pairs)
         raise table.error(
-            row, f"'{table.titles[column]}' holds {values[row]:g}. Number the ranks 1, 2, 3 and on."
+            row,
+            f"user '{shorten(table.text[USER][row])}' already has item '{shorten(items[row])}', on "
+            f"{table.line(earlier)}, and all their rows would be ranked as one list. {say_request_column()}",
         )
-    if ranks.min() == 0:
-        notes.add(f"{table.path}: the ranks count from 0, so 0 is the top of a list.")
-        return ranks
-    ranks -= 1
-    return ranks
 
 
 def _by_list_and_rank(
     table: LoadedTable, lists: np.ndarray, ranks: np.ndarray, n_lists: int
 ) -> tuple[np.ndarray, np.ndarray | slice]:
-    """Where each list starts once the rows are in order, and that order."""
+    """Where each list starts once the rows are sorted by list and rank, and the rows in that order."""
     if np.all((lists[1:] > lists[:-1]) | ((lists[1:] == lists[:-1]) & (ranks[1:] > ranks[:-1]))):
         return np.searchsorted(lists, np.arange(n_lists + 1, dtype=lists.dtype)), slice(None)
     width = int(ranks.max()) + 1
     rows = coo_array((np.arange(len(lists), dtype=np.int32), (lists, ranks)), (n_lists, width)).tocsr()
     if rows.nnz < len(lists):  # repeated ranks were merged
         row, earlier = first_repeat(lists.astype(np.int64) * width + ranks)
-        remedy = (
-            "Keep one row for each rank of a request."
-            if REQUEST in table.text
-            else "If a user has several lists, name the column that tells them apart with --request-column."
-        )
+        remedy = "Keep one row for each rank of a request."
+        if REQUEST not in table.text:
+            naming = option("columns", {REQUEST: "NAME"})
+            remedy = f"If a user has several lists, name the column that tells them apart with {naming}."
         raise table.error(
             row,
             f"user '{shorten(table.text[USER][row])}' already has an item at this rank, on "

@@ -2,7 +2,6 @@
 
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.users_and_items import UsersAndItems
-from recbole_fair.errors import InputError
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.scored import read_scores
 from recbole_fair.files.systems.served import read_served
@@ -11,16 +10,14 @@ from recbole_fair.pipeline.system import Split, System
 
 
 def scored_system(inputs: Inputs, settings: Settings, notes: Notes) -> tuple[System, UsersAndItems]:
-    on_validation = settings.fair.block.report_on == "valid"
-    if on_validation and inputs.validation is None:
-        raise InputError("fair.report_on: valid needs validation data. Give --validation.")
-    known, test, validation = read_scores(inputs, settings.fair, notes)
-    return _system(inputs, settings, validation if validation and on_validation else test, validation), known
+    """The scores in `inputs` as a system, read under `settings`, and its users and items. Adds to `notes`."""
+    known, reported, validation = read_scores(inputs, settings.fair, notes)
+    return _system(inputs, settings, reported, validation), known
 
 
 def served_system(inputs: Inputs, settings: Settings, notes: Notes) -> tuple[System, UsersAndItems, int]:
-    """The system, what is known, and how many ranks count."""
-    known, split, k = read_served(inputs, settings.fair, max(settings.topk, default=None), notes)
+    """`scored_system` for served lists. It also returns how many ranks count."""
+    known, split, k = read_served(inputs, settings.fair, settings.topk, notes)
     return _system(inputs, settings, split, None), known, k
 
 
