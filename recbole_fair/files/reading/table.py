@@ -18,18 +18,31 @@ from recbole_fair.files.reading.header import shorten
 
 @dataclass(frozen=True, eq=False)
 class LoadedTable:
+    """The columns that were read, by the names that the caller gave them. Each has one entry per row.
+
+    Attributes:
+        path: The file, or the table's name in messages.
+        text: The columns of text.
+        numbers: The columns of floats, with NaN where a value is missing.
+        titles: What the file calls each column.
+        places: Where the rows stand in the file, block by block.
+        notes: What was passed over, for the user to be told.
+        mended: The faults that were put right, each with its column if it has one.
+    """
+
     path: Path
     text: dict[str, CodedColumn]
-    numbers: dict[str, np.ndarray]  # NaN where a value is missing
-    titles: dict[str, str]  # what the file calls each column
+    numbers: dict[str, np.ndarray]
+    titles: dict[str, str]
     places: list[RowPlaces]
-    notes: list[str]  # what was passed over, to be announced
-    mended: set[tuple[str, str | None]]  # faults that were put right, with their column if they have one
+    notes: list[str]
+    mended: set[tuple[str, str | None]]
 
     def __len__(self) -> int:
         return sum(map(len, self.places))
 
     def line(self, row: int) -> str:
+        """Where the `row` stands in the file, such as "line 7"."""
         for places in self.places:
             if row < len(places):
                 return places[row]
@@ -37,10 +50,11 @@ class LoadedTable:
         raise IndexError(row)
 
     def error(self, row: int, message: str) -> InputError:
+        """An error to raise: the `message`, after the file and the place of the `row`."""
         return InputError(f"{self.path}, {self.line(row)}: {message}")
 
     def where(self, kept: np.ndarray) -> "LoadedTable":
-        """The rows that the mask keeps."""
+        """The rows for which the mask `kept` is true."""
         if kept.all():
             return self
         masks = np.split(kept, np.cumsum([len(places) for places in self.places])[:-1])
@@ -52,7 +66,7 @@ class LoadedTable:
         )
 
     def ids(self, name: str) -> CodedColumn:
-        """A text column in which no cell may be empty."""
+        """The text column `name`. An empty cell is refused."""
         column = self.text[name]
         empty = pc.binary_length(column.values).to_numpy() == 0
         if empty.any():
@@ -62,6 +76,7 @@ class LoadedTable:
         return column
 
     def complete_numbers(self, name: str) -> np.ndarray:
+        """The number column `name`. A missing value is refused."""
         missing = np.isnan(self.numbers[name])
         if missing.any():
             raise self.error(
@@ -70,7 +85,7 @@ class LoadedTable:
         return self.numbers[name]
 
     def times(self, name: str) -> np.ndarray:
-        """A text column of numbers, or of ISO 8601 dates, which become seconds."""
+        """The text column `name` as times: numbers as they are, and ISO 8601 dates as seconds."""
         column = self.ids(name)
         try:
             return as_times(column.values)[column.codes]
@@ -80,7 +95,13 @@ class LoadedTable:
             ) from None
 
     def first_rows(self, key: str, remedy: str = "", compared: Sequence[str] | None = None) -> np.ndarray:
-        """The first row of each id in `key`. Its later rows must agree with it, in `compared` or in all."""
+        """The first row of each distinct id. Later rows of an id that disagree with it are refused.
+
+        Args:
+            key: The text column of ids.
+            remedy: A sentence to end the refusal with.
+            compared: The columns that must agree. None means all.
+        """
         ids = self.ids(key)
         first = np.unique(ids.codes, return_index=True)[1]
         earlier = first[ids.codes]
@@ -102,6 +123,7 @@ _EXAMPLE_SEARCH = 100_000
 
 
 def without(ids: pa.Array, others: pa.Array) -> pa.Array:
+    """The `ids` that are not among the `others`, in their order."""
     return ids.filter(pc.invert(pc.is_in(ids, others)))
 
 
@@ -110,7 +132,15 @@ def check_ids_match(
 ) -> str:
     """Refuse two sets of distinct ids if most of the smaller one is missing from the larger.
 
-    Otherwise return a sentence on an unmatched id that seems to be spelt another way, or "".
+    Args:
+        kind: "user" or "item".
+        ids: The distinct ids of one table.
+        path: That table's name.
+        known: The distinct ids of the other table.
+        known_path: The other table's name.
+
+    Returns:
+        A sentence on an unmatched id that seems to be spelt another way, or "" if there is none.
     """
     if not len(strangers := without(ids, known)) or not len(unused := without(known, ids)):
         return ""
@@ -132,4 +162,5 @@ def check_ids_match(
 
 
 def _plain(value: str) -> str:
+    """An id without what other programs tend to change: case, leading zeros, a final ".0", accents' form."""
     return re.sub(r"^0+(?=.)|\.0+$", "", unicodedata.normalize("NFC", value).casefold())

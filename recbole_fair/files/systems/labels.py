@@ -1,5 +1,6 @@
 """The table of items, or of users: an id and labels in each row."""
 
+import html
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -20,8 +21,8 @@ from recbole_fair.files.reading.table import LoadedTable
 
 CellValues = tuple[str, ...]
 
-_RARE_IN_NAMES = ("|", ";")
-_COMMON_IN_NAMES = (",", "/")
+_RARE_IN_NAMES = ("|", ";", "::")
+_COMMON_IN_NAMES = (",", "/", "、")
 _JOINING_WORDS = (" & ", " and ")
 # What follows a comma within one name, as in "Acme, Inc." or "Matrix, The".
 _NAME_ENDING = re.compile(r"(?i)(inc|ltd|llc|co|corp|gmbh|ag|s\.?a|plc|limited|jr|sr|the|an?)\.?( \(\d+\))?")
@@ -103,7 +104,7 @@ class LabelTable:
     def check_single_values(self, field: str) -> None:
         """Refuse cells of `field` that would each be one group, but join values that other cells have too."""
         cells = self._whole_cells(field)
-        for mark in (*_RARE_IN_NAMES, *_COMMON_IN_NAMES, *_JOINING_WORDS):
+        for mark in (*_RARE_IN_NAMES, *_COMMON_IN_NAMES, *_JOINING_WORDS, " "):
             joined = {cell: _parts(cell, mark) for cell in sorted(cell for cell in cells if mark in cell)}
             shared = _shared_parts(joined, cells, mark)
             # Among thousands of titles or brands, a few hold another one by chance.
@@ -163,15 +164,19 @@ class LabelTable:
 
 
 def _parts(cell: str, mark: str) -> list[str]:
-    return [part.strip() for part in cell.split(mark) if part.strip()]
+    """The values that `mark` would part a cell into. The semicolon of `&amp;` parts nothing."""
+    parts = (html.unescape(cell) if mark == ";" else cell).split(mark)
+    return [part.strip() for part in parts if part.strip()]
 
 
 def _shared_parts(joined: Mapping[str, list[str]], cells: set[str], mark: str) -> dict[str, str]:
     """For each of the `joined` cells that has one, a part that is also a value elsewhere in the column.
 
     The more often `mark` stands within one name, the more it takes: "Smith, Ann" and "Smith, Bo" share
-    nothing, and nor do "Bath & Body" and "Bath".
+    nothing, and nor do "Bath & Body" and "Bath". Spaces part a cell only if each of its words is a cell too.
     """
+    if mark == " ":
+        return {cell: parts[0] for cell, parts in joined.items() if cells.issuperset(parts)}
     joined = {
         cell: parts
         for cell, parts in joined.items()
