@@ -1,7 +1,7 @@
 from .core.rules import Bounds as Bounds
 from .errors import InputError as InputError
-from .experiment.outside import audit as audit
-from .experiment.outside import compare as compare
+from .experiment.on_tables import audit as audit
+from .experiment.on_tables import compare as compare
 from .experiment.run import run as run
 from .measures.lists import Lists as Lists
 from .measures.metric import register_metric as register_metric

@@ -1,11 +1,13 @@
-"""Every command, with its output redirected as on Windows: strict cp1252, and names that it lacks."""
+"""Every command with its output redirected: to strict cp1252, as on Windows, and to a closed pipe."""
 
 import io
+import os
 import sys
 from pathlib import Path
 
 import pytest
 
+import recbole_fair as rf
 from recbole_fair.cli.main import COMMANDS, main
 from tests.synthetic import write_dataset
 
@@ -64,3 +66,36 @@ def test_the_commands_on_tables(command):
     assert "?" in command(f"compare {scored} --k=1 --fair.rerank=[boosting] --fair.cost_curve=[] --output=ξ")
     assert "Wrote ?.json" in command(f"rerank {scored} --k=1 --output=ξ.csv --save-prices=書.json")
     assert "Wrote ?.csv" in command("rerank --scores=scores.csv --prices=書.json --output=書.csv")
+
+
+@pytest.fixture
+def close_pipes(command, monkeypatch):
+    def close_pipes():
+        for name in ("stdout", "stderr"):
+            reader, writer = os.pipe()
+            os.close(reader)
+            monkeypatch.setattr(sys, name, os.fdopen(writer, "w", buffering=1))
+
+    return close_pipes
+
+
+def test_a_closed_pipe_loses_no_file_and_changes_no_status(close_pipes):
+    write_dataset(".", "tiny")
+    scored = "--scores=scores.csv --items=items.csv --k=1"
+    for line, status, written in [
+        ("-d tiny --data_path=. --epochs=1 --fair.cost_curve=[] --output=r", 0, "r/report.html"),
+        ("audit --lists=served.csv --items=items.csv --rule=group<=1% --output=a", 3, "a/report.html"),
+        (f"compare {scored} --method=boosting --fair.cost_curve=[] --output=c", 0, "c/report.html"),
+        ("report c --output=again", 0, "again/report.html"),
+        ("report a c", 0, "side-by-side.html"),
+        (f"rerank {scored} --output=l.csv --save-prices=p.json", 0, "p.json"),
+        ("rerank --scores=scores.csv --prices=p.json --output=s.csv", 0, "s.csv"),
+        ("convert 履歴.csv -d x", 0, "dataset/x/x.inter"),
+        ("convert 履歴.csv -d x", 2, "dataset/x/x.inter"),
+    ]:
+        close_pipes()
+        assert main(line.split()) == status, line
+        assert Path(written).is_file(), line
+    close_pipes()
+    rf.audit("served.csv", "items.csv", output="python")
+    assert Path("python/report.html").is_file()

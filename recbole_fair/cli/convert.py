@@ -5,13 +5,14 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from recbole_fair.cli.flags import add_layout_flags, listed, new_parser, pairs, path, source_of
+from recbole_fair.cli.flags import add_layout_flags, comma_separated, layout_of, new_parser, pairs, path
 from recbole_fair.errors import InputError, suggest
-from recbole_fair.files.reading.columns import RATING, TIME
 from recbole_fair.files.reading.list_cells import LIST_SEPARATOR
+from recbole_fair.files.systems.sources import sources_of
 from recbole_fair.files.writing.conversion import Conversion, convert
 from recbole_fair.files.writing.tables import check_outputs
 from recbole_fair.pipeline.console import plain_console
+from recbole_fair.settings.reading import ReadingOptions
 
 _FIELD_TYPES = ("token", "token_seq", "float")
 
@@ -33,12 +34,11 @@ def main(argv: Sequence[str]) -> None:
     for file in (inter, item):
         if file.exists() and not arguments.overwrite:
             raise InputError(f"{file} exists. Choose another --dataset, or pass --overwrite.")
-    columns = {TIME: arguments.time_column, RATING: arguments.rating_column}
-    interactions = source_of(arguments, "interactions", columns)
-    assert interactions is not None
+    tables = {"interactions": arguments.interactions, "items": arguments.items}
+    sources = sources_of(tables, ReadingOptions.parse(layout_of(arguments, list(tables)), ""))
     job = Conversion(
-        interactions,
-        items=source_of(arguments, "items", {}),
+        sources["interactions"],
+        items=sources.get("items"),
         row_order=arguments.row_order,
         item_fields=dict(map(_typed, arguments.item_fields)),
         list_separator=arguments.list_separator,
@@ -64,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--items", type=path, metavar="FILE", help="holds the item fields (default: the interactions do)")
     add(
         "--item-fields",
-        type=listed,
+        type=comma_separated,
         action="extend",
         default=[],
         metavar="A,B:TYPE",

@@ -1,34 +1,70 @@
 """The entry point. It picks the command, and turns a user's mistake into a message and exit status 2."""
 
+import atexit
+import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from importlib import import_module
+from typing import Any
 
 from recbole_fair.errors import InputError
-from recbole_fair.pipeline.console import plain_console
+from recbole_fair.pipeline.console import LenientStream, plain_console
 
-COMMANDS = ("audit", "compare", "rerank", "report", "convert")
+MISSED = 3  # the exit status when a target, rule or budget that the user gave is not met
+
+# Each command's module and function. A module is imported only when it is used, so that no command waits
+# for another's libraries.
+COMMANDS = {
+    "audit": ("audit_and_compare", "audit"),
+    "compare": ("audit_and_compare", "compare"),
+    "rerank": ("rerank", "main"),
+    "report": ("report", "main"),
+    "convert": ("convert", "main"),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run `recbole-fair` with the arguments `argv`, by default the process's, and return its exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
-    command = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "run"
-    plain_console()  # which keeps `print` and --help from failing on a character that the output lacks
+    module, function = "run", "main"
+    if arguments and arguments[0] in COMMANDS:
+        module, function = COMMANDS[arguments.pop(0)]
+    with _lenient_output():
+        try:
+            return getattr(import_module(f"recbole_fair.cli.{module}"), function)(arguments) or 0
+        except InputError as error:
+            status, message = 2, str(error)
+        except MemoryError:
+            status, message = 2, "the input does not fit in memory. Use a sample of the users."
+        except OSError as error:
+            status, message = 1, f"{error}. What was stored earlier is whole."
+        except KeyboardInterrupt:
+            status = 130
+            message = "interrupted. What was stored is whole, and the same command goes on from there."
+        print(f"recbole-fair: {message}", file=sys.stderr)
+        return status
+
+
+@contextmanager
+def _lenient_output() -> Iterator[None]:
+    """Keeps any `print`, ours or a model's, from failing on a closed pipe or on a character."""
+    plain_console()  # this makes stdout replace the characters that its encoding lacks
+    with ExitStack() as stack:
+        for stream, redirect in (sys.stdout, redirect_stdout), (sys.stderr, redirect_stderr):
+            if stream is not None:
+                lenient: Any = LenientStream(stream)
+                stack.enter_context(redirect(lenient))
+                stack.callback(lenient.flush)
+        yield
+
+
+@contextmanager
+def garbage_collection_paused() -> Iterator[None]:
+    """Collecting garbage takes a fifth of a short run while libraries are imported, and a quarter at exit."""
+    atexit.register(gc.freeze)
+    gc.disable()
     try:
-        # Imported here, so that no command pays for another's libraries.
-        return import_module(f"recbole_fair.cli.{command}").main(arguments) or 0
-    except InputError as error:
-        print(f"recbole-fair: {error}", file=sys.stderr)
-        return 2
-    except MemoryError:
-        print("recbole-fair: the input does not fit in memory. Use a sample of the users.", file=sys.stderr)
-        return 2
-    except OSError as error:
-        print(f"recbole-fair: {error}. What was stored earlier is whole.", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print(
-            "recbole-fair: interrupted. What was stored is whole, and the same command goes on from there.",
-            file=sys.stderr,
-        )
-        return 130
+        yield
+    finally:
+        gc.enable()

@@ -1,41 +1,47 @@
-"""`recbole-fair rerank`: rerank any system's scores, from files to a file."""
+"""`recbole-fair rerank`: `compare` with one method and one output file, or a stream through saved prices."""
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from recbole_fair.cli import stream
-from recbole_fair.cli.collection import without_collection
-from recbole_fair.cli.flags import pairs, path
-from recbole_fair.cli.table_flags import MISSED, inputs_of, settings_of, table_parser
+from recbole_fair.cli.flags import FlagSetting, pairs, path
+from recbole_fair.cli.main import MISSED, garbage_collection_paused
+from recbole_fair.cli.table_flags import settings_of, table_parser, tables_of
 from recbole_fair.errors import InputError
+from recbole_fair.settings.values import by_commas, parse_value
 
-if TYPE_CHECKING:
-    from recbole_fair.files.systems.inputs import Inputs
-    from recbole_fair.files.systems.settings import Settings
+# The flags that say what to fit, which saved prices have settled.
+_FOR_FITTING = ["target", "rule", "k", "weighting", "traffic", "at-least", "contains", "minority"]
+_FOR_FITTING += ["method", "max-c-kl", "tradeoff", "option", "save-prices", "allow-unlabelled"]
+_FOR_FITTING += ["config_files", "validation", "held-out", "users"]
 
 
 def main(argv: Sequence[str]) -> int:
+    """Run the command with the arguments `argv`, and return its exit status."""
     parser = _parser()
     arguments, rest = parser.parse_known_args(argv)
     if arguments.output is None:
         parser.error("the following arguments are required: --output")
     if arguments.prices:
-        return stream.main(arguments, rest)
+        return 0 if _stream(arguments, rest) else MISSED
     if arguments.items is None:
         parser.error("the following arguments are required: --items")
     if arguments.adapt:
         raise InputError("--adapt moves saved prices. Give --prices, or leave it out.")
-    with without_collection():
-        return _rerank(arguments, rest)
+    with garbage_collection_paused():
+        from recbole_fair.experiment.table_run import TableRun  # here, so that --help does not wait for it
+
+        gathered = _settings(arguments, rest)
+        run = TableRun(*tables_of(arguments, gathered), gathered)
+        met = run.rerank(arguments.output, arguments.save_prices, arguments.allow_unlabelled)
+    return 0 if met else MISSED
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = table_parser(
         "rerank",
         "Rerank any system's scores so that each group of items gets its share of exposure. With no target "
-        "or rule, the shares are equal. The exit status is 3 if one that you gave is missed.",
+        "or rule, the shares are equal. The exit status is 3 if a target, rule or budget of yours is missed.",
         "scores",
         "the file for the lists: .csv, .tsv or .parquet",
         needs_items=False,
@@ -47,88 +53,86 @@ def _parser() -> argparse.ArgumentParser:
     add("--option", action="append", default=[], metavar="NAME=VALUE", help="another option of the method")
     add("--allow-unlabelled", action="store_true", help="put items without a group in one of their own")
     add("--save-prices", type=path, metavar="FILE", help="where optimal's prices go, for serving")
-    stream.add_flags(parser)
+    add = parser.add_argument_group("scores that outgrow memory").add_argument
+    add("--prices", type=path, metavar="FILE", help="stream the scores through prices from --save-prices")
+    add("--adapt", action="store_true", help="move those prices on the way, to keep to the rules")
     return parser
 
 
-def _rerank(arguments: argparse.Namespace, rest: Sequence[str]) -> int:
-    # Imported here, so that --help does not wait for the compiled kernels.
-    from recbole_fair.cli.rerank_summary import print_summary
-    from recbole_fair.files.systems.reranking import rerank_table
-    from recbole_fair.files.writing.tables import check_outputs, check_table_name
+def _settings(arguments: argparse.Namespace, rest: Sequence[str]) -> dict[str, Any]:
+    """The settings of a comparison with one method."""
+    from recbole_fair.files.systems.settings import GROUP_COLUMN
 
-    inputs, settings = _job(arguments, rest)
-    check_table_name(arguments.output)
-    check_outputs([file for file in (arguments.output, arguments.save_prices) if file], inputs.paths)
-    outcome = rerank_table(inputs, settings, arguments.output)
-    print_summary(outcome, arguments.output)
-
-    lists, wanted = outcome.after, settings.fair.block.target
-    missed = bool(wanted) and not all(verdict.met for verdict in outcome.verdicts)
-    missed |= not all(verdict.met for verdict in lists.rules)
-    missed |= not lists.feasible and arguments.max_c_kl is not None
-    if arguments.save_prices and missed:
-        print(
-            f"{arguments.save_prices} is not written: prices that miss what was asked are not fit to serve."
-        )
-    elif arguments.save_prices and "parts" in lists.details:
-        raise InputError(
-            f"{arguments.save_prices} is not written: lists of very unequal length were reranked apart, each "
-            "at its own prices. Fit on users with about --k candidates or more, or lower --k."
-        )
-    elif arguments.save_prices:
-        from recbole_fair.serving.prices import Prices
-
-        Prices.from_result(lists, item_ids=outcome.study.known.item_ids).save(arguments.save_prices)
-        print(f"Wrote {arguments.save_prices}.")
-    return MISSED if missed else 0
-
-
-def _job(arguments: argparse.Namespace, rest: Sequence[str]) -> tuple["Inputs", "Settings"]:
-    """Whatever can be refused without reading the rows is refused here."""
-    from recbole_fair.files.systems.settings import GROUP_COLUMN, parse
-    from recbole_fair.reranking.problem import rerankers
-    from recbole_fair.settings.values import by_commas
-
-    chosen = {"fair.rerank": ("--method", arguments.method)}
-    method, *others = by_commas(settings_of(arguments, rest, **chosen)["fair"].get("rerank")) or ["optimal"]
-    if others:
-        raise InputError("rerank writes one set of lists. Name one --method, or use `recbole-fair compare`.")
-    gathered = settings_of(arguments, rest, **chosen, **_options(arguments, str(method)))
-    block = gathered["fair"]
-    block["rerank"] = [method]
-    if arguments.save_prices and not rerankers[method].gives_prices:
-        raise InputError(f"--save-prices needs --method optimal; '{method}' has no prices.")
-    if arguments.save_prices and set(by_commas(block.get("rescore"))) - {"none"}:
-        raise InputError(
-            "--save-prices would price rescored values, which a server lacks. Leave out fair.rescore."
-        )
     if arguments.history is None and arguments.max_c_kl is not None:
         raise InputError("--max-c-kl keeps lists near the history. Give --history.")
+    # The options go under the method's name, and a config file may be what names the method.
+    chosen = FlagSetting("--method", "fair.rerank", arguments.method)
+    methods = by_commas(settings_of(arguments, rest, chosen)["fair"].get("rerank")) or ["optimal"]
+    gathered = settings_of(arguments, rest, chosen, *_options(arguments, str(methods[0])))
+    block = gathered["fair"]
+    block["rerank"] = methods
     if not block.get("item_groups") and not block["rules"]:
         block["item_groups"] = {"field": GROUP_COLUMN}
-
-    inputs = inputs_of(arguments, gathered)
-    settings = parse(gathered | {"output": None}, inputs, reranks=True)
-    grouping = settings.fair.item_grouping
-    required = grouping.field if grouping and not arguments.allow_unlabelled else None
-    return replace(inputs, required_label=required), settings
+    return gathered
 
 
-def _options(arguments: argparse.Namespace, method: str) -> dict[str, tuple[str, Any]]:
+def _options(arguments: argparse.Namespace, method: str) -> list[FlagSetting]:
+    """What --option, --tradeoff and --max-c-kl set for `method`."""
     from recbole_fair.reranking.problem import rerankers
-    from recbole_fair.settings.values import parse_value
 
-    given = list(arguments.option)
-    for name in ("tradeoff", "max_c_kl"):
-        if (value := getattr(arguments, name)) is not None:
-            if name not in rerankers[method].options.model_fields:
-                able = ", ".join(
-                    key for key, other in rerankers.items() if name in other.options.model_fields
-                )
-                raise InputError(f"--{name.replace('_', '-')} is not for '{method}'. It applies to: {able}.")
-            given.append(f"{name}={value}")
-    return {
-        f"fair.{method}.{name}": (f"--option {name}", parse_value(name, text))
-        for name, text in pairs("--option", given, "solver=lp").items()
-    }
+    given = [
+        ("--option", name, text) for name, text in pairs("--option", arguments.option, "solver=lp").items()
+    ]
+    for flag, name in ("--tradeoff", "tradeoff"), ("--max-c-kl", "max_c_kl"):
+        if getattr(arguments, name) is None:
+            continue
+        if name not in rerankers[method].options.model_fields:
+            able = ", ".join(key for key, other in rerankers.items() if name in other.options.model_fields)
+            raise InputError(f"{flag} is not for '{method}'. It applies to: {able}.")
+        given.append((flag, name, getattr(arguments, name)))
+    return [FlagSetting(flag, f"fair.{method}.{name}", parse_value(name, text)) for flag, name, text in given]
+
+
+def _stream(arguments: argparse.Namespace, rest: Sequence[str]) -> bool:
+    """Rerank scores of any size from saved prices. Returns whether the lists meet the prices' rules."""
+    fitting = [
+        flag for flag in _FOR_FITTING if getattr(arguments, flag.replace("-", "_")) not in (None, [], False)
+    ]
+    if unwanted := [*(f"--{flag}" for flag in fitting), *rest]:
+        raise InputError(
+            f"{unwanted[0]} does not go with --prices, which hold all that was fitted. Leave it out."
+        )
+    if arguments.items is None and (arguments.group_column or arguments.group_separator or arguments.split):
+        raise InputError("A flag describes the groups in --items, which is not given. Give it.")
+    from recbole_fair.files.systems.sources import inputs_of
+    from recbole_fair.files.systems.streamed import stream_table
+    from recbole_fair.files.writing.tables import check_outputs, check_table_name
+    from recbole_fair.serving.prices import Prices
+
+    prices, output = Prices.load(arguments.prices), arguments.output
+    groups = {"field": arguments.group_column or prices.grouping}
+    inputs = inputs_of(*tables_of(arguments, {"fair": {"item_groups": groups}}))
+    check_table_name(output)
+    check_outputs([output], [*inputs.paths, arguments.prices])
+    stream, notes = stream_table(
+        inputs, prices, output, group_column=arguments.group_column, adapt=arguments.adapt
+    )
+
+    lines = [f"{stream.n_lists:,} lists.", *notes]
+    verdicts = [verdict.summary for verdict in stream.verdicts]
+    lines += [verdict.sentence for verdict in verdicts]
+    missed = {verdict.on for verdict in verdicts if not verdict.met}
+    if "exposure" in missed:
+        lines.append(
+            "--adapt needs thousands of lists to settle. If there were, give more candidates or ask for less."
+            if arguments.adapt
+            else "Fixed prices carry their sample's chance error. Pass --adapt to correct it on the way."
+        )
+    if "coverage" in missed:
+        lines.append(
+            "Coverage has no price. It is kept only where all users are reranked together, without --prices."
+        )
+    if not verdicts:
+        lines.append("These prices hold no bounds, so the lists are not checked against any.")
+    print(*lines, f"Wrote {output}.", sep="\n")
+    return not missed

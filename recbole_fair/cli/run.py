@@ -2,17 +2,15 @@
 
 import argparse
 import gc
-from collections.abc import Iterator
-from itertools import permutations
+from collections.abc import Sequence
 from typing import Any
 
 from recbole_fair import __version__
-from recbole_fair.cli.collection import without_collection
-from recbole_fair.cli.flags import split_files
-from recbole_fair.cli.main import COMMANDS
-from recbole_fair.errors import InputError, suggest
-from recbole_fair.settings.sources import gather_settings
-from recbole_fair.settings.values import is_text_key, parse_value
+from recbole_fair.cli.flags import add_config_flag, config_files_of, new_parser, refuse_empty, typed_settings
+from recbole_fair.cli.main import COMMANDS, garbage_collection_paused
+from recbole_fair.errors import Mistakes
+from recbole_fair.settings.sources import DEFAULT_OUTPUT, gather_settings
+from recbole_fair.settings.values import by_commas, parse_value
 
 _EPILOG = """\
 Any other setting is given as --key=value, with dots for nested ones:
@@ -29,115 +27,61 @@ other commands (each has its own --help):
 """
 
 
-def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="recbole-fair",
-        description="Train, rerank and measure the fairness of RecBole models.",
-        epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    parser.add_argument(
-        "-m", "--model", action="append", help="a RecBole model, or several with commas (default: BPR)"
-    )
-    parser.add_argument(
-        "-d", "--dataset", action="append", help="a folder in data_path, or several (default: ml-100k)"
-    )
-    parser.add_argument(
-        "-c",
-        "--config_files",
-        action="extend",
-        nargs="+",
-        default=[],
-        metavar="FILE",
-        help="YAML files or names of shipped configs; later ones win",
-    )
-    parser.add_argument(
-        "--checkpoint", action="append", help="evaluate and rerank this saved model, without training"
-    )
-    parser.add_argument(
-        "--output", action="append", help="the folder for all that the run writes (default: fair_output)"
-    )
-    parser.add_argument("--version", action="version", version=__version__)
-    flags, rest = parser.parse_known_args(argv)
-    for name, values in vars(flags).items():
-        for value in values or ():
-            _refuse_empty(name, value)
-    settings = parse_settings(rest)
-    paths = parse_settings(
-        [f"--{name}={path}" for name in ("output", "checkpoint") for path in vars(flags)[name] or ()]
-    )
-    models, datasets = _together("model", flags.model), _together("dataset", flags.dataset)
-    files = [file for given in flags.config_files for file in split_files(given)]
-    if not (models or datasets or files or flags.checkpoint):
+def main(argv: Sequence[str]) -> None:
+    """Run the command with the arguments `argv`."""
+    arguments, rest = _parser().parse_known_args(argv)
+    typed: dict[str, Any] = typed_settings(rest, commands=COMMANDS)
+    for key in ("model", "dataset"):
+        if getattr(arguments, key):
+            typed[key] = _names_given(key, getattr(arguments, key))
+    files = config_files_of(arguments)
+    if not (arguments.model or arguments.dataset or files or arguments.checkpoint):
         files = ["demo"]
 
-    with without_collection():  # RecBole takes seconds to import
+    with garbage_collection_paused():  # RecBole takes seconds to import
         from recbole_fair.experiment.run import run
-        from recbole_fair.plugin.key_check import LAUNCHER_KEYS, refuse_wrong_keys, unread_keys
 
         gc.freeze()  # the collection after each model need not walk the libraries
-
-    only_typed = gather_settings([], settings).keys() - gather_settings(files, {}).keys() - LAUNCHER_KEYS
-    if unread_keys(dict.fromkeys(only_typed)):
-        given = gather_settings(files, settings)
-        refuse_wrong_keys(
-            {key: given[key] for key in given if key not in ("output", "checkpoint")}, None, only_typed
-        )
-    run(models, datasets, files, settings, paths.get("output"), checkpoint=paths.get("checkpoint"))
+    _refuse_unknown_flags(files, typed)
+    run(config_file_list=files, config_dict=typed, output=arguments.output, checkpoint=arguments.checkpoint)
 
 
-def parse_settings(arguments: list[str]) -> dict[str, str]:
-    """`--key=value` and `--key value`, with the values still as text."""
-    settings: dict[str, str] = {}
-    remaining = list(arguments)
-    while remaining:
-        argument = remaining.pop(0)
-        if not argument.startswith("--"):
-            hint = "Quote a value that has spaces." if settings else suggest(argument, COMMANDS)
-            raise InputError(f"'{argument}' is neither a command nor a --key=value setting. {hint}")
-        key, equals, value = argument[2:].partition("=")
-        if not equals:
-            if not remaining or remaining[0].startswith("--"):
-                raise InputError(f"--{key} needs a value: write --{key}=VALUE.")
-            value = remaining.pop(0)
-        if is_text_key(key) and not key.endswith("separator"):
-            _refuse_empty(key, value)
-        if settings.setdefault(key, value) != value:
-            raise InputError(f"--{key} is given twice, as '{settings[key]}' and '{value}'. Keep one.")
-    _refuse_overlaps(settings)
-    return settings
+def _parser() -> argparse.ArgumentParser:
+    parser = new_parser("", "Train, rerank and measure the fairness of RecBole models.", _EPILOG)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
+    add = parser.add_argument
+    add("-m", "--model", action="append", help="a RecBole model, or several with commas (default: BPR)")
+    add("-d", "--dataset", action="append", help="a folder in data_path, or several (default: ml-100k)")
+    add_config_flag(parser)
+    add("--checkpoint", help="evaluate and rerank this saved model, without training")
+    add("--output", help=f"the folder for all that the run writes (default: {DEFAULT_OUTPUT})")
+    add("--version", action="version", version=__version__)
+    return parser
 
 
-def _together(key: str, given: list[str] | None) -> Any:
-    """The names in all uses of one flag."""
-    if not given or len(given) == 1:
-        return given and given[0]
-    from recbole_fair.settings.values import by_commas  # it brings in the rerankers
-
-    return [name for text in given for name in by_commas(parse_value(key, text))]
-
-
-def _refuse_empty(key: str, value: str) -> None:
-    if not value.strip():
-        raise InputError(
-            f"--{key} is empty, as an unset shell variable leaves it. Give a value, or remove it."
-        )
+def _names_given(key: str, texts: list[str]) -> Any:
+    """What all the uses of --model or --dataset name together."""
+    for text in texts:
+        refuse_empty(f"--{key}", text)
+    if len(texts) == 1:
+        return texts[0]
+    return [name for text in texts for name in by_commas(parse_value(key, text))]
 
 
-def _refuse_overlaps(settings: dict[str, str]) -> None:
-    """A dotted flag and a flag for its whole block can set the same thing."""
-    given = [
-        (flag, *leaf) for flag, text in settings.items() for leaf in _leaves(flag, parse_value(flag, text))
-    ]
-    for (flag, key, value), (other_flag, other_key, other) in permutations(given, 2):
-        if other_key.startswith(f"{key}.") or (other_key == key and other != value):
-            raise InputError(f"--{flag} and --{other_flag} both set {key}. Keep one.")
+def _refuse_unknown_flags(files: list[str], typed: dict[str, Any]) -> None:
+    """A config file may hold keys of the user's own, but a flag that nothing reads is a slip."""
+    from recbole_fair.experiment.plan import plan_jobs
+    from recbole_fair.plugin.key_check import LAUNCHER_KEYS, refuse_wrong_keys, unread_keys
 
-
-def _leaves(key: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _leaves(f"{key}.{name}", inner)
-    else:
-        yield key, value
+    only_typed = gather_settings([], typed).keys() - gather_settings(files, {}).keys() - LAUNCHER_KEYS
+    if not unread_keys(dict.fromkeys(only_typed)):
+        return
+    given = gather_settings(files, typed)
+    settings = {key: value for key, value in given.items() if key not in ("output", "checkpoint")}
+    mistakes = Mistakes()
+    with mistakes.caught():
+        refuse_wrong_keys(settings, None, only_typed)
+    if mistakes.lines:
+        with mistakes.caught():
+            plan_jobs(settings)  # so that the same message names whatever else is wrong
+    mistakes.refuse()

@@ -1,18 +1,25 @@
-"""The flags that `audit`, `compare` and `rerank` share, and the inputs and settings that they stand for."""
+"""The flags that `audit`, `compare` and `rerank` share, and the Python arguments that they stand for."""
 
 import argparse
-import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from recbole_fair.cli.flags import add_layout_flags, new_parser, pairs, path, source_of, split_files
-from recbole_fair.cli.run import parse_settings
+from recbole_fair.cli.flags import (
+    FlagSetting,
+    add_config_flag,
+    add_layout_flags,
+    by_table,
+    config_files_of,
+    layout_of,
+    new_parser,
+    pairs,
+    path,
+    typed_settings,
+)
 from recbole_fair.errors import InputError
-
-if TYPE_CHECKING:
-    from recbole_fair.files.systems.inputs import Inputs
-
-MISSED = 3  # the exit status when a target or rule that the user gave is not met
+from recbole_fair.settings.reading import LABEL_TABLES, ReadingOptions, ScoredOptions, ServedOptions
+from recbole_fair.settings.sources import assign, gather_settings
+from recbole_fair.settings.values import listed, parse_value
 
 _TABLES = {
     "scores": "candidates: user_id, item_id, score",
@@ -20,9 +27,12 @@ _TABLES = {
     "items": "item_id, and columns of labels",
     "history": "past interactions: user_id, item_id",
     "validation": "interactions on which methods are fitted and chosen: user_id, item_id",
-    "held-out": "later interactions, to measure accuracy: user_id, item_id",
+    "held_out": "later interactions, to measure accuracy: user_id, item_id",
     "users": "user_id, and columns of labels",
 }
+_OPTIONS: dict[str, type[ReadingOptions]] = {"lists": ServedOptions, "scores": ScoredOptions}
+# These reading options have flags of their own form. Each of the others is one plain flag of the same name.
+_WITH_OWN_FLAGS = ("columns", "names", "encoding", "list_separator", "split", "padding")
 _EPILOG = (
     "Any other setting is given as --fair.KEY=VALUE. Files are CSV, TSV, Parquet, JSON lines, TREC or .xlsx."
 )
@@ -31,17 +41,25 @@ _EPILOG = (
 def table_parser(
     command: str, description: str, main: str, output: str, *, needs_items: bool = True
 ) -> argparse.ArgumentParser:
-    """`main` is `scores` or `lists`, and `output` says what --output takes."""
+    """A parser with the shared flags.
+
+    Args:
+        command: The command's name.
+        description: The start of its help.
+        main: Its main table: "scores" or "lists".
+        output: The help of --output.
+        needs_items: Whether --items is required.
+    """
     parser = new_parser(command, description, _EPILOG)
     unused = ("lists",) if main == "scores" else ("scores", "validation")
     tables = [table for table in _TABLES if table not in unused]
-    parser.set_defaults(tables=tables, keep_seen=False, request_column=None)
-    add = parser.add_argument_group("files").add_argument
+    parser.set_defaults(tables=tables)
+    files = parser.add_argument_group("files")
     for table in tables:
         required = table == main or (table == "items" and needs_items)
-        add(f"--{table}", type=path, required=required, metavar="FILE", help=_TABLES[table])
-    add("--output", type=path, metavar="PATH", help=output)
-    add("-c", "--config_files", action="extend", nargs="+", default=[], metavar="FILE", help="YAML settings")
+        files.add_argument(_flag(table), type=path, required=required, metavar="FILE", help=_TABLES[table])
+    files.add_argument("--output", type=path, metavar="PATH", help=output)
+    add_config_flag(files)
 
     add = parser.add_argument_group("groups of items").add_argument
     add("--group-column", metavar="NAME", help="one group per value (default: group)")
@@ -52,141 +70,109 @@ def table_parser(
         "--minority", metavar="GROUP", help="the group of E_m and COV_m (default: focus, bounded or smallest)"
     )
 
-    add = parser.add_argument_group(
-        "what is asked of the lists (--target and --rule may be repeated)"
-    ).add_argument
-    add("--target", action="append", default=[], help="equal, avg_equal, high=0.3,low=0.7 or 'high>=0.3'")
-    add(
-        "--rule",
-        action="append",
-        default=[],
-        help="'brand<=1.5%%', 'genre=Jazz>=10%%', 'tail>=30%%' or 'coverage(brand)>=50%%'",
-    )
-    add(
-        "--k",
-        type=int,
-        help="the length of a list (default: 10)"
-        if main == "scores"
-        else "how many ranks count (default: all)",
-    )
-    add(
-        "--weighting",
-        metavar="HOW",
-        help="attention by rank: log (default), uniform, or numbers like 1,0.6,0.5",
-    )
+    add = parser.add_argument_group("what is asked of the lists").add_argument
+    targets = "equal, avg_equal, demand, high=0.3,low=0.7 or 'high>=0.3'"
+    rules = "'brand<=1.5%%', 'genre=Jazz>=10%%', 'tail>=30%%', 'brand<=2*demand' or 'coverage(brand)>=50%%'"
+    k = "the length of a list (default: 10)" if main == "scores" else "how many ranks count (default: all)"
+    add("--target", action="append", default=[], help=f"{targets}; may be repeated")
+    add("--rule", action="append", default=[], help=f"{rules}; may be repeated")
+    add("--k", type=int, help=k)
+    add("--weighting", metavar="HOW", help="attention by rank: log (default), uniform, or like 1,0.6,0.5")
     add("--traffic", metavar="NAME", help="a column of --users: how much a user's list counts in exposure")
-    if main == "scores":
-        add("--keep-seen", action="store_true", help="allow items from the history and the validation data")
-
-    add = add_layout_flags(parser, tables)
-    add("--score-column", metavar="NAME", help="default: score")
-    add("--rank-column", metavar="NAME", help="default: rank, where 1 is best")
-    if main == "lists":
-        add("--request-column", metavar="NAME", help="default: request_id, if the file has it")
-    add("--label-column", metavar="NAME", help="held-out rows with 0 in it are no hits (default: label)")
-    add(
-        "--split",
-        action="append",
-        default=[],
-        metavar="COLUMN=TEXT",
-        help="parts any column's labels, as in 'tags=|'",
-    )
-    add(
-        "--list-separator", metavar="TEXT", help=f"--{main} has a row per list, with its items parted by this"
-    )
-    add("--padding", action="append", default=[], metavar="ID", help="fills short lists, as -1 and [PAD] do")
-    add("--decimal-comma", action="store_true", help="numbers are written like 0,5")
+    _add_reading_flags(parser, tables)
     return parser
 
 
-def settings_of(arguments: argparse.Namespace, rest: Sequence[str], **own: tuple[str, Any]) -> dict[str, Any]:
-    """The config files, under the flags. `own` has further keys, each with its flag and value."""
-    from recbole_fair.files.systems.settings import GROUP_COLUMN, check_direct_keys, fair_block
+def _add_reading_flags(parser: argparse.ArgumentParser, tables: Sequence[str]) -> None:
+    add = add_layout_flags(parser, tables)
+    add("--score-column", metavar="NAME", help="default: score")
+    add("--rank-column", metavar="NAME", help="default: rank, where 1 is best")
+    add("--request-column", metavar="NAME", help="default: request_id, if the file has it")
+    add("--label-column", metavar="NAME", help="held-out rows with 0 in it are no hits (default: label)")
+    add("--split", action="append", default=[], metavar="COLUMN=TEXT", help="splits labels, as in 'tags=|'")
+    add("--list-separator", metavar="TEXT", help="stands between the items where a row holds a whole list")
+    add("--padding", action="append", default=[], metavar="ID", help="fills short lists, as -1 and [PAD] do")
+    for name, field in _OPTIONS[tables[0]].model_fields.items():
+        if field.annotation is bool:
+            add(_flag(name), action="store_true", help=field.description)
+        elif name not in _WITH_OWN_FLAGS:
+            add(_flag(name), metavar="WHICH", help=field.description)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def settings_of(arguments: argparse.Namespace, rest: Sequence[str], *own: FlagSetting) -> dict[str, Any]:
+    """The settings of the config files, under those of the flags.
+
+    Args:
+        arguments: The flags that the parser knows.
+        rest: The others, which are settings such as --fair.sweep=all.
+        *own: What the command's own flags set.
+    """
+    from recbole_fair.files.systems.settings import RunKeys, fair_block  # --help need not wait for these
     from recbole_fair.reranking.problem import MAX_K
     from recbole_fair.settings.rules import rule_from_text, target_from_texts
-    from recbole_fair.settings.sources import gather_settings
-    from recbole_fair.settings.values import listed, parse_value
 
-    direct: dict[str, Any] = parse_settings(list(rest))
-    check_direct_keys(direct)
     if arguments.k is not None and not 1 <= arguments.k <= MAX_K:
         raise InputError(f"--k is {arguments.k:,}, but lists must have from 1 to {MAX_K:,} items.")
+    target = target_from_texts(arguments.target, "--target") if arguments.target else None
     weighting = arguments.weighting
     if weighting not in (None, "log", "uniform"):
         weighting = parse_value("--weighting", f"[{weighting.strip('[]')}]")
-    focus = {"at_least": arguments.at_least, "contains": arguments.contains}
-    flagged = own | {
-        "topk": ("--k", arguments.k),
-        "fair.target": (
-            "--target",
-            target_from_texts(arguments.target, "--target") if arguments.target else None,
-        ),
-        "fair.minority": ("--minority", arguments.minority),
-        "fair.weighting": ("--weighting", weighting),
-        "fair.traffic": ("--traffic", arguments.traffic),
-        "fair.item_groups": ("--group-column", arguments.group_column and {"field": arguments.group_column}),
-    }
-    gathered = gather_settings(
-        [file for given in arguments.config_files for file in split_files(given)], direct
-    )
-    block = fair_block(gathered)
-    for key, (flag, value) in flagged.items():
-        if value is not None:
-            for other in (other for other in direct if f"{other}.".startswith(f"{key}.")):
-                raise InputError(f"{flag} and --{other} set the same thing. Keep one.")
-            _put(gathered, key.split("."), value)
-    for key, value in focus.items():
-        if value is not None:
-            _put(block, ["item_groups", key], value)
-            block["item_groups"].setdefault("field", GROUP_COLUMN)
-    block["rules"] = [
-        *listed(block.get("rules")),
-        *(rule_from_text(text, "--rule") for text in arguments.rule),
+    groups = arguments.group_column and {"field": arguments.group_column}
+    flagged = [
+        *own,
+        FlagSetting("--k", "topk", arguments.k),
+        FlagSetting("--target", "fair.target", target),
+        FlagSetting("--minority", "fair.minority", arguments.minority),
+        FlagSetting("--weighting", "fair.weighting", weighting),
+        FlagSetting("--traffic", "fair.traffic", arguments.traffic),
+        FlagSetting("--group-column", "fair.item_groups", groups),
+        FlagSetting("--at-least", "fair.item_groups.at_least", arguments.at_least),
+        FlagSetting("--contains", "fair.item_groups.contains", arguments.contains),
     ]
+    flagged = [setting for setting in flagged if setting.value is not None]
+    typed = typed_settings(rest, flagged)
+    for key in typed:  # a config file may hold RecBole's keys too, but a key that is typed must be read
+        if key.partition(".")[0] not in ("fair", *RunKeys.model_fields):
+            raise InputError(f"There is no --{key}. --help lists the flags; any other is --fair.KEY=VALUE.")
+        for setting in flagged:
+            if isinstance(setting.value, dict) and f"{key}.".startswith(f"{setting.key}."):
+                raise InputError(f"{setting.flag} and --{key} both set {setting.key}. Keep one.")
+
+    gathered = gather_settings(config_files_of(arguments), typed)
+    block = fair_block(gathered)
+    for setting in flagged:
+        assign(gathered, setting.key.split("."), setting.value)
+    block["rules"] = listed(block.get("rules")) + [rule_from_text(text, "--rule") for text in arguments.rule]
     return gathered
 
 
-def inputs_of(arguments: argparse.Namespace, gathered: dict[str, Any]) -> "Inputs":
-    from recbole_fair.files.reading.columns import LABEL, RANK, REQUEST, SCORE, TIME
-    from recbole_fair.files.systems.inputs import Inputs
+def tables_of(
+    arguments: argparse.Namespace, gathered: dict[str, Any]
+) -> tuple[dict[str, Any], ReadingOptions]:
+    """The files that the flags in `arguments` name, by table, and how they are written.
+
+    `gathered` are the settings, which say what column --group-separator splits.
+    """
     from recbole_fair.files.systems.settings import GROUP_COLUMN
 
     if arguments.at_least is not None and (arguments.contains is not None or arguments.group_separator):
         raise InputError("--at-least reads one number per item. Leave out --contains and --group-separator.")
-    if re.search(r"(\b|_)(rank|position|pos)$", (arguments.score_column or "").lower()):
-        raise InputError(
-            f"A higher score is better, and a higher rank is not. Use --rank-column {arguments.score_column}."
-        )
     split = list(arguments.split)
     if arguments.group_separator:
         groups = gathered["fair"].get("item_groups")
         field = groups.get("field") if isinstance(groups, dict) else None
         split.append(f"{field or GROUP_COLUMN}={arguments.group_separator}")
 
-    main, *others = arguments.tables
-    options = {"decimal_comma": arguments.decimal_comma}
-    lists = {"list_separator": arguments.list_separator}
-    order = {SCORE: arguments.score_column, RANK: arguments.rank_column, REQUEST: arguments.request_column}
-    labelled = {LABEL: arguments.label_column, REQUEST: arguments.request_column}
-    columns = {"history": {TIME: None, LABEL: None}, "validation": labelled, "held-out": labelled}
-    sources: dict[str, Any] = {
-        table.replace("-", "_"): source_of(
-            arguments, table, columns.get(table, {}), **options, **(lists if table in columns else {})
-        )
-        for table in others
+    tables, options = arguments.tables, _OPTIONS[arguments.tables[0]]
+    with_lists = [table for table in tables if table not in LABEL_TABLES]
+    reading = {name: getattr(arguments, name) for name in options.model_fields if name not in _WITH_OWN_FLAGS}
+    reading |= layout_of(arguments, tables) | {
+        "list_separator": by_table(arguments, "list_separator", tables, shared_by=with_lists),
+        "split": pairs("--split", split, "'tags=|'"),
+        "padding": arguments.padding,
     }
-    sources["main"] = source_of(arguments, main, order, **options, **lists)
-    separators = pairs("--split", split, "'tags=|'")
-    return Inputs(**sources, separators=separators, padding=arguments.padding, keep_seen=arguments.keep_seen)
-
-
-def output_of(arguments: argparse.Namespace, gathered: dict[str, Any]) -> dict[str, str]:
-    return {"output": str(arguments.output or gathered.get("output") or "fair_output")}
-
-
-def _put(settings: dict[str, Any], keys: list[str], value: Any) -> None:
-    for key in keys[:-1]:
-        if not isinstance(settings.get(key), dict):
-            settings[key] = {}
-        settings = settings[key]
-    settings[keys[-1]] = value
+    return {table: getattr(arguments, table) for table in tables}, options.parse(reading, "")

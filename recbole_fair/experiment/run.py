@@ -21,10 +21,8 @@ from recbole_fair.plugin.config import unread_keys_note
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.results import Results
 from recbole_fair.settings.fair import FairBlock, FairSettings, parse_fair
-from recbole_fair.settings.sources import gather_settings
+from recbole_fair.settings.sources import DEFAULT_OUTPUT, gather_settings
 from recbole_fair.settings.values import listed
-
-DEFAULT_OUTPUT = "fair_output"
 
 
 def run(

@@ -10,6 +10,8 @@ import yaml
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.settings.values import MAX_BYTES, listed, parse_value, parse_yaml
 
+DEFAULT_OUTPUT = "fair_output"
+
 # Each of these states one rule, so a later source replaces it whole. A method's options are merged.
 _RULES = {"item_groups", "user_groups", "target", "reference"}
 

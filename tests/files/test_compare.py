@@ -10,7 +10,7 @@ from recbole_fair.core.notes import Notes
 from recbole_fair.files.reading.columns import USUAL
 from recbole_fair.files.reading.source import Source
 from recbole_fair.files.systems.inputs import Inputs
-from recbole_fair.files.systems.settings import parse
+from recbole_fair.files.systems.settings import table_settings
 from recbole_fair.files.systems.systems import scored_system
 
 RNG = np.random.default_rng(0)
@@ -36,7 +36,7 @@ def system_of(keep_seen=False, **tables):
         name: Source(Path(name), spellings=USUAL, data=table) for name, table in (TABLES | tables).items()
     }
     inputs = Inputs(sources.pop("scores"), **sources, keep_seen=keep_seen)
-    return scored_system(inputs, parse({}, inputs, reranks=True), Notes())
+    return scored_system(inputs, table_settings({}, inputs, reranks=True), Notes())
 
 
 def test_each_split_hides_what_was_seen_before_it():

@@ -37,8 +37,10 @@ def run(tmp_path, monkeypatch):
     return run
 
 
-def printed(output, name):
-    return re.search(rf"^\s*{re.escape(name)} +(.*)", output, re.MULTILINE)[1].split()
+def printed(output, metric):
+    """The metric's value before and after, from the table that has it."""
+    header, _, *rows = re.search(rf"^Method .*{metric}.*\n.*\n.*\n.*", output, re.MULTILINE)[0].splitlines()
+    return [float(row[header.index(metric) :].split()[0]) for row in rows]
 
 
 def test_a_worked_example(run, capsys):
@@ -47,12 +49,13 @@ def test_a_worked_example(run, capsys):
     lists = run(flags, test="user_id,item_id\nu,1e3\nu,gone\n")
     assert lists == ["u,1,NA,2.5,high", "u,2,1e3,0,high", "v,1,7,9,[low]", "v,2,007,8,[low]"]
     output = capsys.readouterr().out
-    assert printed(output, "[low]") == ["2", "0.5000", "0.5000", "0.7500", "0.5000"]
-    assert printed(output, "COV_m")[:2] == ["1.0000", "1.0000"]
-    assert printed(output, "Hit@2")[:2] == ["0.0000", "1.0000"]
-    assert printed(output, "Recall@2")[1] == "0.5000"
-    assert float(printed(output, "NDCG@2")[1]) == pytest.approx(1 / (np.log2(3) + 1), abs=1e-4)
-    assert "optimal met the target" in output
+    assert printed(output, "E_m") == [0.75, 0.5]
+    assert printed(output, "COV_m") == [1, 1]
+    assert printed(output, "Hit") == [0, 1]
+    assert printed(output, "NDCG")[1] == pytest.approx(1 / (np.log2(3) + 1), abs=1e-4)
+    assert printed(output, "MeanScore") == pytest.approx([22.5 / 4, 19.5 / 4], abs=1e-3)
+    assert "“equal” is met" in output
+    assert sorted(path.stem for path in Path().iterdir()) == sorted([*FILES, "test", "lists"])
 
 
 def test_seen_items_stay_out_unless_kept_and_short_lists_stay_short(run):
@@ -62,7 +65,7 @@ def test_seen_items_stay_out_unless_kept_and_short_lists_stay_short(run):
 
 def test_a_missed_target_is_said(run, capsys):
     run("--target high=1,[low]=0", status=3)
-    assert "MISSED the target" in capsys.readouterr().out
+    assert "is MISSED" in capsys.readouterr().out
 
 
 def test_groupings(run, capsys):
@@ -146,12 +149,28 @@ def test_repeated_targets_and_rules_all_hold(run):
 def test_a_miss_ends_with_status_3_only_if_the_user_asked(run, capsys):
     only_low = "user_id,item_id,score\nu,7,3\nv,7,9\n"
     assert len(run("--target=equal", status=3, scores=only_low)) == 2
-    assert "pct (tradeoff" in capsys.readouterr().out
+    assert "The tradeoff of pct is" in capsys.readouterr().out
     run("", scores=only_low)
-    assert "MISSED the target" in capsys.readouterr().out
+    assert "“equal” is MISSED" in capsys.readouterr().out
     run("--method=none --rule=quality<=60%", status=3)
     run("--method=optimal --target=equal --save-prices=p.json", status=3, scores=only_low)
     assert not Path("p.json").exists()
+
+
+@pytest.mark.parametrize(
+    "budget", ["--max-c-kl=0", "--option=max_c_kl=0", "--fair.optimal.max_c_kl=0", "-c budget.yaml"]
+)
+@pytest.mark.parametrize("target", ["", "--target=equal"])
+def test_a_missed_budget_ends_with_status_3_however_it_was_given(run, larger, budget, target):
+    Path("budget.yaml").write_text("fair: {optimal: {max_c_kl: 0}}")
+    run(f"--method=optimal --k=5 --save-prices=p.json {budget} {target}", status=3, **as_files(larger, 0))
+    assert not Path("p.json").exists()
+
+
+@pytest.mark.parametrize("asked", ["--fair.target=equal", "--fair.rules=[quality<=60%]", "-c asked.yaml"])
+def test_so_does_a_missed_target_or_rule(run, asked):
+    Path("asked.yaml").write_text("fair: {target: equal}")
+    run(f"--method=none {asked}", status=3, scores="user_id,item_id,score\nu,7,3\nv,7,9\n")
 
 
 @pytest.mark.parametrize("mask", ["-1e9", "-3.4028235e+38"])
@@ -221,8 +240,8 @@ def test_formulas_stay_text_and_the_run_says_so(run, capsys):
         ("--k=1 --k=2", {}, "--k is given twice"),
         ("--target=equal --target=high=1", {}, "no other fits"),
         ("--target=high>=0.1 --target=high>=0.2", {}, "gives 'high' twice"),
-        ("--target=equal --fair.target=avg_equal", {}, "set the same thing"),
-        ("--tradeoff=0.1 --option=tradeoff=0.2", {}, "gives 'tradeoff' twice"),
+        ("--target=equal --fair.target=avg_equal", {}, "both set fair.target"),
+        ("--tradeoff=0.1 --option=tradeoff=0.2", {}, "both set fair.pct.tradeoff"),
         ("--method=pct,optimal", {}, "recbole-fair compare"),
         ("--epochs=3", {}, "There is no --epochs"),
         ("--output=l.xlsx", {}, ".xlsx files are not written"),

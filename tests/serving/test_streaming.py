@@ -110,7 +110,7 @@ def test_a_missed_rule_ends_with_status_3_and_adapting_meets_it(folder, run, cap
     attention = 1 / np.log2(lists["rank"] + 1)
     share = attention[lists.group == "indie"].sum() / attention.sum()
     assert status == 3
-    assert f"MISSED target: 'indie' got {share:.6f}" in capsys.readouterr().out
+    assert f"is MISSED: “indie” gets {share:.1%}" in capsys.readouterr().out
     status, lists = run("--adapt", **files)
     assert status == 0
     pd.read_parquet("scores.parquet")[::-1].to_parquet("scores.parquet")

@@ -1,6 +1,6 @@
 import pytest
 
-from recbole_fair.cli.run import parse_settings
+from recbole_fair.cli.flags import typed_settings
 from recbole_fair.errors import InputError
 from recbole_fair.settings.sources import gather_settings, read_config
 
@@ -42,7 +42,7 @@ def test_values_as_users_type_them(key, text, value):
 
 
 def test_flags_take_either_form():
-    assert parse_settings(["--seed", "3", "--fair.minority=a=b"]) == {"seed": "3", "fair.minority": "a=b"}
+    assert typed_settings(["--seed", "3", "--fair.minority=a=b"]) == {"seed": "3", "fair.minority": "a=b"}
 
 
 def test_later_sources_replace_rules_and_merge_options(tmp_path):

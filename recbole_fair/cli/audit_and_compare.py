@@ -1,0 +1,56 @@
+"""`recbole-fair audit` measures the lists that were served. `recbole-fair compare` reranks scores."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from recbole_fair.cli.flags import FlagSetting, comma_separated
+from recbole_fair.cli.main import MISSED, garbage_collection_paused
+from recbole_fair.cli.table_flags import settings_of, table_parser, tables_of
+from recbole_fair.settings.sources import DEFAULT_OUTPUT
+
+_OUTPUT = f"the folder for the results and the report (default: {DEFAULT_OUTPUT})"
+
+
+def audit(argv: Sequence[str]) -> int:
+    """Run the command with the arguments `argv`, and return its exit status."""
+    parser = table_parser(
+        "audit",
+        "Measure the lists that a system served, exactly as they were, and write a report. "
+        "The exit status is 3 if they miss a target or a rule.",
+        "lists",
+        _OUTPUT,
+    )
+    arguments, rest = parser.parse_known_args(argv)
+    with garbage_collection_paused():
+        results = _table_run(arguments, rest).report()
+    return 0 if all(row.complies for row in results.rows) else MISSED
+
+
+def compare(argv: Sequence[str]) -> None:
+    """Run the command with the arguments `argv`. A method that misses a rule is a finding, not a failure."""
+    parser = table_parser(
+        "compare",
+        "Rerank any system's scores with one method or several, and report what each achieves and costs.",
+        "scores",
+        _OUTPUT,
+    )
+    parser.add_argument(
+        "--method",
+        type=comma_separated,
+        action="extend",
+        metavar="A,B",
+        help="the rerankers (default: optimal, given a target or a rule)",
+    )
+    arguments, rest = parser.parse_known_args(argv)
+    with garbage_collection_paused():
+        run = _table_run(arguments, rest, FlagSetting("--method", "fair.rerank", arguments.method))
+    run.report()
+
+
+def _table_run(arguments: argparse.Namespace, rest: Sequence[str], *own: FlagSetting) -> Any:
+    from recbole_fair.experiment.table_run import TableRun  # here, so that --help does not wait for it
+
+    gathered = settings_of(arguments, rest, *own)
+    gathered["output"] = str(arguments.output or gathered.get("output") or DEFAULT_OUTPUT)
+    return TableRun(*tables_of(arguments, gathered), gathered)

@@ -1,0 +1,77 @@
+"""How a user's tables are written and what they mean. Each option is a Python argument and a flag."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, Field
+
+from recbole_fair.registry import Options
+
+LABEL_TABLES = ("items", "users")  # each other table has a row for a user and an item, or for a whole list
+
+
+def _as_ids(ids: Any) -> list[str]:
+    """One id, or any collection of them, as a list of text."""
+    several = isinstance(ids, Iterable) and not isinstance(ids, str)
+    return [str(one) for one in ids] if several else [str(ids)]
+
+
+class ReadingOptions(Options):
+    """The options for reading tables. Where one takes a dict by table, its keys are such as "held_out"."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    columns: dict[str, str | dict[str, str]] = Field(
+        {},
+        description="Other names for columns, as in {'item_id': 'sku'}, or for one table, as in "
+        "{'items': {'item_id': 'sku'}}. The name 'none' says that a table has no such column.",
+    )
+    names: list[str] | dict[str, list[str]] | None = Field(
+        None, description="The columns of the first table if its file has no header, or a dict by table."
+    )
+    encoding: str | dict[str, str] | None = Field(
+        None, description="The encoding of all text files, or a dict by table. By default UTF-8."
+    )
+    list_separator: str | dict[str, str] | None = Field(
+        None, description="The text between the items where a row holds a whole list, or a dict by table."
+    )
+    split: dict[str, str] = Field(
+        {}, description="For a column of labels, the text between a cell's values, as in {'genres': '|'}."
+    )
+    padding: Annotated[list[str], BeforeValidator(_as_ids)] = Field(
+        [], description="Item ids that only fill short lists, as -1 and [PAD] do by default."
+    )
+    decimal_comma: bool = Field(False, description="Numbers are written like 0,5.")
+    best_score: str | None = Field(
+        None, description="Which score is best: highest (the default), or lowest for distances."
+    )
+    binary_labels: bool = Field(False, description="Every held-out label above 0 is a gain of 1 in NDCG.")
+    only_listed_users: bool = Field(
+        False, description="Leave held-out users who got no list out of the accuracy."
+    )
+    lists_without_clicks: str | None = Field(
+        None,
+        description="Whether to count lists with no held-out hit as misses, or to skip them. By default they "
+        "count in a log of clicks.",
+    )
+
+
+class ServedOptions(ReadingOptions):
+    """The options for reading the lists that were served."""
+
+    first_rank: str | None = Field(
+        None,
+        description="The rank at the top of a list: 0, 1, or each for every list's own lowest rank. By "
+        "default 0 if any rank is 0, and else 1.",
+    )
+    exposure_per: str | None = Field(
+        None,
+        description="With list, each list counts once in exposure. With row, each row counts by its rank "
+        "alone. By default list, unless every list is one row.",
+    )
+
+
+class ScoredOptions(ReadingOptions):
+    """The options for reading scores."""
+
+    keep_seen: bool = Field(False, description="Allow items from a user's history and validation data.")
