@@ -9,17 +9,15 @@ from recbole.utils import init_seed
 from torch.optim import Optimizer
 
 from recbole_fair.errors import InputError
-from recbole_fair.plugin.code_digest import code_digest
+from recbole_fair.plugin.code_digest import TRAINING_SOURCE_HASH, own_code
 from recbole_fair.plugin.data.splits import Splits
 from recbole_fair.plugin.models import zoo_ancestor
 from recbole_fair.plugin.scenario import Scenario
 from recbole_fair.plugin.states import restore_weights
 from recbole_fair.plugin.trainer import make_trainer
-from recbole_fair.plugin.training import TrainingHooks, check_support, train_loader, training_methods
+from recbole_fair.plugin.training import train_loader, training_methods
 from recbole_fair.plugin.training.zoo import adapter_for
 from recbole_fair.settings.fair import Variant
-
-_CALLED_BY_RECBOLE = ("sample_by_user_ids", "predict")  # on our samplers
 
 
 def build_model(model_class: type, config: Any, splits: Splits) -> tuple[Any, Any]:
@@ -41,12 +39,11 @@ def rebuild_model(model_class: type, config: Any, splits: Splits, state: dict[st
 
 
 def training_digest(method: str, model_class: type, config: Any) -> str:
-    """Changes with the code by which `method` trains this model. `base` trains as RecBole does."""
+    """Text that changes with the code by which `method` trains `model_class`. `base` runs none of ours."""
     if method == "base":
         return ""
     adapter = adapter_for(model_class, config)
-    used = [training_methods[method].prepare, *vars(adapter).values(), TrainingHooks, train_loader]
-    return code_digest(*used, skipping=[adapter_for, check_support], called=_CALLED_BY_RECBOLE)
+    return TRAINING_SOURCE_HASH + own_code(training_methods[method].prepare, *vars(adapter).values())
 
 
 def fit(

@@ -1,18 +1,16 @@
 """A stored model goes stale with the code that trained it, and with nothing else."""
 
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import recbole_fair
-from recbole_fair.plugin.code_digest import code_digest
+from recbole_fair.plugin.code_digest import _hash_of_sources, own_code
 from recbole_fair.plugin.config import build_config
 from recbole_fair.plugin.fitting import training_digest
 from recbole_fair.plugin.models import find_model
-from recbole_fair.plugin.training import Adapter, Recipe, TrainingMethod, plans, training_methods, zoo
+from recbole_fair.plugin.training import Adapter, Recipe, TrainingMethod, training_methods, zoo
 
 SOURCE = """
 from functools import cache
@@ -38,7 +36,7 @@ def unused():
 def digest_of(source):
     scope = {"__name__": "notebook"}
     exec(source, scope)
-    return code_digest(scope["prepare"])
+    return own_code(scope["prepare"])
 
 
 @pytest.mark.parametrize(
@@ -68,12 +66,6 @@ def test_using_a_name_of_the_package_changes_nothing(monkeypatch):
     assert digest_of(source) == before
 
 
-def test_a_stored_plan_follows_the_code_that_makes_it(monkeypatch):
-    before = code_digest(plans.Planner)
-    monkeypatch.setattr(plans, "pair_users", plans.cluster_users)
-    assert code_digest(plans.Planner) != before
-
-
 def test_registering_a_method_or_another_models_adapter_changes_nothing(monkeypatch):
     arguments = ("ii_goot", find_model("BPR"), build_config("BPR", "tiny", {}))
     before = training_digest(*arguments)
@@ -84,33 +76,12 @@ def test_registering_a_method_or_another_models_adapter_changes_nothing(monkeypa
     assert training_digest(*arguments) != before
 
 
-DIGESTS = """
-from recbole_fair.plugin.config import build_config, find_model
-from recbole_fair.plugin.fitting import training_digest
-from recbole_fair.plugin.training import training_methods
-for method in sorted(training_methods.keys() - {"base"}):
-    print(method, training_digest(method, find_model("BPR"), build_config("BPR", "tiny", {})))
-"""
-
-
-@pytest.mark.slow
-def test_an_edit_to_our_code_reaches_only_the_methods_that_use_it(tmp_path):
-    copy = shutil.copytree(Path(recbole_fair.__file__).parent, tmp_path / "recbole_fair")
-
-    def changed_by(files, old, new):
-        for file in copy.glob(files):
-            text = file.read_text(encoding="utf-8")
-            file.write_text(text.replace(old, new), encoding="utf-8")
-        lines = subprocess.check_output([sys.executable, "-c", DIGESTS], cwd=tmp_path, text=True).splitlines()
-        changed = {line.split()[0] for line in set(lines) - seen}
-        seen.update(lines)
-        return changed
-
-    seen = set()
-    everything = changed_by("nothing", "", "")
-    assert not changed_by("**/*.py", '."""\n', ', reworded."""\n# A comment.\n')
-    assert changed_by("**/inter_loss.py", "-2 * scale", "-3 * scale") == {"ii_goot", "inter", "soft_sharing"}
-    by_sharing = changed_by("sharing/*.py", "np.float64", "np.double")
-    assert by_sharing == {"ii_goot", "inter", "intra", "soft_sharing"}
-    assert changed_by("**/negatives.py", "np.tile(user_ids", "np.repeat(user_ids") == everything
-    assert changed_by("**/hooks.py", "not self.curves", "self.curves") == everything
+@pytest.mark.parametrize(
+    ("file", "matters"),
+    [("plugin/training/plans.py", True), ("sharing/__init__.py", True), ("reranking/methods/pct.py", False)],
+)
+def test_an_edit_to_our_training_code_changes_the_hash(tmp_path, file, matters):
+    package = Path(recbole_fair.__file__).parent
+    copy = shutil.copytree(package, tmp_path / "copy", ignore=shutil.ignore_patterns("__pycache__"))
+    (copy / file).write_bytes((copy / file).read_bytes() + b"LIMIT = 1\n")
+    assert (_hash_of_sources(copy) != _hash_of_sources(package)) == matters

@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from recbole_fair.core.users_and_items import Events
 from recbole_fair.files.writing.safely import replacing
 from recbole_fair.files.writing.tables import write_table
-from recbole_fair.plugin.code_digest import code_digest
+from recbole_fair.plugin.code_digest import TRAINING_SOURCE_HASH
 from recbole_fair.plugin.ranks import from_first, rank
 from recbole_fair.plugin.training.methods import TrainingContext
 from recbole_fair.registry import Options
@@ -126,7 +126,7 @@ class Planner:
         return from_first(plan)
 
     def _digest(self, options: Options, further: Sequence[np.ndarray]) -> str:
-        described = (FORMAT, code_digest(Planner), options.model_dump(), self.history.shape)
+        described = (FORMAT, TRAINING_SOURCE_HASH, options.model_dump(), self.history.shape)
         digest = hashlib.sha256(repr((described, self.user_ids.tolist(), self.item_ids.tolist())).encode())
         liked, disliked = self.history, self.disliked
         for values in (liked.indptr, liked.indices, disliked.indptr, disliked.indices, self.advantaged):
