@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.writing import ledger
 
 SIDE_BY_SIDE = "side-by-side.html"
 
@@ -42,9 +41,7 @@ def main(argv: Sequence[str]) -> None:
         if page.parent.resolve() != paths[0].parent.resolve():
             _refuse_a_runs_page(page)
         table = [name.strip() for name in arguments.table.split(",") if name.strip()]
-        written = write_report(paths[0], console, output, figures=True, table=table)
-        if (page.parent / ledger.LEDGER).exists():
-            ledger.record(page.parent, map(Path.read_bytes, written))
+        write_report(paths[0], console, output, figures=True, table=table)
     else:
         page = output if output and output.suffix.lower() == ".html" else Path(output or "", SIDE_BY_SIDE)
         check_outputs([page], [])

@@ -14,10 +14,9 @@ from rich.console import Console
 
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing import ledger
-from recbole_fair.files.writing.safely import replacing
 from recbole_fair.pipeline.recording import RESULTS
 from recbole_fair.report import write_report
-from recbole_fair.report.formats.figure_files import remove_figures
+from recbole_fair.report.formats.figure_files import FOLDER
 from recbole_fair.results import Results
 
 logger = logging.getLogger("recbole_fair")
@@ -86,16 +85,13 @@ class Store:
         written = write_report(self.run / RESULTS, console, figures=results.kind in DRAWN_KINDS)
         files = {file.relative_to(self.run).as_posix(): file.read_bytes() for file in written}
         with self.lock(RESULTS):
-            remove_figures(self.root)
+            ledger.remove_recorded(self.root / FOLDER)
             self._show({RESULTS: shown.model_dump_json(indent=1).encode(), **files})
         return shown.found_in(self.root.absolute())
 
     def _show(self, files: dict[str, bytes]) -> None:
         """Replace the files at the top. One that no run wrote has no other copy, and is kept."""
-        ledger.record(self.root, files.values())
-        for path in ledger.unrecorded(self.root, files):
+        for path in ledger.users_files(self.root, files):
             kept = shutil.copy2(path, self.run / f"replaced-{path.name}")
             logger.warning("%s was not from an earlier run. It is now %s.", path, kept)
-        for name, content in files.items():
-            with replacing(self.root / name) as partial:
-                partial.write_bytes(content)
+        ledger.write_recorded(self.root, files)

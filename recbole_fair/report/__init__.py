@@ -10,12 +10,12 @@ from pathlib import Path
 from rich.console import Console
 
 from recbole_fair.errors import InputError, suggest
-from recbole_fair.files.writing.safely import replacing
+from recbole_fair.files.writing.ledger import remove_recorded, write_recorded
 from recbole_fair.report import exports
 from recbole_fair.report.analysis import Analysis, analyse
 from recbole_fair.report.columns import headline, named
 from recbole_fair.report.formats import spreadsheet
-from recbole_fair.report.formats.figure_files import figure_files, remove_figures
+from recbole_fair.report.formats.figure_files import FOLDER, figure_files
 from recbole_fair.report.formats.latex import as_latex
 from recbole_fair.report.formats.terminal import Terminal
 from recbole_fair.report.outline import outline
@@ -78,10 +78,8 @@ def write_report(
     if figures:
         chapters = {one.block: chapter for one, chapter in zip(analyses, document.chapters, strict=True)}
         files |= figure_files(chapters, drawn)
-        remove_figures(folder)
-    for name, content in files.items():
-        with replacing(folder / name) as partial:
-            partial.write_bytes(content)
+        remove_recorded(folder / FOLDER)
+    write_recorded(folder, files)
     if console is not None:
         _print(results, analyses, console)
     return [folder / name for name in files]

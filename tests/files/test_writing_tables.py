@@ -1,4 +1,5 @@
 import csv
+import hashlib
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from recbole_fair.core.slots import Slots
-from recbole_fair.files.writing import recommendations, tables
+from recbole_fair.files.writing import ledger, recommendations, tables
 from recbole_fair.files.writing.recommendations import read_lists, write_lists
 from recbole_fair.files.writing.safely import replacing, write_text
 from recbole_fair.files.writing.tables import write_table
@@ -91,3 +92,15 @@ def test_a_killed_writers_file_is_removed_by_the_next_and_a_living_writers_is_no
         "a.csv": "whole",
         "b.csv": "other",
     }
+
+
+def test_the_ledger_tells_our_files_from_the_users(tmp_path):
+    ledger.write_recorded(tmp_path, {"a": b"1", "b": b"2", "sub/c": b"3", "sub/d": b"4"})
+    for name, content in {"b": b"changed", "sub/d": b"changed", "sub/copy": b"3", "old": b"5"}.items():
+        (tmp_path / name).write_bytes(content)
+    (tmp_path / "runs").mkdir()
+    (tmp_path / "runs/.shown").write_text(hashlib.sha256(b"5").hexdigest())  # as release 0.2.0 wrote it
+    new = dict.fromkeys(["a", "b", "old", "absent", "sub/c"], b"new")
+    assert ledger.users_files(tmp_path, new) == [tmp_path / "b"]
+    ledger.remove_recorded(tmp_path / "sub")
+    assert {path.name for path in (tmp_path / "sub").iterdir()} == {"d", "copy"}

@@ -107,7 +107,7 @@ class ParquetFile(TypedTable):
         chunks = _chunks(metadata, names)
         # Text stays coded, as a long value that repeats would otherwise be spelt out in every row.
         text = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
-        spans = {column.path for column in metadata.schema if column.logical_type.type == "INTERVAL"}
+        spans = {column.path for column in metadata.schema if column.converted_type == "INTERVAL"}
         values_per_row = max(_most_values(chunks), 1) / max(metadata.num_rows, 1)
         start = 1
         with pq.ParquetFile(

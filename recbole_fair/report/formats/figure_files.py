@@ -1,11 +1,9 @@
 """The page's figures as files for a paper: a PDF, an SVG and the data of each."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
-from pathlib import Path
 
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.document import Chapter
@@ -13,7 +11,6 @@ from recbole_fair.report.figure import Axis, Figure, Numbers
 from recbole_fair.report.formats.spreadsheet import as_csv
 
 FOLDER = "figures"
-_WRITTEN = ".written"  # a digest and a name on each line, by which our files are told from the user's
 _NAMING = ("dataset", "model", "target", "user_groups")
 
 
@@ -28,20 +25,7 @@ def figure_files(
         files[f"{name}.csv"] = figure_csv(figure).encode()
         captions.append([name, block.title, f"{figure.title}. {figure.caption}".strip()])
     files["captions.csv"] = as_csv(captions).encode()
-    files[_WRITTEN] = "\n".join(_signature(*file) for file in files.items()).encode()
     return {f"{FOLDER}/{name}": content for name, content in files.items()}
-
-
-def remove_figures(folder: Path) -> None:
-    """Remove the figures of an earlier report in `folder`. What the user has changed or added stays."""
-    ledger = folder / FOLDER / _WRITTEN
-    if not ledger.is_file():
-        return
-    ours = ledger.read_text(encoding="utf-8").splitlines()
-    for path in ledger.parent.iterdir():
-        if path.is_file() and _signature(path.name, path.read_bytes()) in ours:
-            path.unlink()
-    ledger.unlink()
 
 
 def figure_csv(figure: Figure) -> str:
@@ -73,7 +57,3 @@ def _named(chapters: Mapping[ResultBlock, Chapter]) -> Iterator[tuple[str, Resul
             name = re.sub(r"[^a-z0-9]+", "-", words.lower())[:100].strip("-")
             taken[name] += 1
             yield (f"{name}_{taken[name]}" if taken[name] > 1 else name), block, figure
-
-
-def _signature(name: str, content: bytes) -> str:
-    return f"{hashlib.sha256(content).hexdigest()} {name}"
