@@ -61,7 +61,7 @@ def write_report(
     metrics = table or results.settings.get("fair", {}).get("table", [])
     warnings, comparisons = _warnings(results), [analysis.comparison for analysis in analyses]
     document = outline(results, analyses, warnings)
-    drawn = draw(document.figures, ["svg", "pdf"] if figures else ["svg"])
+    drawn = draw(document.figures, pdf=figures)
     for_a_paper = [one for analysis in analyses for one in exports.tables_for_a_paper(analysis, metrics)]
     texts = {
         "report.html": as_html(document, drawn),

@@ -75,7 +75,7 @@ def write_side_by_side(
 
     sources = [f"{name}: {path}" for name, path in zip(RUNS, paths, strict=True)]
     document = Document("Two runs side by side", "; ".join(sources), warnings, chapters)
-    write_text(Path(output), as_html(document, draw(document.figures, ["svg"])))
+    write_text(Path(output), as_html(document, draw(document.figures)))
     if console is not None:
         terminal = Terminal(console)
         for line in [*sources, *warnings]:

@@ -259,11 +259,11 @@ def test_a_mistake_is_named_and_nothing_is_written(run, flags, files, message):
     assert Path("scores.csv").read_text() == (FILES | files)["scores"]
 
 
-def test_the_command_loads_neither_recbole_nor_torch_nor_plotly(run):
+def test_the_command_loads_neither_recbole_nor_torch_nor_matplotlib(run):
     run()
     script = (
         "import sys; from recbole_fair.cli.main import main; assert main(sys.argv[1:]) == 0; "
-        "assert not {'recbole', 'torch', 'plotly'} & set(sys.modules)"
+        "assert not {'recbole', 'torch', 'matplotlib'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, "rerank", *FLAGS, "--group-column=quality"], check=True)
 

@@ -17,9 +17,9 @@ def browser():
         chromium.close()
 
 
-def visit(chromium, path):
+def visit(chromium, path, width=1280):
     """The page, and a list that collects its errors and every request but that for the file itself."""
-    page, problems = chromium.new_page(viewport={"width": 1280, "height": 900}, offline=True), []
+    page, problems = chromium.new_page(viewport={"width": width, "height": 844}, offline=True), []
     page.set_default_timeout(120_000)
     page.on("console", lambda message: message.type in ("error", "warning") and problems.append(message.text))
     page.on("pageerror", lambda error: problems.append(str(error)))

@@ -26,6 +26,9 @@ HOSTILE = [
     "=1+1;@SUM(A1)",
     "[/red] a|b *c* _d_ \\input{x} 5% & #1 ~\n\x1b[31m",
 ]
+RULE = "each brand ≤ 1.5%"
+BRANDS = [f"brand {number}" for number in range(2000)]
+SKEWED = 1 / np.arange(1, 2001) / (1 / np.arange(1, 2001)).sum()
 
 
 @dataclass
@@ -154,6 +157,22 @@ def save(folder, rows, **fields):
 
 def store(folder, methods=METHODS, seeds=(1,), **row_options):
     return save(folder, [make_row(folder, m, seed, **row_options) for seed in seeds for m in methods])
+
+
+def judged(folder, method, shares):
+    """A row without a target, under a ceiling on every brand."""
+    row = make_row(folder, method, 1, n_users=40, target="")
+    row.exposure = [
+        GroupExposure(group=g, exposure=s, low=0, high=1) for g, s in zip(BRANDS, shares, strict=True)
+    ]
+    return add_rule(folder, row, RULE, dict(zip(BRANDS, shares, strict=True)), 0.015)
+
+
+def store_audit(folder):
+    """2,000 brands, of which 8 are over their cap."""
+    metrics = described("NDCG", "UOF", "XiUOF") | described("C_KL", "E_m", "COV_m", shown=False)
+    rows = [judged(folder, Method(), SKEWED)]
+    return save(folder, rows, kind="audit", metrics=metrics, item_groups="brand", settings={})
 
 
 def store_hostile(folder):

@@ -8,22 +8,20 @@ from recbole_fair.core.verdicts import percent
 from recbole_fair.errors import InputError
 from recbole_fair.report import write_report
 from recbole_fair.report.frontier import Frontier
-from recbole_fair.results import FrontierPoint, GroupExposure, RuleCost
+from recbole_fair.results import FrontierPoint, RuleCost
 from tests.report.reading import compared, figure, printed, prose, read, series
-from tests.report.stored import METHODS, Method, add_rule, described, make_row, save, store
-
-RULE = "each brand ≤ 1.5%"
-BRANDS = [f"brand {number}" for number in range(2000)]
-SKEWED = 1 / np.arange(1, 2001) / (1 / np.arange(1, 2001)).sum()
-
-
-def judged(folder, method, shares):
-    """A row without a target, under a ceiling on every brand."""
-    row = make_row(folder, method, 1, n_users=40, target="")
-    row.exposure = [
-        GroupExposure(group=g, exposure=s, low=0, high=1) for g, s in zip(BRANDS, shares, strict=True)
-    ]
-    return add_rule(folder, row, RULE, dict(zip(BRANDS, shares, strict=True)), 0.015)
+from tests.report.stored import (
+    BRANDS,
+    METHODS,
+    RULE,
+    SKEWED,
+    Method,
+    described,
+    judged,
+    make_row,
+    save,
+    store,
+)
 
 
 def save_judged(folder, rows, kind, **fields):

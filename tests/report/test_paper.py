@@ -28,7 +28,7 @@ def texts(svg):
 def test_labels_stay_text_whatever_the_users_settings(label):
     one = Figure("", "", "", Axis(label), Axis(), [Series(label, [0, 1], [1, float("nan")])])
     with matplotlib.rc_context({"text.usetex": True}):
-        files = drawing.draw([one], ["svg", "pdf"])[one]
+        files = drawing.draw([one], pdf=True)[one]
         assert matplotlib.rcParams["text.usetex"]
     assert texts(files["svg"]).count(label) == 2
     assert re.search(rb"MediaBox \[ 0 0 234 ", files["pdf"]) and b"/Type3" not in files["pdf"]
@@ -37,7 +37,7 @@ def test_labels_stay_text_whatever_the_users_settings(label):
 def test_a_figure_and_its_data_hold_the_stored_values(tmp_path):
     path = store(tmp_path, METHODS[:2], groups=["a", "b", "c"])
     exposure = figure(path, "exposure")
-    svg = ElementTree.fromstring(drawing.draw([exposure], ["svg"])[exposure]["svg"])
+    svg = ElementTree.fromstring(drawing.draw([exposure])[exposure]["svg"])
     places = {text.text: text.attrib for text in svg.findall(".//{*}text")}
     assert sorted("abc", key=lambda name: float(places[name]["y"])) == ["c", "a", "b"]
     zero, tick = (float(places[label]["x"]) for label in ("0%", "20%"))

@@ -8,7 +8,7 @@ import io
 import textwrap
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from math import ceil
 from typing import Any
@@ -19,12 +19,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure as Canvas
-from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.font_manager import FontProperties
 from matplotlib.patches import Patch
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from recbole_fair.report.figure import INK, Axis, Figure, Look, Series
+from recbole_fair.report.formats import fonts
 
 WIDTH = 234  # 3.25 inches; ACM's, IEEE's and AAAI's columns are wider
 TYPE_SIZE, LINE_HEIGHT, PAD = 7.5, 9.5, 3
@@ -32,7 +33,6 @@ PLOT_HEIGHT, LOWEST_ROWS = 125, 40  # of a plot with numbers on y, and of all ro
 LABEL_WIDTH = 0.37 * WIDTH  # longer labels of rows are wrapped
 LEGEND_HANDLE = 3.6 * TYPE_SIZE  # the sample of a line, with the gaps around it
 MOST_MARKERS = 12  # on one line
-FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Noto Sans CJK SC", "Microsoft YaHei", "Arial Unicode MS")
 STYLE = {
     "font.size": TYPE_SIZE,
     "text.color": INK,
@@ -49,7 +49,7 @@ STYLE = {
     "grid.linewidth": 0.5,
     "hatch.linewidth": 0.6,
     "legend.borderaxespad": 0,
-    "legend.borderpad": 0,
+    "legend.borderpad": 0.2,
     "legend.columnspacing": 0.8,
     "legend.frameon": False,
     "legend.handlelength": 2.4,
@@ -63,22 +63,25 @@ _METADATA: dict[str, dict[str, Any]] = {
 }
 
 
-def draw(figures: Iterable[Figure], formats: Sequence[str]) -> dict[Figure, dict[str, bytes]]:
-    """Each figure in each of the `formats`, "svg" or "pdf".
+def draw(figures: Iterable[Figure], *, pdf: bool = False) -> dict[Figure, dict[str, bytes]]:
+    """Each figure as "svg" and, if `pdf` is set, as "pdf" too.
 
     The user's own matplotlib settings neither apply nor change.
     """
-    installed = {font.name for font in fontManager.ttflist}
-    fonts = [*(font for font in FONTS if font in installed), "sans-serif"]
     drawn: dict[Figure, dict[str, bytes]] = defaultdict(dict)
-    with matplotlib.style.context(["default", STYLE, {"font.family": fonts}]), warnings.catch_warnings():
+    with (
+        matplotlib.style.context(["default", STYLE, {"font.family": fonts.families()}]),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         for number, figure in enumerate(figures):
             matplotlib.rcParams["svg.hashsalt"] = str(number)  # the SVGs of one page must not share ids
             canvas = _canvas(figure)
-            for form in formats:
+            for form in ("svg", "pdf") if pdf else ("svg",):
                 canvas.savefig(written := io.BytesIO(), format=form, metadata=_METADATA[form])
                 drawn[figure][form] = written.getvalue()
+            # An SVG only names its fonts, and no viewer has this one.
+            drawn[figure]["svg"] = drawn[figure]["svg"].replace(f"'{fonts.LATIN}', ".encode(), b"")
     return drawn
 
 
@@ -191,8 +194,8 @@ def _rows(axes: Axes, figure: Figure) -> tuple[float, float, float]:
     if dotted > 1:
         between = np.arange(1, len(labels)) - 0.5
         axes.hlines(between, 0, 1, transform=beside["transform"], color=STYLE["grid.color"], linewidth=0.5)
-    row_height = max(*map(_height, labels), min(4.5 * dotted, 45)) + PAD
-    right = max(map(_width, figure.row_values), default=0) + 2 * PAD
+    row_height = max(*map(_height, labels), min(5.5 * dotted, 45)) + PAD
+    right = max(map(_width, figure.row_values), default=0) + 3 * PAD
     return max(map(_width, labels)) + 3 * PAD, right, max(row_height * len(labels), LOWEST_ROWS)
 
 
@@ -233,7 +236,7 @@ def _legend(canvas: Canvas, handles: dict[str, Artist]) -> float:
     legend = canvas.legend(list(handles.values()), ["."] * len(names), loc="lower center", ncols=len(columns))
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)  # given as a label, one that starts with an underscore would be dropped
-    return max(sum(map(_height, column)) for column in columns) + PAD
+    return max(sum(map(_height, column)) for column in columns) + 2 * PAD
 
 
 def _printable(text: str) -> str:
