@@ -18,6 +18,7 @@ _FIELD_TYPES = ("token", "token_seq", "float")
 
 
 def main(argv: Sequence[str]) -> None:
+    """Run the command. `argv` are the arguments that follow its name."""
     arguments = _parser().parse_args(argv)
     name = arguments.dataset
     if Path(name).name != name or name in ("", ".."):
@@ -35,13 +36,18 @@ def main(argv: Sequence[str]) -> None:
         if file.exists() and not arguments.overwrite:
             raise InputError(f"{file} exists. Choose another --dataset, or pass --overwrite.")
     tables = {"interactions": arguments.interactions, "items": arguments.items}
-    sources = sources_of(tables, ReadingOptions.parse(layout_of(arguments, list(tables)), ""))
+    item_fields = dict(map(_name_and_type, arguments.item_fields))
+    reading = layout_of(arguments, list(tables)) | {"decimal_comma": arguments.decimal_comma}
+    # Where the separator is given for a field, an item's id may well hold it.
+    if arguments.list_separator and "token_seq" not in item_fields.values():
+        reading["list_separator"].setdefault("interactions", arguments.list_separator)
+    sources = sources_of(tables, ReadingOptions.parse(reading, ""))
     job = Conversion(
         sources["interactions"],
         items=sources.get("items"),
         row_order=arguments.row_order,
-        item_fields=dict(map(_typed, arguments.item_fields)),
-        list_separator=arguments.list_separator,
+        item_fields=item_fields,
+        list_separator=arguments.list_separator or LIST_SEPARATOR,
         first_value=arguments.first_value,
         where=pairs("--where", arguments.where, "click=1"),
         sample_users=arguments.sample_users,
@@ -58,7 +64,7 @@ def main(argv: Sequence[str]) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = new_parser("convert", "Make RecBole's atomic files from CSV, TSV, Parquet, JSON lines or .xlsx.")
     add = parser.add_argument
-    add("interactions", type=path, metavar="FILE", help="one row per interaction")
+    add("interactions", type=path, metavar="FILE", help="a row for each interaction, or for each user")
     add("-d", "--dataset", required=True, metavar="NAME", help="writes DATA_PATH/NAME/NAME.inter and .item")
     add("--data_path", "--data-path", type=path, default=Path("dataset"), help="default: dataset")
     add("--items", type=path, metavar="FILE", help="holds the item fields (default: the interactions do)")
@@ -70,7 +76,11 @@ def _parser() -> argparse.ArgumentParser:
         metavar="A,B:TYPE",
         help="token (default), token_seq or float",
     )
-    add("--list-separator", default=LIST_SEPARATOR, metavar="TEXT", help="splits a token_seq (default: |)")
+    add(
+        "--list-separator",
+        metavar="TEXT",
+        help="splits a token_seq field (default: |) or, without one, the items of the interactions",
+    )
     add("--first-value", action="store_true", help="where an item's rows disagree, take the first")
     add("--where", action="append", default=[], metavar="COLUMN=VALUE", help="keep only these rows")
     add("--sample-users", type=int, metavar="N", help="keep N users, drawn at random")
@@ -84,10 +94,12 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--row-order", action="store_true", help="take the order of the rows for time")
     add("--rating-column", metavar="NAME", help="default: rating, if the file has it")
+    add("--decimal-comma", action="store_true", help="numbers are written like 4,5")
     return parser
 
 
-def _typed(field: str) -> tuple[str, str]:
+def _name_and_type(field: str) -> tuple[str, str]:
+    """One entry of --item-fields, such as `genres:token_seq`."""
     name, _, kind = field.partition(":")
     if kind and kind not in _FIELD_TYPES:
         raise InputError(f"--item-fields {field}: unknown type '{kind}'. {suggest(kind, _FIELD_TYPES)}")

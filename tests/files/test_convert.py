@@ -131,3 +131,15 @@ def test_rows_of_lists_and_labels_in_lists(convert):
 def test_mistakes(convert, flags, text, message):
     with pytest.raises(InputError, match=message):
         convert(flags, text)
+
+
+def test_a_user_followed_by_their_items_keeps_their_order(convert, capsys):
+    rows = convert("--names=user_id,item_id --list-separator=,", "7,1,3,4\n8\n9,4\n")
+    assert rows[1:] == [["7", "1", "0"], ["7", "3", "1"], ["7", "4", "2"], ["9", "4", "3"]]
+    assert "'user_id' as user, 'item_id' as item. Left unread: nothing." in capsys.readouterr().out
+
+
+def test_a_separator_for_a_field_leaves_the_ids_whole(convert):
+    text = "user_id;item_id;tags;rating\n7;Toy Story;a b;4,5\n"
+    rows = convert("--item-fields=tags:token_seq --list-separator=o --decimal-comma", text)
+    assert rows[1:] == [["7", "Toy Story", "4.5", "0"]]

@@ -182,11 +182,6 @@ class Source:
                     cells = [unguarded(column) for column in cells]
                 yield pa.record_batch([*cells, *block.columns[len(text) :]], names), block.places
 
-    @property
-    def flag(self) -> str:
-        """The flag that gives the table."""
-        return f"--{self.table.replace('_', '-')}" if self.table else ""
-
     @cached_property
     def _format(self) -> TableFormat:
         if self.data is not None:

@@ -11,7 +11,16 @@ import pyarrow.compute as pc
 
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.cells import CodedColumn
-from recbole_fair.files.reading.columns import ITEM, RATING, TIME, USER, check_named_ids, is_named
+from recbole_fair.files.reading.columns import (
+    ITEM,
+    RATING,
+    TIME,
+    USER,
+    check_named_ids,
+    describe_columns,
+    is_named,
+    is_ruled_out,
+)
 from recbole_fair.files.reading.header import Header, shorten
 from recbole_fair.files.reading.list_cells import JOINER, LIST_SEPARATOR, are_written_lists, split_cells
 from recbole_fair.files.reading.source import Source
@@ -52,9 +61,11 @@ def convert(job: Conversion, inter_path: Path, item_path: Path) -> list[str]:
     The interactions go to `inter_path`. The item fields, if there are any, go to `item_path`.
     """
     header = job.interactions.header_with([USER, ITEM])
-    table = _read_interactions(job, header)
+    notes: list[str] = []
+    table = _read_interactions(job, header, notes)
     users, items = table.ids(USER), table.ids(ITEM)
-    rows, notes = _chosen_rows(job, table, users), [*table.notes, _columns_used(table, header)]
+    rows = _chosen_rows(job, table, users)
+    notes += table.notes
 
     inter = {"user_id:token": _cells(users, rows), "item_id:token": _cells(items, rows)}
     if RATING in table.numbers:
@@ -84,30 +95,30 @@ def convert(job: Conversion, inter_path: Path, item_path: Path) -> list[str]:
     return notes
 
 
-def _columns_used(table: LoadedTable, header: Header) -> str:
-    """One line that says which column served as what, and which were left unread."""
-    roles = {USER: "the user", ITEM: "the item", RATING: "the rating", TIME: "the time"}
-    used = [f"'{table.titles[column]}' is {role}" for column, role in roles.items() if column in table.titles]
-    titles = [header.title(position) for position in range(len(header.names))]
-    unread = [f"'{title}'" for title in titles if title not in table.titles.values()]
-    line = f"{table.path}: {', '.join(used)}."
-    return f"{line} Unread: {', '.join(unread)}." if unread else line
+def _describe(header: Header, positions: Mapping[str, int]) -> str:
+    """One line on which column serves as what, from the positions under which they are read."""
+    uses = {position: key.partition(" ")[0].removesuffix("_id") for key, position in positions.items()}
+    return describe_columns(header, uses)
 
 
-def _read_interactions(job: Conversion, header: Header) -> LoadedTable:
+def _read_interactions(job: Conversion, header: Header, notes: list[str]) -> LoadedTable:
+    """A row for each interaction, with the columns that the job uses. Those are named in `notes`."""
     source = job.interactions
     check_named_ids([source, *([job.items] if job.items else [])])
     ids = {column: source.position(header, column) for column in (USER, ITEM)}
     text, numbers = ({}, {}) if job.items else _field_positions(job, header)
-    text |= {_key("where", name): header.position(name) for name in job.where}
+    text |= {_key("filter", name): header.position(name) for name in job.where}
 
     def is_present(column: str) -> bool:
+        if is_ruled_out(source, column):
+            return False
         return is_named(source, column) or source.find(header, column) is not None
 
     if is_present(RATING):
         numbers[RATING] = source.position(header, RATING)
     if is_present(TIME) and not job.row_order:
         text[TIME] = source.position(header, TIME)
+    notes.append(_describe(header, ids | text | numbers))
     if not source.holds_lists(header, ids[ITEM]):
         return source.read_columns(header, ids | text, numbers)
     table = source.read_columns(header, ids | text, numbers, unnest=ITEM)
@@ -138,7 +149,7 @@ def _chosen_rows(job: Conversion, table: LoadedTable, users: CodedColumn) -> np.
     """The indices of the rows that pass `job.where` and belong to the sampled users."""
     kept = np.ones(len(table), dtype=bool)
     for name, value in job.where.items():
-        column = table.text[_key("where", name)]
+        column = table.text[_key("filter", name)]
         kept &= column.codes == pc.index(column.values, value).as_py()
         if not kept.any():
             seen = ", ".join(map(shorten, column.values[:5].to_pylist()))
@@ -163,7 +174,7 @@ def _item_columns(
         position = job.items.position(header, ITEM)
         text, numbers = _field_positions(job, header)
         table = job.items.read_columns(header, {ITEM: position} | text, numbers)
-        notes += [*table.notes, _columns_used(table, header)]
+        notes += [_describe(header, {ITEM: position} | text | numbers), *table.notes]
     ids = table.ids(ITEM)
     hint = check_ids_match("item", used_ids, job.interactions.path, ids.values, table.path)
     compared = [] if job.first_value else [_key("field", name) for name in job.item_fields]
