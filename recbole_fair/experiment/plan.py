@@ -25,8 +25,14 @@ _DEFAULTS = {"model": "BPR", "dataset": "ml-100k"}
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """One training to try: a method's variant, with the RecBole settings that `fair.backbone` gives it."""
+class TrainingSetup:
+    """One training to try.
+
+    Attributes:
+        variant: The training method, with one value for each option.
+        backbone: The RecBole settings that `fair.backbone` gives it.
+        tuned: Those of them that are being tuned.
+    """
 
     variant: Variant
     backbone: dict[str, Any]
@@ -34,12 +40,20 @@ class Attempt:
 
     @property
     def swept(self) -> dict[str, Any]:
+        """The values that set it apart from the method's other setups."""
         return self.tuned | self.variant.swept
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    """One model on one split of one data set."""
+class ModelJob:
+    """One model on one split of one data set.
+
+    Attributes:
+        model_class: The RecBole model.
+        dataset: The data set's name.
+        settings: RecBole's settings as plain values, with this job's seed.
+        fair: The `fair` block as this data set sees it.
+    """
 
     model_class: type
     dataset: str
@@ -48,25 +62,30 @@ class Job:
 
     @property
     def model(self) -> str:
+        """The model's name."""
         return self.model_class.__name__
 
     @cached_property
     def config(self) -> Any:
+        """RecBole's Config, without what `fair.backbone` sets for one training method."""
         return self.config_with({})
 
     @property
     def seed(self) -> int:
+        """The seed of the split and of training."""
         return self.config["seed"]
 
     @property
     def identity(self) -> dict[str, Any]:
+        """The fields that name this job in results."""
         return {"model": self.model, "dataset": self.dataset, "seed": self.seed}
 
     def config_with(self, backbone: Mapping[str, Any]) -> Any:
+        """A new Config, in which the settings in `backbone` replace the job's."""
         return build_config(self.model_class, self.dataset, {**self.settings, **backbone})
 
-    def contests(self, method: str) -> list[list[Attempt]]:
-        """The method's attempts, in sets of which the best on validation data gets rows."""
+    def contests(self, method: str) -> list[list[TrainingSetup]]:
+        """The training `method`'s setups, in sets. Of each set, the best on validation data gets rows."""
         fixed: dict[str, Any] = {}
         tune: dict[str, list[Any]] = {}
         for rule in self.fair.backbone:
@@ -74,24 +93,26 @@ class Job:
                 fixed |= rule.set
                 tune = {key: values for key, values in tune.items() if key not in rule.set} | rule.tune
         by_variant = [
-            [Attempt(variant, fixed | tuned, tuned) for tuned in combinations(tune)]
+            [TrainingSetup(variant, fixed | tuned, tuned) for tuned in combinations(tune)]
             for variant in self.fair.trainings[method]
         ]
-        return (
-            by_variant
-            if self.fair.block.sweep == "all"
-            else [[a for attempts in by_variant for a in attempts]]
-        )
+        if self.fair.block.sweep == "all":
+            return by_variant
+        return [[setup for setups in by_variant for setup in setups]]
 
-    def attempts(self, method: str) -> list[Attempt]:
-        return [attempt for contest in self.contests(method) for attempt in contest]
+    def setups(self, method: str) -> list[TrainingSetup]:
+        """Every setup of the training `method`."""
+        return [setup for contest in self.contests(method) for setup in contest]
 
     def held_out(self, splits: Splits) -> HeldOut:
-        """The split that the rows measure."""
+        """The one of `splits` that the rows measure."""
         return splits.valid if self.fair.block.report_on == "valid" else splits.test
 
     def load(self, as_stock: bool = False) -> list[Scenario]:
-        """`as_stock` is for a checkpoint that RecBole alone trained."""
+        """Read and split the data. Returns a scenario for each way of grouping the users that gets rows.
+
+        With `as_stock`, the data is read as RecBole alone would, which a checkpoint of its own needs.
+        """
         splits = Splits.load(self.config, as_stock)
         scenarios = make_scenarios(
             splits, self.fair, self.config["metrics"] if "metrics" in self.settings else None
@@ -101,7 +122,7 @@ class Job:
         return scenarios
 
 
-def plan_jobs(settings: Mapping[str, Any]) -> list[Job]:
+def plan_jobs(settings: Mapping[str, Any]) -> list[ModelJob]:
     """One for each data set, model and seed in `settings`. Their mistakes are refused in one message."""
     mistakes, models, fair = Mistakes(), [], None
     names = {key: by_commas(settings.get(key, default)) for key, default in _DEFAULTS.items()}
@@ -158,7 +179,9 @@ def _check_fair(fair: FairSettings, models: list[type], datasets: list[str], mis
             mistakes.add(f"fair.backbone: every method shares '{key}'. Set it without `train` or `tune`.")
 
 
-def _for_each_seed(settings: Mapping[str, Any], fair: FairSettings, model: type, dataset: str) -> list[Job]:
+def _for_each_seed(
+    settings: Mapping[str, Any], fair: FairSettings, model: type, dataset: str
+) -> list[ModelJob]:
     """The model on the data set, with the settings that `fair.datasets` and `fair.backbone` give the two."""
     own = {key: value for key, value in settings.items() if key not in _DEFAULTS}
     if fair.block.datasets:
@@ -170,11 +193,14 @@ def _for_each_seed(settings: Mapping[str, Any], fair: FairSettings, model: type,
         if rule.matches(model.__name__, dataset):
             own |= rule.set
     seeds = [{"seed": seed} for seed in dict.fromkeys(fair.block.seeds)] or [{}]
-    return [Job(model, dataset, own | seed, its_fair) for seed in seeds]
+    return [ModelJob(model, dataset, own | seed, its_fair) for seed in seeds]
 
 
-def check_jobs(jobs: list[Job], as_stock: bool) -> list[Scenario]:
-    """Try each model on each data set, so that none fails after hours. Returns the first job's scenarios."""
+def check_jobs(jobs: list[ModelJob], as_stock: bool) -> list[Scenario]:
+    """Try each model of `jobs` on each data set, so that none fails after hours.
+
+    `as_stock` is as in `ModelJob.load`. Returns the first job's scenarios.
+    """
     for job in reversed([job for job in jobs if job.seed == jobs[0].seed]):
         scenarios = job.load(as_stock)
         if job.model != jobs[0].model and job.config["MODEL_TYPE"].name != "TRADITIONAL":  # those train here
@@ -182,17 +208,18 @@ def check_jobs(jobs: list[Job], as_stock: bool) -> list[Scenario]:
     return scenarios
 
 
-def _check_methods(job: Job) -> None:
+def _check_methods(job: ModelJob) -> None:
     """Refuse a training method or a `valid_metric` that does not work with this model and these settings."""
     goal = validation_goal(job.config)
     if not goal.direction and len(job.fair.targets) > 1:
         raise InputError("valid_metric: E_m is judged against one target, and fair.target lists several.")
     for method in job.fair.trainings:
-        for attempt in job.attempts(method):
-            check_support(job.model_class, job.config_with(attempt.backbone), method, attempt.variant.options)
+        for setup in job.setups(method):
+            check_support(job.model_class, job.config_with(setup.backbone), method, setup.variant.options)
 
 
-def _check_data(job: Job, scenario: Scenario) -> None:
+def _check_data(job: ModelJob, scenario: Scenario) -> None:
+    """Refuse settings that do not fit the data, now that it is read."""
     fair, splits = job.fair, scenario.splits
     held_out = job.held_out(splits)
     if not len(held_out):
@@ -216,5 +243,5 @@ def _check_data(job: Job, scenario: Scenario) -> None:
     for method in fair.trainings:
         if check := training_methods[method].check:
             context = scenario.training_context(None, method)
-            for attempt in job.attempts(method):
-                check(attempt.variant.options, context.under(job.config_with(attempt.backbone)))
+            for setup in job.setups(method):
+                check(setup.variant.options, context.under(job.config_with(setup.backbone)))

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from recbole_fair.errors import InputError
-from recbole_fair.experiment.plan import Job, check_jobs, plan_jobs
-from recbole_fair.experiment.runner import Runner
-from recbole_fair.experiment.saved import check_saved
+from recbole_fair.experiment.checkpoint_checks import check_saved
+from recbole_fair.experiment.plan import ModelJob, check_jobs, plan_jobs
+from recbole_fair.experiment.runner import ModelRunner
 from recbole_fair.experiment.store import Store
-from recbole_fair.experiment.training import Trained
+from recbole_fair.experiment.training import TrainedModel
 from recbole_fair.pipeline.console import Display
 from recbole_fair.pipeline.recording import RESULTS, Recorder, tiers, versions
 from recbole_fair.plugin import keys, ranks
@@ -37,8 +37,22 @@ def run(
 ) -> Results:
     """Train, rerank and measure what the settings name, and store everything under `output`.
 
-    With `checkpoint`, the saved model is evaluated and nothing is trained. Paths in the results are relative
-    to `output`. Under `torchrun`, every rank calls this and gets the same results.
+    Under `torchrun`, every rank calls this and gets the same results.
+
+    Args:
+        model: The name of one of RecBole's models, a model class of your own, or several. By default BPR.
+        dataset: The name of a folder in the setting `data_path`, or several. By default ml-100k.
+        config_file_list: YAML files of settings, or the names of shipped configs such as "demo". Later ones
+            win.
+        config_dict: Settings that win over the files: RecBole's own, and the block "fair". A dotted key
+            changes one entry, as in `{"epochs": 20, "fair.rerank": ["pct"]}`.
+        output: The folder for the models, the results and the report. By default "fair_output". A model
+            that is stored there is not trained again.
+        checkpoint: A saved model, which is then reranked and measured without any training.
+        quiet: Whether to print nothing. The run's log is written either way.
+
+    Returns:
+        Results with a row for each model, data set, seed and method. Their paths are relative to `output`.
     """
     arguments = {"model": model, "dataset": dataset, "output": output, "checkpoint": checkpoint}
     direct = {**(config_dict or {}), **{key: value for key, value in arguments.items() if value is not None}}
@@ -67,7 +81,7 @@ def run(
     with display.step("Reading the data"):
         scenarios = check_jobs(jobs, as_stock=saved is not None and saved.record.read_by_recbole)
     if saved:
-        trained = Trained(jobs[0], scenarios[0], config, saved, {})
+        trained = TrainedModel(jobs[0], scenarios[0], config, saved, {})
         notes += check_saved(trained, scenarios)
     else:
         notes += _unused_settings(jobs[0])
@@ -76,7 +90,7 @@ def run(
     store = ranks.from_first(Store.open(root) if first else None)
     assert store is not None
     recorder = Recorder(_empty_results(fair, jobs), store.run, display)
-    runner = Runner(recorder, store)
+    runner = ModelRunner(recorder, store)
     with display.logging_to(store.run / "run.log", config["state"] or "info") if first else nullcontext():
         for note in notes:
             recorder.note(note)
@@ -97,17 +111,15 @@ def run(
 
 
 def _path(settings: dict[str, Any], key: str) -> Path | None:
+    """Take `key` out of `settings`, as a path."""
     value = settings.pop(key, None)
     if not isinstance(value, str | Path | None):
         raise InputError(f"{key}: expected one path, not {value!r}.")
-    if isinstance(value, str) and not value.strip():
-        raise InputError(
-            f"{key}: the path is empty. Is a shell variable unset? Give a path, or remove the key."
-        )
     return Path(value).expanduser() if value else None
 
 
-def _data_notes(jobs: list[Job]) -> list[str]:
+def _data_notes(jobs: list[ModelJob]) -> list[str]:
+    """A note for each job whose data set is not in the user's `data_path`."""
     return [
         f"{job.settings['data_path']} has no folder ml-100k, so RecBole's own copy is used."
         for job in jobs
@@ -115,7 +127,7 @@ def _data_notes(jobs: list[Job]) -> list[str]:
     ]
 
 
-def _unused_settings(job: Job) -> list[str]:
+def _unused_settings(job: ModelJob) -> list[str]:
     """Settings that are valid, and have no effect on this run."""
     known = {*FairBlock.model_fields, *job.fair.trainings, *job.fair.rescorers, *job.fair.rerankers}
     notes = [
@@ -130,7 +142,8 @@ def _unused_settings(job: Job) -> list[str]:
     ]
 
 
-def _empty_results(fair: FairSettings, jobs: list[Job]) -> Results:
+def _empty_results(fair: FairSettings, jobs: list[ModelJob]) -> Results:
+    """Results that hold the settings and the versions, and no rows yet."""
     settings = {"fair": fair.resolved()}
     for job in reversed(jobs):
         resolved = job.config.final_config_dict

@@ -4,10 +4,10 @@ import gc
 from dataclasses import dataclass, replace
 from typing import Any
 
-from recbole_fair.experiment.plan import Attempt, Job
-from recbole_fair.experiment.saved import stored_reference
+from recbole_fair.experiment.checkpoint_checks import stored_reference
+from recbole_fair.experiment.plan import ModelJob, TrainingSetup
 from recbole_fair.experiment.store import Store
-from recbole_fair.experiment.training import Trained, obtain
+from recbole_fair.experiment.training import TrainedModel, obtain
 from recbole_fair.pipeline.assessment import Assessment, References
 from recbole_fair.pipeline.column_choice import choose_columns
 from recbole_fair.pipeline.frontier import knob_values, point
@@ -21,11 +21,19 @@ from recbole_fair.results import Trial
 
 
 @dataclass
-class Runner:
+class ModelRunner:
+    """Adds the rows of one job after another to a run.
+
+    Attributes:
+        recorder: Collects the results.
+        store: The output folder, which keeps the trained models.
+    """
+
     recorder: Recorder
     store: Store
 
-    def train_and_assess(self, job: Job, scenarios: list[Scenario]) -> None:
+    def train_and_assess(self, job: ModelJob, scenarios: list[Scenario]) -> None:
+        """Train the `job`'s model by each method, or reuse it, and add its rows for each of `scenarios`."""
         self._introduce(job, scenarios)
         for scenario in scenarios:
             base = None
@@ -38,14 +46,16 @@ class Runner:
                     assert base is not None
                     self._sweep(job, scenario, next(a for a in contest if a.swept == best.swept), base)
 
-    def assess_saved(self, saved: Trained, scenarios: list[Scenario]) -> None:
+    def assess_saved(self, saved: TrainedModel, scenarios: list[Scenario]) -> None:
+        """Add the rows of the checkpoint `saved`, for each of `scenarios`."""
         job, record = saved.job, saved.checkpoint.record
         self._introduce(job, scenarios)
         for scenario in scenarios:
             stored = References({}, stored_reference(record, job, scenario))
             self._assess(replace(saved, scenario=scenario), None if record.train == "base" else stored)
 
-    def _introduce(self, job: Job, scenarios: list[Scenario]) -> None:
+    def _introduce(self, job: ModelJob, scenarios: list[Scenario]) -> None:
+        """Announce the data, its split and its groups."""
         splits = scenarios[0].splits
         users, items = (len(ids) - 1 for ids in (splits.user_ids, splits.item_ids))
         split = scenarios[0].split(job.held_out(splits))
@@ -62,12 +72,15 @@ class Runner:
             )
         self.recorder.introduce([scenario.study for scenario in scenarios], split, job.dataset, job.seed)
 
-    def _best(self, job: Job, scenario: Scenario, contest: list[Attempt], base: References) -> Trained:
+    def _best(
+        self, job: ModelJob, scenario: Scenario, contest: list[TrainingSetup], base: References
+    ) -> TrainedModel:
+        """Train each setup of the contest, and return the one that does best on validation data."""
         method, display = contest[0].variant.method, self.recorder.display
         goal = scenario.study.goal.for_method(method)
         best, scores = None, []
-        for attempt in contest:
-            trained = obtain(job, scenario, attempt, base, self.store, display)
+        for setup in contest:
+            trained = obtain(job, scenario, setup, base, self.store, display)
             scores.append(trained.checkpoint.record.valid_score)
             if best is None or goal.merit(scores[-1]) > goal.merit(best.checkpoint.record.valid_score):
                 best = trained
@@ -78,16 +91,16 @@ class Runner:
             display.say(f"{job.model}/{method}: validation chose {best.swept}")
             common: dict[str, Any] = {**job.identity, "train": method, "rerank": "none", "metric": goal.key}
             self.recorder.results.trials += [
-                Trial(**common, options=attempt.swept, value=score, chosen=attempt.swept == best.swept)
-                for attempt, score in zip(contest, scores, strict=True)
+                Trial(**common, options=setup.swept, value=score, chosen=setup.swept == best.swept)
+                for setup, score in zip(contest, scores, strict=True)
             ]
         return best
 
-    def _assess(self, trained: Trained, base: References | None) -> References:
+    def _assess(self, trained: TrainedModel, base: References | None) -> References:
         """Add the model's rows, and return its references. The model is let go, to make room for the next."""
         scenario = trained.scenario
         assessment = Assessment(scenario.study, self._system(trained), self.recorder.display, base)
-        # Validation has a P_A of its own, which costs a pass and matters only if it decides something.
+        # ξ-UOF on validation data needs its own reference. That costs a pass, so only `valid_metric` asks.
         decides = base is None and scenario.study.goal.needs_reference and len(scenario.splits.valid)
         valid = scenario.validate(trained.model, None).reference if decides else {}
         references = References({**assessment.valid_reference, **valid}, assessment.reference)
@@ -98,15 +111,15 @@ class Runner:
         gc.collect()
         return references
 
-    def _sweep(self, job: Job, scenario: Scenario, chosen: Attempt, base: References) -> None:
+    def _sweep(self, job: ModelJob, scenario: Scenario, chosen: TrainingSetup, base: References) -> None:
         """A training method's frontier takes one training for each value of its knob."""
         variant, display = chosen.variant, self.recorder.display
         knob = training_methods[variant.method].knob
         plain = replace(job.fair, rescorers={"none": job.fair.rescorers["none"]}, rerankers={})
         study = replace(scenario.study, fair=plain)
         for value in knob_values(knob, job.fair.trainings[variant.method]) if knob else [None]:
-            attempt = replace(chosen, variant=variant.with_option(knob.option, value)) if knob else chosen
-            trained = obtain(job, scenario, attempt, base, self.store, display)
+            setup = replace(chosen, variant=variant.with_option(knob.option, value)) if knob else chosen
+            trained = obtain(job, scenario, setup, base, self.store, display)
             assessment = Assessment(study, self._system(trained), display, base)
             if ranks.rank() == 0:
                 setting: dict[str, Any] = {"knob": knob.option if knob else "", "value": value}
@@ -115,7 +128,8 @@ class Runner:
             del assessment
             trained.release()
 
-    def _system(self, trained: Trained) -> System:
+    def _system(self, trained: TrainedModel) -> System:
+        """The trained model as the pipeline takes it: its scores on each split, and what to record of it."""
         job, scenario, record, store = trained.job, trained.scenario, trained.checkpoint.record, self.store
         held_out, valid = job.held_out(scenario.splits), scenario.splits.valid
         reported = scenario.split(held_out, trained.model)

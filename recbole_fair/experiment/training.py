@@ -13,7 +13,7 @@ from typing import Any
 from recbole_fair import __version__
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.errors import InputError
-from recbole_fair.experiment.plan import Attempt, Job
+from recbole_fair.experiment.plan import ModelJob, TrainingSetup
 from recbole_fair.experiment.store import Store
 from recbole_fair.measures.metric import metrics
 from recbole_fair.pipeline.assessment import References
@@ -30,8 +30,18 @@ from recbole_fair.plugin.training import training_methods
 
 
 @dataclass(eq=False)
-class Trained:
-    job: Job
+class TrainedModel:
+    """A model that was trained or loaded.
+
+    Attributes:
+        job: The model, data set and seed.
+        scenario: The split and the groups.
+        config: RecBole's Config of this training.
+        checkpoint: Its stored state.
+        swept: The values that set it apart from the method's other setups.
+    """
+
+    job: ModelJob
     scenario: Scenario
     config: Any
     checkpoint: Checkpoint
@@ -39,6 +49,7 @@ class Trained:
 
     @cached_property
     def model(self) -> Any:
+        """The torch model, with the checkpoint's weights."""
         return rebuild_model(self.job.model_class, self.config, self.scenario.splits, self.checkpoint.state)
 
     def release(self) -> None:
@@ -46,31 +57,41 @@ class Trained:
         vars(self).pop("model", None)
 
 
-def reference_conditions(job: Job, scenario: Scenario) -> str:
-    """A P_A holds only for the same candidates and the same advantaged users."""
+def reference_conditions(job: ModelJob, scenario: Scenario) -> str:
+    """A digest of the candidates and the advantaged users. ξ-UOF's reference P_A holds only for the same."""
     return _digest([scenario.splits.protocol(job.fair.block.report_on), scenario.advantaged.tobytes()])
 
 
 def obtain(
-    job: Job, scenario: Scenario, attempt: Attempt, base: References, store: Store, display: Display
-) -> Trained:
-    method = attempt.variant.method
-    config = job.config_with(attempt.backbone)
+    job: ModelJob, scenario: Scenario, setup: TrainingSetup, base: References, store: Store, display: Display
+) -> TrainedModel:
+    """The model from the store if it is there, and otherwise newly trained and stored.
+
+    Args:
+        job: The model, data set and seed.
+        scenario: The split and the groups.
+        setup: The training method and its settings.
+        base: What ξ-UOF measures against, from the untouched backbone.
+        store: The output folder.
+        display: Shows the progress.
+    """
+    method = setup.variant.method
+    config = job.config_with(setup.backbone)
     config["checkpoint_dir"] = str(store.models)
     store.models.mkdir(parents=True, exist_ok=True)  # ranks would race in RecBole's own check
     if specs := [spec.model_dump(exclude_none=True) for spec in scenario.study.user_specs]:
         config["fair"] = {**(config["fair"] or {}), "user_groups": specs}
-    fingerprint = _fingerprint(job, config, scenario, attempt, base)
+    fingerprint = _fingerprint(job, config, scenario, setup, base)
     name = f"{file_name(job.model, job.dataset, job.seed, method)}-{fingerprint}"
     path = store.models / f"{name}.pth"
-    title = " ".join([f"{job.model}/{method}", *(f"{key}={value}" for key, value in attempt.swept.items())])
+    title = " ".join([f"{job.model}/{method}", *(f"{key}={value}" for key, value in setup.swept.items())])
     writes = ranks.rank() == 0
 
     # The lock makes a second run wait for this training and then reuse it.
     with store.lock(name) if writes else nullcontext():
         if stored := ranks.from_first(_stored(path, display) if writes else None):
             display.say(f"{title}: reusing {path}")
-            return Trained(job, scenario, config, stored, attempt.swept)
+            return TrainedModel(job, scenario, config, stored, setup.swept)
 
         goal = validation_goal(config).for_method(method)
         started = time.perf_counter()
@@ -79,7 +100,7 @@ def obtain(
                 job.model_class,
                 config,
                 scenario,
-                attempt.variant,
+                setup.variant,
                 valid_reference=base.valid,
                 plan_folder=store.plans,
                 tensorboard=store.run / "tensorboard" / name,
@@ -89,8 +110,8 @@ def obtain(
             )
         state, validation = trainer.best_state, trainer.best_valid_result
         state["fair"] |= {
-            "train_options": attempt.variant.options.model_dump(mode="json"),
-            "backbone_options": attempt.backbone,
+            "train_options": setup.variant.options.model_dump(mode="json"),
+            "backbone_options": setup.backbone,
             "valid_score": float(trainer.best_valid_score) if validation else None,
             "validation": {goal.key: validation[goal.key]} if validation else {},
             "curves": trainer.curves,
@@ -99,9 +120,8 @@ def obtain(
             "reference": dict(base.reported or {}),
             "reference_for": reference_conditions(job, scenario),
         }
-        config["data_path"] = str(
-            Path(config["data_path"]).resolve()
-        )  # `--checkpoint` may run from elsewhere
+        # The checkpoint may later be evaluated from another working directory.
+        config["data_path"] = str(Path(config["data_path"]).resolve())
         if writes:
             save_state(path, state)
 
@@ -114,12 +134,13 @@ def obtain(
     display.say(f"{title}: {epochs} epochs in {state['fair']['seconds']:.0f} s{best}")
     if method == "base" and (advice := trainer.shortcuts.note()):
         display.say(advice)
-    trained = Trained(job, scenario, config, Checkpoint(path, state), attempt.swept)
+    trained = TrainedModel(job, scenario, config, Checkpoint(path, state), setup.swept)
     trained.model = trainer.model
     return trained
 
 
 def _stored(path: Path, display: Display) -> Checkpoint | None:
+    """The checkpoint at `path`, unless it is missing or damaged."""
     try:
         return Checkpoint.load(path) if path.exists() else None
     except InputError:
@@ -127,8 +148,11 @@ def _stored(path: Path, display: Display) -> Checkpoint | None:
         return None
 
 
-def _fingerprint(job: Job, config: Any, scenario: Scenario, attempt: Attempt, base: References) -> str:
-    method = attempt.variant.method
+def _fingerprint(
+    job: ModelJob, config: Any, scenario: Scenario, setup: TrainingSetup, base: References
+) -> str:
+    """A digest of all that shapes the trained model, and of nothing else."""
+    method = setup.variant.method
     goal = validation_goal(config).for_method(method)
     ignored = keys.MEASURING | keys.DERIVED | {"valid_metric"}
     settings = {key: value for key, value in config.final_config_dict.items() if key not in ignored}
@@ -139,7 +163,7 @@ def _fingerprint(job: Job, config: Any, scenario: Scenario, attempt: Attempt, ba
         [file.read_bytes() for file in pretrained if file.is_file()],
         [data_digest(config), scenario.splits.digest],
         [own_code(job.model_class), training_digest(method, job.model_class, config)],
-        [method, attempt.variant.options.model_dump(mode="json"), goal.key],
+        [method, setup.variant.options.model_dump(mode="json"), goal.key],
         [__version__, version("recbole")],
     ]
     study, reads = scenario.study, set(training_methods[method].reads)

@@ -109,3 +109,47 @@ def test_a_rule_alone_brings_the_reranker_that_meets_it():
         ("none", "", False),
         ("optimal", "", True),
     ]
+
+
+def test_every_reading_flag_has_an_argument_with_the_same_result(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("s.csv").write_text("u;a;0,9\nu;b;0,8\nv;a;0,9\nv;b;0,1\nv;x;5\n")
+    Path("i.csv").write_text("sku,kind\na,low\nb,hé\n", encoding="cp1252")
+    Path("h.csv").write_text("user_id,item_id\nu,a/b\n")
+    flags = (
+        "--scores=s.csv --items=i.csv --held-out=h.csv --names=user_id,item_id,score --decimal-comma --k=1"
+    )
+    flags += " --items-columns=item_id=sku --items-encoding=cp1252 --held-out-list-separator=/ --padding=x"
+    assert main(f"compare {flags} --group-column=kind --rule=kind=hé>=50% --output=o".split()) == 0
+    results = rf.compare(
+        "s.csv",
+        "i.csv",
+        held_out="h.csv",
+        names=["user_id", "item_id", "score"],
+        decimal_comma=True,
+        k=1,
+        columns={"items": {"item_id": "sku"}},
+        encoding={"items": "cp1252"},
+        list_separator={"held_out": "/"},
+        padding="x",
+        group_column="kind",
+        fair={"rules": ["kind=hé>=50%"]},
+    )
+    assert results.lists()["item_id"].tolist() == ["b", "a"]
+    assert [row.metrics for row in results.rows] == [row.metrics for row in rf.Results.load("o").rows]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"keep_sen": True}, "Did you mean 'keep_seen'"),
+        ({"columns": {"item": "sku"}}, "Did you mean 'item_id'"),
+        ({"encoding": {"item": "cp1252"}}, "Did you mean 'items'"),
+        ({"names": {"users": ["a"]}}, "in Python, users="),
+        ({"group_column": "a", "fair": {"item_groups": {"field": "b"}}}, "Keep one"),
+        ({"fair": {"target": "demand"}}, "in Python, history="),
+    ],
+)
+def test_a_wrong_argument_is_named(arguments, message):
+    with pytest.raises(rf.InputError, match=message):
+        rf.compare(TABLES["scores"], TABLES["items"], **arguments)

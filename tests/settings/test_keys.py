@@ -4,6 +4,7 @@ import pytest
 
 from recbole_fair.cli.main import main
 from recbole_fair.errors import InputError
+from recbole_fair.experiment.plan import plan_jobs
 from recbole_fair.plugin.config import build_config, unread_keys_note
 from recbole_fair.settings.sources import gather_settings
 
@@ -119,3 +120,51 @@ def test_an_empty_checkpoint_is_refused_in_python_too():
 def test_a_dotted_key_adds_to_its_block_in_either_order():
     flags = {"fair.item_groups.contains": "x", "fair.item_groups": "{field: kind}"}
     assert gather_settings([], flags) == {"fair": {"item_groups": {"field": "kind", "contains": "x"}}}
+
+
+FORK = """
+model: MODEL
+my_own_key: 3
+eval_setting: RO_RS,full
+log_wandb: true
+learner: lamb
+epochs: many
+n_heads: two
+eval_args: {mode: labeled, order: RO, splitt: {}}
+train_neg_sample_args: {distribution: hard, strategy: by}
+metrics: [NDCG, AUC, DifferentialFairness, ValueUnfairness]
+valid_metric: RMSE
+fair: {rerank: [pcd, optimum], pct: {tradeoff: 2}, rules: [{field: a}, b<2]}
+"""
+WRONG = ["'eval_setting'", "log_wandb:", "learner:", "epochs:", "eval_args.mode:", "'eval_args.splitt'"]
+WRONG += ["args.distribution:", "args.strategy'", "AUC judges", "Differential", "ValueUn", "RMSE", "'pcd'"]
+WRONG += ["'optimum'", "fair.pct.tradeoff", "`coverage`", "'b<2'", "'typed'"]
+
+
+@pytest.mark.parametrize(
+    ("model", "more"), [("SASRec", ["n_heads:", "eval_args.order:"]), ("FairGo", ["no model 'FairGo'"])]
+)
+def test_a_forks_config_gets_all_its_refusals_in_one_run(model, more, capsys, tmp_path):
+    (tmp_path / "fork.yaml").write_text(FORK.replace("MODEL", model))
+    assert main(["-c", str(tmp_path / "fork.yaml"), "--typed=1"]) == 2
+    lines = capsys.readouterr().err.splitlines()
+    assert len(lines) == len(WRONG + more)
+    for wrong in WRONG + more:
+        assert sum(wrong in line for line in lines) == 1, wrong
+
+
+def test_an_empty_key_means_its_default(tmp_path):
+    keys = "model dataset data_path epochs topk metrics valid_metric learner seed reg_weight USER_ID_FIELD"
+    nested = "eval_args: {mode: , split: }\nfair: {rerank: , sweep: , weighting: , pct: {solver: }}"
+    (tmp_path / "empty.yaml").write_text("".join(f"{key}:\n" for key in keys.split()) + nested)
+    (tmp_path / "earlier.yaml").write_text("epochs: 3")
+    (job,) = plan_jobs(gather_settings([tmp_path / "earlier.yaml", tmp_path / "empty.yaml"], {}))
+    (plain,) = plan_jobs({})
+    assert job.config.final_config_dict == plain.config.final_config_dict | {"fair": {"pct": {}}}
+    assert job.fair == plain.fair
+
+
+def test_null_stays_where_recbole_reads_it_and_in_the_users_own_blocks():
+    given = {"train_neg_sample_args": None, "load_col": None, "eval_args": {"group_by": None}}
+    given |= {"mine": {"a": None}, "fair": {"datasets": {"x": {"user_groups": None}}}}
+    assert gather_settings([], given) == given

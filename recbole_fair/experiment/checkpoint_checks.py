@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from recbole_fair.errors import InputError
-from recbole_fair.experiment.plan import Job
-from recbole_fair.experiment.training import Trained, reference_conditions
+from recbole_fair.experiment.plan import ModelJob
+from recbole_fair.experiment.training import TrainedModel, reference_conditions
 from recbole_fair.pipeline.column_choice import choose_columns
 from recbole_fair.pipeline.groups import main_grouping
 from recbole_fair.plugin.checkpoints import TrainingRecord
@@ -13,13 +13,13 @@ from recbole_fair.plugin.evaluation.metrics import is_accuracy, validation_goal
 from recbole_fair.plugin.scenario import Scenario
 
 
-def stored_reference(record: TrainingRecord, job: Job, scenario: Scenario) -> dict[str, float]:
+def stored_reference(record: TrainingRecord, job: ModelJob, scenario: Scenario) -> dict[str, float]:
     """The P_A in a checkpoint, if it holds for these candidates and user groups."""
     return record.reference if record.reference_for == reference_conditions(job, scenario) else {}
 
 
-def check_saved(saved: Trained, scenarios: list[Scenario]) -> list[str]:
-    """Refuse, or return what the run should announce."""
+def check_saved(saved: TrainedModel, scenarios: list[Scenario]) -> list[str]:
+    """Refuse the checkpoint `saved` if the data is not what it was trained on. Returns notes to announce."""
     job, record, splits = saved.job, saved.checkpoint.record, saved.scenario.splits
     name = saved.checkpoint.path.name
     if record.split is not None and record.split != splits.digest:
@@ -44,9 +44,11 @@ def check_saved(saved: Trained, scenarios: list[Scenario]) -> list[str]:
     return notes
 
 
-def _compare_validation(saved: Trained) -> list[str]:
-    """A stock checkpoint does not record its data. But on another split, validation items that it was
-    trained on raise its validation score.
+def _compare_validation(saved: TrainedModel) -> list[str]:
+    """Check the data of a checkpoint that RecBole alone wrote, by measuring its validation score again.
+
+    Such a checkpoint does not record its split. On another split, some validation items would be items that
+    it was trained on, and its score would rise.
     """
     job, state = saved.job, saved.checkpoint.state
     stored, then = state.get("best_valid_score"), state["config"]
