@@ -77,7 +77,7 @@ class FolderOfParts(TableFormat):
         for name in dict.fromkeys([*later_names, *key_names]):
             if not positions_of(name, names):
                 names.append(name)
-        return replace(self._headers[0], names=tuple(names))
+        return replace(self._headers[0], path=self.path, names=tuple(names))
 
     def blocks(self, header: Header, positions: Sequence[int]) -> Iterator[ColumnBlock]:
         names = [header.names[position] for position in positions]
