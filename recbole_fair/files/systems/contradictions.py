@@ -78,7 +78,21 @@ def check_score_name(layout: TableLayout) -> None:
         raise InputError(f"{layout.source.path}: '{title}' is named like a distance. {_say_best_score()}")
 
 
-def scores_rise_with_rank(layout: TableLayout) -> bool:
+def steps_between(values: np.ndarray, same_list: np.ndarray) -> np.ndarray:
+    """The differences from each of `values` to the next, without ties and without any that are not finite.
+
+    `same_list` is one shorter than `values`, and says which neighbours to compare.
+    """
+    steps = np.diff(np.where(np.isfinite(values), values, np.nan))[same_list]
+    return steps[np.abs(steps) > 0]
+
+
+def rise_like_distances(steps: np.ndarray) -> bool:
+    """Whether most `steps` from a rank's score to the next go up. A few items may have been moved."""
+    return len(steps) > 0 and bool(np.mean(steps > 0) >= 0.75)
+
+
+def _scores_rise_with_rank(layout: TableLayout) -> bool:
     """Whether the scores that `layout` reads grow down the table's own ranks, as distances do."""
     if not layout.nested and layout.find(RANK) is None:
         return False
@@ -87,12 +101,12 @@ def scores_rise_with_rank(layout: TableLayout) -> bool:
         layout.find(RANK) is None
     ):  # a list in one cell need not be sorted, so it takes more to show that it is
         return len(steps) >= 4 and bool((steps > 0).all())
-    return len(steps) > 0 and bool(np.mean(steps > 0) >= 0.75)
+    return rise_like_distances(steps)
 
 
 def check_score_direction(layout: TableLayout) -> None:
     """Refuse scores of which the highest would be taken as the best, while the table ranks them last."""
-    if scores_rise_with_rank(layout):
+    if _scores_rise_with_rank(layout):
         rank, title = layout.find(RANK), layout.header.title(layout.columns[SCORE])
         along, by_rank = "along each row's list", ""
         if rank is not None:
@@ -247,9 +261,7 @@ def _steps_down_the_lists(layout: TableLayout, position: int) -> np.ndarray:
     goes_on = np.diff(rows[RANK if RANK in columns else PLACE].to_numpy()) > 0
     for role in lists:
         goes_on &= pc.equal(rows[role][1:], rows[role][:-1]).to_numpy()
-    values = rows[SCORE].to_numpy()
-    steps = np.diff(np.where(np.isfinite(values), values, np.nan))[goes_on]
-    return steps[np.abs(steps) > 0]
+    return steps_between(rows[SCORE].to_numpy(), goes_on)
 
 
 def _rows_of_first_users(layout: TableLayout) -> pa.Table | None:

@@ -10,15 +10,16 @@ from recbole_fair.core.notes import Notes
 from recbole_fair.core.slots import Slots
 from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.columns import ITEM, RANK, REQUEST, SCORE, USER, is_named
+from recbole_fair.files.reading.columns import ITEM, NONE, RANK, REQUEST, SCORE, USER, is_named
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.source import PLACE
 from recbole_fair.files.reading.table import LoadedTable
 from recbole_fair.files.systems.contradictions import (
     check_fused_visits,
     check_score_name,
+    rise_like_distances,
     say_request_column,
-    scores_rise_with_rank,
+    steps_between,
 )
 from recbole_fair.files.systems.held_out import HeldOutTable
 from recbole_fair.files.systems.inputs import Inputs
@@ -30,6 +31,7 @@ from recbole_fair.reranking.problem import MAX_K
 from recbole_fair.settings.fair import FairSettings
 
 _MOST_REPEATED = 0.05  # a real list may show an item twice, but hardly this share of its items
+_LISTS_CHECKED = 1000
 
 
 def read_served(
@@ -57,6 +59,11 @@ def read_served(
         split = held_out.judge(split.with_unlisted(reader.unlisted_users), known)
 
     assert split.served is not None
+    if order == RANK and inputs.best_score is None and _scores_rise(split.served):
+        notes.add(
+            f"{inputs.main.path}: the scores rise with the rank, as distances do. The lists are taken as "
+            f"ranked. To rank them by score, give {option('columns', {RANK: NONE})}."
+        )
     if beyond := np.count_nonzero(split.served.ranks >= k):
         if beyond == len(split.served.items):
             raise InputError(
@@ -75,14 +82,7 @@ def _choose_columns(inputs: Inputs, notes: Notes) -> tuple[TableLayout, str]:
     layout = layout.with_optional(SCORE)
     if RANK in layout.columns or layout.nested:
         notes.add(layout.describe({SCORE: "kept, but it does not order the lists"}))
-        if RANK not in layout.columns:
-            return layout, PLACE
-        if SCORE in layout.columns and inputs.best_score is None and scores_rise_with_rank(layout):
-            notes.add(
-                f"{inputs.main.path}: the scores rise with the rank, as distances do. The lists are taken as "
-                f"ranked. To rank them by score, give {option('columns', {RANK: 'none'})}."
-            )
-        return layout, RANK
+        return layout, RANK if RANK in layout.columns else PLACE
     if inputs.best_score is None:
         check_score_name(layout)
     if _may_fuse_visits(layout):
@@ -95,6 +95,14 @@ def _choose_columns(inputs: Inputs, notes: Notes) -> tuple[TableLayout, str]:
 def _may_fuse_visits(layout: TableLayout) -> bool:
     """Whether a user's rows are taken as one list only because nothing says otherwise."""
     return not (REQUEST in layout.columns or is_named(layout.source, REQUEST) or layout.header.trec)
+
+
+def _scores_rise(served: Slots) -> bool:
+    """Whether the first lists have scores that grow from the top down."""
+    first = served.take(np.arange(min(len(served), _LISTS_CHECKED)))
+    if first.scores is None:
+        return False
+    return rise_like_distances(steps_between(first.scores, np.diff(first.rows) == 0))
 
 
 def _read_lists(
