@@ -11,9 +11,10 @@ from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError
 from recbole_fair.experiment.store import Store
 from recbole_fair.files.systems.inputs import Inputs
+from recbole_fair.files.systems.scored import read_scores
+from recbole_fair.files.systems.served import read_served
 from recbole_fair.files.systems.settings import DEFAULT_K, TableSettings, table_settings
 from recbole_fair.files.systems.sources import inputs_of
-from recbole_fair.files.systems.systems import scored_system, served_system
 from recbole_fair.files.writing.recommendations import write_lists
 from recbole_fair.files.writing.safely import ScratchFolder
 from recbole_fair.files.writing.tables import check_output_folder, check_outputs, check_table_name
@@ -132,10 +133,13 @@ class TableRun:
         With `briefly`, only the longest lists are measured, and by default with a few quick metrics.
         """
         inputs, settings, notes = self.inputs, self.settings, Notes(self.settings.notes)
+        validation, k = None, DEFAULT_K
         if self.is_audit:
-            system, known, k = served_system(inputs, settings, notes)
+            known, reported, k = read_served(inputs, settings.fair, settings.topk, notes)
         else:
-            (system, known), k = scored_system(inputs, settings, notes), DEFAULT_K
+            known, reported, validation = read_scores(inputs, settings.fair, notes)
+        model, dataset = (one.path.absolute().name.partition(".")[0] for one in (inputs.main, inputs.items))
+        system = System(model, dataset, reported, validation, settings.keys.seed)
         topk, names, available = settings.topk or [k], settings.keys.metrics or None, dict(metrics)
         if briefly:
             topk, available[_MEAN_SCORE.label.lower()] = topk[-1:], _MEAN_SCORE

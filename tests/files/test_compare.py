@@ -10,8 +10,8 @@ from recbole_fair.core.notes import Notes
 from recbole_fair.files.reading.columns import USUAL
 from recbole_fair.files.reading.source import Source
 from recbole_fair.files.systems.inputs import Inputs
+from recbole_fair.files.systems.scored import read_scores
 from recbole_fair.files.systems.settings import table_settings
-from recbole_fair.files.systems.systems import scored_system
 
 RNG = np.random.default_rng(0)
 SCORES, GROUPS = RNG.normal(size=(60, 30)), (np.arange(30) % 3 == 0).astype(int)
@@ -31,30 +31,30 @@ TABLES = {
 FAIR = {"rerank": ["pct", "boosting"], "cost_curve": []}
 
 
-def system_of(keep_seen=False, **tables):
+def read(keep_seen=False, **tables):
     sources = {
         name: Source(Path(name), spellings=USUAL, data=table) for name, table in (TABLES | tables).items()
     }
     inputs = Inputs(sources.pop("scores"), **sources, keep_seen=keep_seen)
-    return scored_system(inputs, table_settings({}, inputs, reranks=True), Notes())
+    return read_scores(inputs, table_settings({}, inputs, reranks=True).fair, Notes())
 
 
 def test_each_split_hides_what_was_seen_before_it():
-    system, _ = system_of()
-    assert np.array_equal(np.isinf(system.validation.scores.matrix.toarray()), PART == "history")
+    _, reported, validation = read()
+    assert np.array_equal(np.isinf(validation.scores.matrix.toarray()), PART == "history")
     assert np.array_equal(
-        np.isinf(system.reported.scores.matrix.toarray()), np.isin(PART, ["history", "validation"])
+        np.isinf(reported.scores.matrix.toarray()), np.isin(PART, ["history", "validation"])
     )
-    assert np.array_equal(system.validation.relevant.toarray(), PART == "validation")
-    assert np.array_equal(system_of(keep_seen=True)[0].reported.scores.matrix.toarray(), SCORES)
+    assert np.array_equal(validation.relevant.toarray(), PART == "validation")
+    assert np.array_equal(read(keep_seen=True)[1].scores.matrix.toarray(), SCORES)
 
 
 def test_the_history_of_users_without_scores_counts_and_its_times_are_known():
     history = pd.DataFrame(
         {"user_id": [0, 0, 1, 99], "item_id": [4, 4, 5, 5], "label": [1, 1, 0, 1], "time": [30, 10, 5, 20]}
     )
-    system, known = system_of(history=history)
-    assert (len(system.reported.users), len(known.user_ids)) == (60, 61)
+    known, reported, _ = read(history=history)
+    assert (len(reported.users), len(known.user_ids)) == (60, 61)
     assert known.counts.sum(axis=0)[[4, 5]].tolist() == [2, 2]
     events = known.events()
     assert list(zip(events.users, events.items, events.times, strict=True)) == [
