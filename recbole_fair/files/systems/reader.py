@@ -12,10 +12,10 @@ from recbole_fair.core.users_and_items import Events, Labels, UsersAndItems
 from recbole_fair.errors import InputError, option
 from recbole_fair.files.reading.columns import ITEM, LABEL, TIME, USER, check_named_ids
 from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.reading.labels import LabelTable
 from recbole_fair.files.reading.table import LoadedTable, check_ids_match, without
 from recbole_fair.files.systems.held_out import HeldOutTable, labels_of
 from recbole_fair.files.systems.inputs import Inputs
-from recbole_fair.files.systems.labels import LabelTable
 from recbole_fair.files.systems.layout import (
     TableLayout,
     check_single_items,

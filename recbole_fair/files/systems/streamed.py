@@ -15,9 +15,9 @@ from recbole_fair.errors import InputError, suggest
 from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER, check_named_ids
 from recbole_fair.files.reading.formats import RowPlaces
 from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.reading.labels import LabelTable
 from recbole_fair.files.reading.source import PLACE, Source
 from recbole_fair.files.systems.inputs import Inputs
-from recbole_fair.files.systems.labels import LabelTable
 from recbole_fair.files.systems.rows import Layout, padding_ids
 from recbole_fair.files.writing.tables import write_batches
 from recbole_fair.serving.controller import Controller

@@ -115,10 +115,15 @@ class LabelTable:
             splitting = option("split", {field: LIST_SEPARATOR})
             self._notes.add(f"'{shorten(example)}' is one group. {splitting} splits it.")
 
+    def is_split(self, field: str) -> bool:
+        """Whether the user, or the column's name, says whether and how the cells of `field` are parted."""
+        position = self._position(field)
+        return position in self._separators or bool(self._separator(position))
+
     def _whole_cells(self, field: str) -> set[str]:
         """The column's distinct cells, if each is one value only because nothing says how to part it."""
-        position, labels = self._position(field), self.labels(field)
-        if position in self._separators or self._separator(position):
+        labels = self.labels(field)
+        if self.is_split(field):
             return set()
         written = self._columns[field, False][0].text["label"].values.to_pylist()
         if any(JOINER in cell for cell in written) or are_written_lists(written):
