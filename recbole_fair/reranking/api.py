@@ -18,8 +18,8 @@ from recbole_fair.reranking import inputs
 from recbole_fair.reranking.building import ScoredSplit
 from recbole_fair.reranking.candidates import as_scores
 from recbole_fair.reranking.labelled import LabelOrder, by_number
+from recbole_fair.reranking.personal_targets import SolverOptions, solve_targets
 from recbole_fair.reranking.problem import check_k, rerankers
-from recbole_fair.reranking.solvers import SolverOptions, solve_targets
 from recbole_fair.reranking.solving import Reranked, check_reranker, ignored_inputs, solve
 
 logger = logging.getLogger("recbole_fair")

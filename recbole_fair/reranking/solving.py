@@ -15,8 +15,8 @@ from recbole_fair.registry import Options
 from recbole_fair.reranking.building import ScoredSplit, build_problem
 from recbole_fair.reranking.candidates import group_quota
 from recbole_fair.reranking.fit import OptimalFit
+from recbole_fair.reranking.personal_targets import SolverOptions
 from recbole_fair.reranking.problem import MAX_GROUPS, Candidates, Problem, Selection, check_k, rerankers
-from recbole_fair.reranking.solvers import SolverOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +92,8 @@ class Reranked:
 
     @property
     def gap(self) -> float | None:
-        """`optimal`'s bound on its distance from the optimum."""
-        return None if self.fit is None else self.fit.gap
+        """The reranker's bound on its distance from the optimum. `optimal` and `ufr` give one."""
+        return self.details.get("gap")
 
     @property
     def feasible(self) -> bool:

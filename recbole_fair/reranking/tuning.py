@@ -14,9 +14,9 @@ from pydantic import Field
 
 from recbole_fair.compiled import kernel
 from recbole_fair.parallel import frozen, map_blocks
+from recbole_fair.reranking.personal_targets import SolverOptions
 from recbole_fair.reranking.problem import Problem, Selection
 from recbole_fair.reranking.queues import Queues
-from recbole_fair.reranking.solvers import SolverOptions
 
 NEAR = 0.001  # settings this close to the nearest count as equally near
 PRECISION = 5e-5  # differences in exposure that the search does not pursue

@@ -13,10 +13,10 @@ from recbole_fair.core.rules import Bounds
 from recbole_fair.errors import InputError
 from recbole_fair.registry import Options
 from recbole_fair.reranking import api
+from recbole_fair.reranking.fit import Scale
 from recbole_fair.reranking.hit_chance import HitChance
 from recbole_fair.reranking.inputs import as_target, on_host
 from recbole_fair.reranking.labelled import LabelOrder
-from recbole_fair.reranking.methods.optimal.values import Scale
 from recbole_fair.reranking.problem import MAX_K
 from recbole_fair.reranking.solving import Reranked
 from recbole_fair.serving import stored

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from recbole_fair.core.exposure import KL_FLOOR, NO_ITEM, Membership, rank_weights
-from recbole_fair.reranking.methods.optimal import OptimalOptions, two_groups
-from recbole_fair.reranking.methods.optimal.reranker import Job
+from recbole_fair.reranking.methods.optimal import two_groups
+from recbole_fair.reranking.methods.optimal.task import OptimalTask
 from recbole_fair.reranking.methods.plain import plain_columns
 from recbole_fair.reranking.queues import Queues
 from recbole_fair.reranking.tuning import Tuner
@@ -48,10 +48,12 @@ def test_the_tuner_measures_the_exposure(problem):
 
 
 def test_optimal_describes_a_list_by_its_exposure_and_kl(problem):
-    users = Job(problem, problem.candidates, OptimalOptions(), None).users([problem.policy.target])
-    lists = users.top_lists()
+    limits = OptimalTask(problem, problem.candidates).limits([problem.policy.target])
+    lists = limits.maker.top_lists()
     expected = by_definition(problem, lists.columns, served(problem))
-    assert users.totals(lists).exposure == pytest.approx(expected[:, :-1].mean(axis=0), abs=1e-12)
+    assert limits.totals(lists).by_row[limits.slices[0]] == pytest.approx(
+        expected[:, :-1].mean(axis=0), abs=1e-12
+    )
     assert lists.kl == pytest.approx(expected[:, -1], abs=1e-12)
 
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from recbole_fair.compiled import kernel
 from recbole_fair.parallel import frozen, map_blocks
+from recbole_fair.reranking.personal_targets import check_solver, problem_targets
 from recbole_fair.reranking.problem import Problem, Selection, register_reranker
 from recbole_fair.reranking.queues import Queues, best_fitting
-from recbole_fair.reranking.solvers import check_solver, problem_targets
 from recbole_fair.reranking.tuning import TunedOptions, with_tradeoff
 
 

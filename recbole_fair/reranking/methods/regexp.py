@@ -4,9 +4,9 @@ import numpy as np
 from pydantic import Field
 
 from recbole_fair.reranking.greedy import HELLINGER, greedy_lists
+from recbole_fair.reranking.personal_targets import SOLVER_HELP, Solver, check_solver, problem_targets
 from recbole_fair.reranking.problem import Problem, Selection, register_reranker
 from recbole_fair.reranking.queues import Queues
-from recbole_fair.reranking.solvers import SOLVER_HELP, Solver, check_solver, problem_targets
 from recbole_fair.reranking.tuning import TunedOptions, score_scale, with_tradeoff
 
 

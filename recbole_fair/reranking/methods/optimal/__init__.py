@@ -1,20 +1,30 @@
 """The most valuable lists that keep to all rules and to a budget for C_KL.
 
-With a price on each bounded group's exposure and a weight on KL, users become independent. So the solver has
-three parts:
+Once every limit has a price, users are independent: each takes the list that is worth most at those prices.
+Read the modules in this order.
 
-    lists     one user's best list at given prices, by `two_groups` or `local_search`
-    prices    the search for the prices at which those lists keep to the limits
-    rounding  lists change until the limits hold strictly; for a few users, by `annealing` too
+From a problem to the solver's terms, and back:
 
-Around them:
+    reranker         the options, and the entry point
+    rule_candidates  which candidates the rules call for
+    values           what each candidate is worth
+    users            all users' candidates as plain arrays
+    limits/          each kind of limit, as an object with prices
+    task             the limits of one problem, and its solution
+    fitting          the typed result; `conflicts` names the rules that cannot hold
 
-    values    what each candidate is worth
-    limits    the rules as constraints, and their prices
-    users     all users' arrays, and what their lists give
-    solver    the rules first, then the budget, then the value
-    coverage  unseen items, put in last
-    reranker  the options, and what is reported
+The solver, which knows limits only through `LimitSet`:
+
+    lists            one user's best list, by `two_groups`, or by `shortlists` and `local_search`
+    list_maker       many users' best lists, and what each list gives
+    price_search     the prices at which those lists nearly keep to the limits
+    rounding         lists change until the limits hold strictly; for a few users, by `annealing` too
+    priced_lists     one search and its rounding
+
+The order of things:
+
+    stages           the rules first, then the budget, then the value
+    coverage         unseen items, put in last
 """
 
 from recbole_fair.reranking.methods.optimal.reranker import OptimalOptions, optimal

@@ -1,17 +1,21 @@
 """Rounding for a few users, whose whole lists are too coarse to land on the limits.
 
 A list that is best at some prices crowds into a few groups, so a few such lists cannot add up to a target
-over many. This search anneals their patterns of kinds on an augmented Lagrangian: the prices' pull, plus a
-square penalty on what lies outside the limits. The penalty stiffens as the temperature falls.
+over many. This search anneals the lists' patterns, which give each rank a kind of item; the ranks of one kind
+then get its best candidates. Its aim is an augmented Lagrangian: the prices' pull, plus a square penalty on
+what lies outside the limits. The penalty stiffens as the temperature falls.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from recbole_fair.compiled import kernel
 from recbole_fair.core.exposure import KL_FLOOR, NO_ITEM, Membership
-from recbole_fair.reranking.methods.optimal.limits import Limits, Pricing, with_kl
-from recbole_fair.reranking.methods.optimal.rounding import Ledger, outside
-from recbole_fair.reranking.methods.optimal.users import Lists, Users
+from recbole_fair.reranking.methods.optimal.limits.effects import EffectTable
+from recbole_fair.reranking.methods.optimal.limits.limit_set import LimitSet
+from recbole_fair.reranking.methods.optimal.list_maker import ListBatch, Pricing
+from recbole_fair.reranking.methods.optimal.rounding import RunningSums, outside
 
 MAX_USERS, MAX_CELLS = 300, 5_000_000  # the latter of users × kinds
 MOVES = 1_500_000  # over all rounds, at K = 10; a move takes longer in a longer list
@@ -22,136 +26,205 @@ TEMPERATURES, STIFFNESSES = np.geomspace(0.1, 0.002, 60), np.geomspace(0.1, 1000
 LEARNING = 0.3  # how far the prices follow the penalty's slope after each phase
 
 
-def anneal(users: Users, limits: Limits, pricing: Pricing, lists: Lists) -> Lists:
-    """The most valuable lists within `limits` on a walk from `lists`, or else those at its end.
+class _Terrain(NamedTuple):
+    """What a walk reads and never changes. Each user's ranks stand in the order of falling weight."""
 
-    Without a budget, the KL weight counts against the value.
+    kinds: np.ndarray  # users × width: each candidate's kind
+    starts: np.ndarray  # users × (kinds + 1): where each kind begins in `values`
+    values: np.ndarray  # users × width: the candidates' values, by kind and then best first
+    weights: np.ndarray  # users × K: the attention at each rank; 0 if it is empty
+    shares: np.ndarray  # users × K: the same as a part of the list's
+    history: np.ndarray  # users × main groups, floored; all zeros without a history
+    traffic: np.ndarray  # for each user
+    value_weights: np.ndarray  # for each user: what a unit of value counts for in the aim
+    kl_weights: np.ndarray  # for each user: what a nat of KL costs in the aim
+    groups: np.ndarray  # kinds × slots: each kind's main groups, padded with -1
+    parts: np.ndarray  # for each kind: the part of its exposure that each of its groups gets
+
+
+class _WalkState(NamedTuple):
+    """What a walk changes."""
+
+    patterns: np.ndarray  # users × K: the kind at each rank
+    spare: np.ndarray  # users × kinds: how many candidates are not in the list
+    shown: np.ndarray  # users × main groups: each list's mix
+    best: np.ndarray  # the most valuable `patterns` so far that keep to the limits
+    gains: np.ndarray  # two numbers: what the walks have gained so far, and what they had gained at `best`
+
+
+def anneal(limits: LimitSet, pricing: Pricing, lists: ListBatch) -> ListBatch:
+    """The best lists within `limits` on a walk from everyone's `lists`, or else those at its end.
+
+    `pricing` is where the prices start. With too many users, `lists` are returned as they are.
     """
-    n_kinds, k, rows = len(users.kinds.groups), users.k, users.everyone[:, None]
+    users, effects = limits.users, limits.maker.effects
+    n_kinds, rows = len(effects.kind_groups), users.everyone[:, None]
     if len(users) > MAX_USERS or len(users) * n_kinds > MAX_CELLS:
         return lists
-    kinds = np.where(users.items == NO_ITEM, n_kinds, users.kinds.of_item[users.items])
+    kinds = np.where(users.items == NO_ITEM, n_kinds, effects.kind_of_item[users.items])
     queued = np.argsort(kinds, axis=1, kind="stable")
     starts = np.array([row.searchsorted(np.arange(n_kinds + 1)) for row in kinds[rows, queued]])
-    ranks = np.argsort(-users.weights * (lists.columns != NO_ITEM), axis=1, kind="stable")
+    ranks = np.argsort(np.where(lists.columns == NO_ITEM, 0, -users.weights), axis=1, kind="stable")
     filled, patterns = lists.columns[rows, ranks] != NO_ITEM, lists.kinds[rows, ranks]
-    weights, main = users.weights[ranks] * filled, Membership(users.kinds.groups, users.history.shape[1])
+    weights = np.where(filled, users.weights[ranks], 0)
+    main = Membership(effects.kind_groups, users.main.n_groups)
     spare, places = np.diff(starts), (np.nonzero(filled)[0], patterns[filled])
     np.subtract.at(spare, places, 1)
-    state = patterns, spare, main.distribute(*places, weights[filled], len(users))
-    history = np.maximum(users.history.toarray(), KL_FLOOR) * users.has_history[:, None]
-    shares = weights / weights.sum(axis=1, keepdims=True)
-    by_user = kinds, starts, users.values[rows, queued], weights, shares, history, users.traffic
+    shown = main.distribute(*places, weights[filled], len(users))
+    state = _WalkState(patterns, spare, shown, patterns.copy(), np.array([0, -np.inf]))
 
-    ledger, budgeted = Ledger.of(users, limits, lists), limits.budget < np.inf
-    level = 1.0 if budgeted else pricing.level
-    best, record, random = patterns.copy(), np.array([0, -np.inf]), np.random.default_rng(0)
-    allowed = MOVES * 100 // (90 + k)
-    moves = min(MOVES_PER_PAIR * patterns.size**2 + len(TEMPERATURES), allowed)
-    rounds = min(allowed // moves, PERSISTENCE * patterns.size)
-    for done in range(rounds * PERSISTENCE):
-        if done >= rounds and (record[1] > -np.inf or rounds == 1):
-            break
-        pull = with_kl(pricing.prices, -pricing.kl_weight * budgeted) / level
-        # Many users start near the best, and there is no time to melt their lists.
-        for temperature, stiffness in zip(
-            TEMPERATURES * min(1, 10 / len(users)) / k, STIFFNESSES * pricing.level / level * k, strict=True
-        ):
-            offsets, draws = pull / stiffness, random.random((moves // len(TEMPERATURES), 2))
-            aims = ledger._replace(floors=ledger.floors + offsets, ceilings=ledger.ceilings + offsets)
-            costs = 1 / level, 1 - 1 / level, stiffness / 2, temperature
-            _walk(state, by_user, (main.groups, main.shares), aims, costs, draws, best, record)
-            shifted = ledger.sums - offsets
-            pull += LEARNING * (
-                stiffness * (np.clip(shifted, ledger.floors, ledger.ceilings) - shifted) - pull
-            )
+    # The prices of rows without a bound are part of the aim, which is divided by their level.
+    bounded = limits.by_row("bounded")
+    in_aim = Pricing(np.where(bounded, 0, pricing.prices))
+    level = limits.level(in_aim)
+    value_weights, kl_weights = limits.maker.user_weights(in_aim.prices)
+    terrain = _Terrain(
+        kinds,
+        starts,
+        users.values[rows, queued],
+        weights,
+        weights / weights.sum(axis=1, keepdims=True),
+        np.where(users.has_history[:, None], np.maximum(users.history.toarray(), KL_FLOOR), 0),
+        users.traffic,
+        value_weights / level,
+        kl_weights / level,
+        main.groups,
+        main.shares,
+    )
+    pull = np.where(bounded, pricing.prices, 0) / level
+    _cool(state, terrain, RunningSums.of(limits, lists), pull, limits.level(pricing) / level)
 
     columns = lists.columns.copy()
-    for user, pattern in enumerate(best if record[1] > -np.inf else patterns):
+    for user, pattern in enumerate(state.best if state.gains[1] > -np.inf else patterns):
         order = np.argsort(pattern[filled[user]], kind="stable")
         turns = np.arange(len(order)) - pattern[order].searchsorted(pattern[order])
         columns[user, ranks[user, order]] = queued[user, starts[user, pattern[order]] + turns]
-    return users.describe(users.everyone, columns)
+    return limits.maker.describe(users.everyone, columns)
+
+
+def _cool(
+    state: _WalkState, terrain: _Terrain, running: RunningSums, first_pull: np.ndarray, level: float
+) -> None:
+    """Walk from hot to cold, in as many rounds as there is time for. Each starts from `first_pull`."""
+    (n_users, k), random = state.patterns.shape, np.random.default_rng(0)
+    allowed = MOVES * 100 // (90 + k)
+    moves = min(MOVES_PER_PAIR * (n_users * k) ** 2 + len(TEMPERATURES), allowed)
+    rounds = min(allowed // moves, PERSISTENCE * n_users * k)
+    # Many users start near the best, and there is no time to melt their lists.
+    temperatures = TEMPERATURES * min(1, 10 / n_users) / k
+    for done in range(rounds * PERSISTENCE):
+        if done >= rounds and (state.gains[1] > -np.inf or rounds == 1):
+            break
+        pull = first_pull.copy()
+        for temperature, stiffness in zip(temperatures, STIFFNESSES * level * k, strict=True):
+            # A pull is the same as a penalty whose bounds are shifted.
+            offsets, draws = pull / stiffness, random.random((moves // len(TEMPERATURES), 2))
+            aims = running._replace(floors=running.floors + offsets, ceilings=running.ceilings + offsets)
+            _walk(state, terrain, aims, stiffness / 2, temperature, draws)
+            shifted = running.sums - offsets
+            slope = stiffness * (np.clip(shifted, running.floors, running.ceilings) - shifted)
+            pull += LEARNING * (slope - pull)
 
 
 @kernel
 def _walk(
-    state: tuple[np.ndarray, ...],
-    by_user: tuple[np.ndarray, ...],
-    main: tuple[np.ndarray, np.ndarray],
-    ledger: Ledger,
-    costs: tuple[float, ...],
+    state: _WalkState,
+    terrain: _Terrain,
+    running: RunningSums,
+    stiffness: float,
+    temperature: float,
     draws: np.ndarray,
-    best: np.ndarray,
-    record: np.ndarray,
 ) -> None:
-    """Try a move for each draw: give a rank to another kind, or exchange the kinds of two ranks of any lists.
+    """Try a move for each pair of `draws`: the first picks it, and the second decides on a loss.
 
-    `record` holds what the walks have gained so far, and what they had gained at `best`.
+    Of four moves, one gives a rank to another kind, one exchanges the kinds of two ranks of one list, and two
+    do so between any lists.
     """
-    (patterns, spare, shown), (groups, parts), (value_weight, kl_cost, stiffness, heat) = state, main, costs
-    kinds, starts, values, weights, shares, history, traffic = by_user
-    sums, low, high, floors, ceilings, kl, firsts, limits, effects = ledger
-    (n_users, k), accepted = patterns.shape, True
+    patterns, spare, shown, best, gains = state
+    kinds, starts, values, weights, shares, history, traffic, value_weights, kl_weights = terrain[:9]
+    groups, parts = terrain.groups, terrain.parts
+    sums, low, high, floors, ceilings, by_kind, by_value, by_kl = running
+    n_users, k = patterns.shape
 
-    def add(limit: int, change: float) -> float:
-        was = outside(sums[limit], floors[limit], ceilings[limit])
-        sums[limit] += change
-        return stiffness * (was**2 - outside(sums[limit], floors[limit], ceilings[limit]) ** 2)
+    def add(table: EffectTable, line: int, change: float) -> float:
+        """Add the effect of a change to the sums. Returns by how much the penalty falls."""
+        gain = 0.0
+        for entry in range(table.starts[line], table.starts[line + 1]):
+            row = table.rows[entry]
+            was = outside(sums[row], floors[row], ceilings[row])
+            sums[row] += change * table.amounts[entry]
+            gain += stiffness * (was**2 - outside(sums[row], floors[row], ceilings[row]) ** 2)
+        return gain
 
+    def value_of(user: int, old: int, new: int) -> float:
+        """The part of a list's value that two kinds give."""
+        value, next_old, next_new = 0.0, starts[user, old], starts[user, new]
+        for rank in range(k):
+            is_old, is_new = patterns[user, rank] == old, patterns[user, rank] == new
+            if (is_old or is_new) and weights[user, rank] > 0:
+                value += weights[user, rank] * values[user, next_old if is_old else next_new]
+                next_old, next_new = next_old + is_old, next_new + is_new
+        return value
+
+    accepted = True
     for move in range(len(draws)):
-        if accepted and record[0] > record[1]:
+        if accepted and gains[0] > gains[1]:
             n_held = 0
             while n_held < len(sums) and low[n_held] <= sums[n_held] <= high[n_held]:
                 n_held += 1
-            for cell in range(n_users * k * (n_held == len(sums))):
-                best.flat[cell], record[1] = patterns.flat[cell], record[0]
-        draw, paired, accepted = draws[move, 0] * n_users * k, move % 4 > 0, False
+            if n_held == len(sums):
+                gains[1] = gains[0]
+                for cell in range(n_users * k):
+                    best.flat[cell] = patterns.flat[cell]
+
+        # `user` changes from the kind `old` to `new` at `rank`. In an exchange, `other` does the reverse at
+        # `far`. Each choice takes the whole part of the draw, and leaves the fraction for the next.
+        draw, is_exchange, accepted = draws[move, 0] * n_users * k, move % 4 > 0, False
         user, rank, draw = int(draw) // k, int(draw) % k, draw - int(draw)
         other = int(draw * n_users) if move % 4 > 1 else user
         draw = draw * n_users - int(draw * n_users)
-        # Ranks near each other move the least exposure.
-        far = rank if not paired else int(draw * k) if move % 8 < 4 else rank + int(draw * 7) - 3
+        far = rank
+        if is_exchange:  # ranks near each other move the least exposure, so half of the moves pick those
+            far = int(draw * k) if move % 8 < 4 else rank + int(draw * 7) - 3
         if not 0 <= far < k or weights[user, rank] == 0 or weights[other, far] == 0:
             continue
-        old, apart = patterns[user, rank], other != user
-        new = patterns[other, far] if paired else kinds[user, int(draw * draw * starts[user, -1])]
-        if (
-            new == old
-            or ((apart or not paired) and not spare[user, new])
-            or (apart and not spare[other, old])
-        ):
+        old, two_lists = patterns[user, rank], other != user
+        new = patterns[other, far] if is_exchange else kinds[user, int(draw * draw * starts[user, -1])]
+        lacks_new = (two_lists or not is_exchange) and spare[user, new] == 0
+        if new == old or lacks_new or (two_lists and spare[other, old] == 0):
             continue
 
-        value = divergence = gain = 0.0
-        for step in range(2 + 2 * apart):  # the two kinds' part of each user's value, before and after
-            who, sign = other if step % 2 and apart else user, 1 if step > apart else -1
-            if step > apart:
-                patterns[other, far], patterns[user, rank] = old, new
-            next_old, next_new = starts[who, old], starts[who, new]
-            for at in range(k):
-                is_old, is_new = patterns[who, at] == old, patterns[who, at] == new
-                if (is_old or is_new) and weights[who, at] > 0:
-                    value += sign * weights[who, at] * values[who, next_old if is_old else next_new]
-                    next_old, next_new = next_old + is_old, next_new + is_new
-        for forward in (1, -1):
-            for step in range(2 + 2 * paired):  # each user gains one kind and loses the other
+        own_value, other_value = -value_of(user, old, new), -value_of(other, old, new) if two_lists else 0.0
+        patterns[other, far], patterns[user, rank] = old, new
+        own_value += value_of(user, old, new)
+        if two_lists:
+            other_value += value_of(other, old, new)
+
+        own_kl = other_kl = gain = 0.0
+        for direction in (1, -1):  # make the move, and undo it unless it is accepted
+            for step in range(4 if is_exchange else 2):  # each list loses one kind and gains the other
                 who, where = (user, rank) if step < 2 else (other, far)
-                kind, sign = new if step % 2 else old, forward if 0 < step < 3 else -forward
+                kind, sign = new if step % 2 else old, direction if 0 < step < 3 else -direction
                 spare[who, kind] -= sign
-                for at in range(firsts[kind], firsts[kind + 1]):
-                    gain += add(limits[at], sign * shares[who, where] * traffic[who] * effects[at])
+                gain += add(by_kind, kind, sign * shares[who, where] * traffic[who])
                 for slot in range(groups.shape[1]):
                     group = groups[kind, slot]
                     if group >= 0:
                         was = max(shown[who, group], KL_FLOOR)
                         shown[who, group] += sign * shares[who, where] * parts[kind]
-                        if forward > 0:
-                            divergence += history[who, group] * np.log(was / max(shown[who, group], KL_FLOOR))
-            worth = value_weight * value - kl_cost * divergence
-            gain += worth + add(kl, forward * divergence)
-            if forward > 0 and gain >= heat * np.log(draws[move, 1]):
-                accepted, record[0] = True, record[0] + worth
+                        if direction > 0:
+                            more_kl = history[who, group] * np.log(was / max(shown[who, group], KL_FLOOR))
+                            if who == user:
+                                own_kl += more_kl
+                            else:
+                                other_kl += more_kl
+            worth = 0.0
+            for side in range(2 if two_lists else 1):
+                who, value, kl = (other, other_value, other_kl) if side else (user, own_value, own_kl)
+                worth += value_weights[who] * value - kl_weights[who] * kl
+                gain += add(by_value, who, direction * value) + add(by_kl, who, direction * kl)
+            if direction > 0 and gain + worth >= temperature * np.log(draws[move, 1]):
+                accepted, gains[0] = True, gains[0] + worth
                 break
         if not accepted:
             patterns[other, far], patterns[user, rank] = new, old

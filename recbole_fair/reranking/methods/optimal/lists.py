@@ -1,7 +1,7 @@
 """One user's best list at given prices: the highest Σ r_k·worth − kl_weight·KL.
 
-Candidates that count alike in the user's KL form a queue, best first. A list is then a pattern of queues
-over the ranks, which `two_groups` finds by trying all, and `local_search` by improving a good one.
+Candidates that count alike in the user's KL form a shortlist, best first. A list is then a pattern that gives
+each rank a shortlist, which `two_groups` finds by trying all, and `local_search` by improving a good one.
 """
 
 import numpy as np
@@ -9,12 +9,12 @@ import numpy as np
 from recbole_fair.compiled import kernel
 from recbole_fair.core.exposure import KL_FLOOR
 from recbole_fair.reranking.methods.optimal.local_search import search_pattern
-from recbole_fair.reranking.methods.optimal.queues import by_weight, fill_queues
+from recbole_fair.reranking.methods.optimal.shortlists import by_weight, fill_shortlists
 from recbole_fair.reranking.methods.optimal.two_groups import choose_exactly, pattern_logs
 
 __all__ = ["best_list", "pattern_logs"]
 
-FEW_GROUPS = 8  # so few get a queue each even without a pull, as merging costs less than sorting
+FEW_GROUPS = 8  # so few get a shortlist each even without a KL weight, as merging costs less than sorting
 
 
 @kernel
@@ -26,10 +26,16 @@ def best_list(
     weights: np.ndarray,
     logs: np.ndarray | None,
 ) -> np.ndarray:
-    """The positions in `worth` of one request's list. -inf is never shown.
+    """The positions in `worth` of one request's list, in the order of the ranks.
 
-    `groups` has a row for each candidate, padded with -1, and `history` a share for each group. `logs` is
-    `pattern_logs` or None. Without a `kl_weight`, None gives ties to the lower position.
+    Args:
+        worth: each candidate's value plus its prices. One with -inf is never shown.
+        groups: candidates × slots, the main groups of each, padded with -1.
+        history: the user's share for each main group.
+        kl_weight: what a nat of KL costs.
+        weights: the attention at each of the K ranks.
+        logs: `pattern_logs` of the weights, for two groups; or None for the local search. Without a
+            `kl_weight`, that gives ties to the lower position.
     """
     kinds, out = np.empty(len(worth), np.int32), np.empty(len(weights), np.int32)
     interests, shares = np.empty(len(history), np.int32), np.empty(len(history))
@@ -38,8 +44,10 @@ def best_list(
         kinds[position] = position
         n_shown += worth[position] > -np.inf
     for group in range(len(history)):
-        places[group], interests[n_interests], shares[n_interests] = -1, group, history[group]
-        n_interests += history[group] > 0
+        places[group] = -1
+        if history[group] > 0:
+            interests[n_interests], shares[n_interests] = group, history[group]
+            n_interests += 1
     length = min(n_shown, len(weights))
     if length:
         own = interests[:n_interests], shares[:n_interests]
@@ -70,20 +78,23 @@ def choose(
     length, few = len(weights), len(places) <= FEW_GROUPS
     ranks = np.empty(length, np.int32)
     total = by_weight(weights, ranks)
-    n_pulls = len(places) if few else len(interests) * (kl_weight > 0)
+    # A group's pull is the factor of the logarithm of its share in the list's worth.
+    n_interests = len(interests) if kl_weight > 0 else 0
+    n_pulls = len(places) if few else n_interests
     shares, pulls = np.empty(length), np.empty(n_pulls)
     for rank in range(length):
         shares[rank] = weights[ranks[rank]] / total
-    for group in range(len(places) * few):
-        places[group], pulls[group] = group, 0.0
-    for at in range(len(interests) * (kl_weight > 0)):
+    if few:
+        for group in range(len(places)):
+            places[group], pulls[group] = group, 0.0
+    for at in range(n_interests):
         place = places[interests[at]] = interests[at] if few else at
-        pulls[place] = kl_weight * history[at] / total * (history[at] > KL_FLOOR)
+        pulls[place] = kl_weight * history[at] / total if history[at] > KL_FLOOR else 0.0
 
-    values, positions, counts, members, parts = fill_queues(worth, kinds, groups, places, n_pulls, length)
+    values, positions, counts, members, parts = fill_shortlists(worth, kinds, groups, places, n_pulls, length)
     pattern = np.empty(length, np.int32)
     search_pattern(values, positions, counts, members, parts, pulls, shares, pattern)
-    for rank in range(length):
+    for rank in range(length):  # from here on, `counts` holds how many of each shortlist are placed
         counts[pattern[rank]] = 0
     for rank in range(length):
         out[ranks[rank]] = positions[pattern[rank], counts[pattern[rank]]]

@@ -30,13 +30,18 @@ def search_pattern(
     shares: np.ndarray,
     pattern: np.ndarray,
 ) -> None:
-    """Write a queue for each rank to `pattern`. The arguments are those of `queues.fill_queues`."""
+    """Write a queue for each rank to `pattern`.
+
+    The first five arguments are what `fill_shortlists` returns. `pulls` has a number for each group that
+    matters to the user, and `shares` has each rank's part of the attention, largest first.
+    """
     length, n_queues, n_slots = len(shares), len(counts), members.shape[1]
     least_share = shares[length - 1] / n_slots
     entry_slope = (np.log(least_share) - LOG_FLOOR) / least_share  # of showing a group at all
-    exposure, held = np.empty(len(pulls)), np.empty(length)
-    slope, bend = np.empty(n_queues), np.empty(n_queues)
-    if_added, if_removed = np.empty(n_queues), np.empty(n_queues)
+    exposure, held = np.empty(len(pulls)), np.empty(length)  # each group's share, and each rank's value
+    slope, bend = np.empty(n_queues), np.empty(n_queues)  # of Σ pull·log q, as a queue gains exposure
+    if_added, if_removed = np.empty(n_queues), np.empty(n_queues)  # the later ranks' change in value
+    # How many ranks each queue has in all, and above the rank at hand.
     used, before = np.empty(n_queues, np.uint32), np.empty(n_queues, np.uint32)
     n_missing, least_gain = 0, 0.0
     for group in range(len(pulls)):
@@ -45,6 +50,7 @@ def search_pattern(
         least_gain += (LONG_LEAST_GAIN if length > LONG else LEAST_GAIN) * pulls[group]
     for queue in range(n_queues):
         used[queue], slope[queue], bend[queue] = 0, 0.0, 0.0
+    n_pulled_slots = n_slots if least_gain > 0 else 0
 
     # Apportion the ranks, judging each group by its share of the ranks filled so far. Showing a group at
     # all is worth far more, which counts once the ranks left are as few as the groups missing.
@@ -55,7 +61,7 @@ def search_pattern(
         choice, highest = 0, -np.inf
         for queue in range(n_queues):
             worth = values[queue, used[queue]]
-            for slot in range(n_slots * (least_gain > 0)):
+            for slot in range(n_pulled_slots):
                 group = members[queue, slot]
                 if group < 0:
                     break
@@ -81,9 +87,11 @@ def search_pattern(
         return
 
     def at_best(source: Any, sink: Any, share: float) -> float:
+        """No less than what KL gains if `share` moves from one queue to another."""
         return share * (slope[sink] - slope[source] - share * (bend[source] + bend[sink]))
 
     def try_transfer(source: Any, sink: Any, share: float, needed: float) -> float:
+        """What KL gains if `share` moves from one queue to another. Above `needed`, it is moved."""
         return _transfer(
             exposure, slope, bend, members, parts, pulls, shares[0], entry_slope, source, sink, share, needed
         )
@@ -125,7 +133,7 @@ def search_pattern(
                 else:
                     continue
                 if_added[own] += shares[later] * (values[own, at + 1] - values[own, at])
-                if_removed[own] += shares[later] * (values[own, at - (at > 0)] - values[own, at])
+                if_removed[own] += shares[later] * (values[own, max(at - 1, 0)] - values[own, at])
 
         # Exchange the items at two ranks.
         for rank in range(length):
@@ -172,7 +180,9 @@ def _transfer(
                 exposure[group] += parts[queue] * change
                 if step < 2 and pulls[group] > 0:
                     gain += pulls[group] * np.log(max(exposure[group], KL_FLOOR) / was)
-    for own in range(len(slope) * (gain > needed)):
+    if gain <= needed:
+        return gain
+    for own in range(len(slope)):
         slope[own] = 0.0
         for slot in range(n_slots):
             group = members[own, slot]
@@ -180,5 +190,6 @@ def _transfer(
                 shown = exposure[group] > KL_FLOOR
                 slope[own] += parts[own] * pulls[group] * (1 / exposure[group] if shown else entry_slope)
                 # log(1 + x) ≤ x − x² / (2 + 2·largest x)
-                bend[own] = slope[own] / (2 * (exposure[group] + largest_share)) * (shown and n_slots == 1)
+                bends = shown and n_slots == 1
+                bend[own] = slope[own] / (2 * (exposure[group] + largest_share)) if bends else 0.0
     return gain

@@ -10,17 +10,15 @@ import numpy as np
 
 from recbole_fair.compiled import kernel
 from recbole_fair.core.exposure import KL_FLOOR
-from recbole_fair.reranking.methods.optimal.queues import by_weight, insert
+from recbole_fair.reranking.methods.optimal.shortlists import by_weight, insert
 
 MAX_RANKS = 10
 HALF = 5
 LANES = 1 << HALF
 ONES = np.array([bits.bit_count() for bits in range(LANES)])
-HEADS, BEST, TAILS = (
-    2,
-    3,
-    4,
-)  # rows of the scratch space, after the queues; a row of tails for each count of ones
+# The rows of the scratch space, after the two groups' queues: each head's value, the best worth with each
+# tail, and each tail's value for each number of ones in the head.
+HEADS, BEST, TAILS = 2, 3, 4
 
 
 @cache
@@ -61,24 +59,22 @@ def choose_exactly(
     for position in range(len(worth)):
         group = np.uint32(groups[np.uint32(kinds[position]), 0])
         if worth[position] > work[group, np.uint32(length - 1)]:
-            insert(
-                work,
-                positions,
-                group,
-                min(n_second if group else n_first, length - 1),
-                worth[position],
-                position,
-            )
+            last = min(n_second if group else n_first, length - 1)
+            insert(work, positions, group, last, worth[position], position)
             n_first, n_second = n_first + (group == 0), n_second + (group == 1)
-    first_pull = second_pull = kl_weight * KL_FLOOR * (len(interests) > 0)
+    first_pull = second_pull = kl_weight * KL_FLOOR if len(interests) else 0.0
     for at in range(len(interests)):
-        first_pull = max(first_pull, kl_weight * history[at] * (interests[at] == 0))
-        second_pull = max(second_pull, kl_weight * history[at] * (interests[at] == 1))
+        if interests[at] == 0:
+            first_pull = max(first_pull, kl_weight * history[at])
+        else:
+            second_pull = max(second_pull, kl_weight * history[at])
 
+    # Sum the values of all tails, once for each number of ones that the head has used, and then of all heads.
     for part in range(n_head + 2):
-        row, first, last, used = (
-            (TAILS + part, n_head, length, part) if part <= n_head else (HEADS, 0, n_head, 0)
-        )
+        if part <= n_head:
+            row, first, last, used = TAILS + part, n_head, length, part
+        else:
+            row, first, last, used = HEADS, 0, n_head, 0
         work[row, 0] = 0.0
         for rank in range(first, last):
             size, weight = 1 << (rank - first), weights[ranks[rank]]
@@ -97,6 +93,8 @@ def choose_exactly(
             calibration = first_pull * logs[length, 0, head, tail] + second_pull * logs[length, 1, head, tail]
             worth = start + work[ones, tail] + calibration
             work[BEST, tail] = worth if worth > work[BEST, tail] else work[BEST, tail]
+
+    # Take the best tail, find its head again, and read the list off their bits.
     tail = 0
     for other in range(n_tails):
         if work[BEST, other] > work[BEST, tail]:

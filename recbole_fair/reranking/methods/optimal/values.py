@@ -1,38 +1,44 @@
 """What each candidate is worth, in units that suit the solver."""
 
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
 from recbole_fair.parallel import map_blocks
-
-Scale = Literal["none", "range"]
+from recbole_fair.reranking.fit import Scale
 
 MOST_UNITS = 1e9
 MEASURED_USERS = 500
 
 
 @dataclass(frozen=True, eq=False)
-class Values:
-    """A candidate's value is its user's `base` plus `unit` times `relative`."""
+class CandidateValues:
+    """A candidate's value is its user's `base` plus `unit` times `relative`.
 
-    relative: np.ndarray  # float32
+    Attributes:
+        relative: users × width, float32.
+        base: for each user, the value of their best candidate outside their own list.
+        unit: about the difference between a list's first value and its last.
+    """
+
+    relative: np.ndarray
     base: np.ndarray
-    unit: float  # about the difference between a list's first and last value
+    unit: float
 
     @classmethod
     def of(cls, values: np.ndarray, counts: np.ndarray, k: int, scale: Scale) -> Self:
-        """`values` fall along each row, whose first `counts` are candidates."""
+        """From `values` (users × width), which fall along each row. A row has `counts` candidates.
+
+        With the `scale` "range", each user's values are first divided by the range of their best `k`.
+        """
         rows, gains = np.arange(len(values)), np.ones(len(values))
         if scale == "range":
             ranges = values[:, 0].astype(float) - values[rows, np.minimum(counts, k) - 1]
             gains = 1 / np.where(ranges > 0, ranges, 1)
         # Neither the base nor the unit may depend on the top of a list, where an item may be pinned.
-        base, some = (
-            values[rows, np.minimum(counts - 1, k)],
-            slice(None, None, len(values) // MEASURED_USERS + 1),
-        )
+        base = values[rows, np.minimum(counts - 1, k)]
+        some = slice(None, None, len(values) // MEASURED_USERS + 1)
         with np.errstate(invalid="ignore", over="ignore"):
             steps = -np.diff(values[some].astype(float), axis=1) * gains[some, None]
             usable = (steps > 0) & (steps < np.inf)
@@ -42,9 +48,7 @@ class Values:
 
         def fill(block: slice) -> None:
             with np.errstate(over="ignore"):
-                np.multiply(
-                    values[block] - base[block, None], (gains[block, None] / unit), out=relative[block]
-                )
+                np.multiply(values[block] - base[block, None], gains[block, None] / unit, out=relative[block])
             np.clip(relative[block], -MOST_UNITS, MOST_UNITS, out=relative[block])
 
         map_blocks(fill, len(values), 4 * values.shape[1])

@@ -4,7 +4,7 @@ from scipy.optimize import linprog, minimize
 
 from recbole_fair.errors import InputError
 from recbole_fair.reranking.api import personal_targets, rerank
-from recbole_fair.reranking.solvers import SolverOptions, solve_targets
+from recbole_fair.reranking.personal_targets import SolverOptions, solve_targets
 
 
 def histories(rng, users, groups, length):

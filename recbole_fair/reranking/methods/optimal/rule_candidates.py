@@ -38,17 +38,20 @@ def distinct_rows(tables: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 def for_all_rules(options: Any, policy: Policy) -> Wanted:
     """The best K of each combination of groups, and the overall best if the combinations are too many."""
     queues, left_out = _queues(policy.groups, _groupings(policy))
-    return Wanted(max(DEFAULT_TOP_N, 2 * policy.k) if left_out else TOP * (policy.k < TOP), queues)
+    if left_out:
+        return Wanted(max(DEFAULT_TOP_N, 2 * policy.k), queues)
+    return Wanted(TOP if policy.k < TOP else 0, queues)  # the chance of a hit reads each user's best TOP
 
 
 def _groupings(policy: Policy) -> tuple[Grouping, ...]:
+    """The groupings other than the main one whose exposure is bounded."""
     groupings = (rule.grouping for rule in policy.rules if rule.on == "exposure")
     return tuple(dict.fromkeys(grouping for grouping in groupings if grouping is not policy.groups))
 
 
 @lru_cache(maxsize=16)  # candidates are kept by the identity of the membership
 def _queues(main: Grouping, others: tuple[Grouping, ...]) -> tuple[Membership | None, list[Grouping]]:
-    """Also the groupings that are not part of the combinations."""
+    """The combinations of groups, and the groupings that are left out because there would be too many."""
     whole, few = main.membership, len(main.names) <= MAX_QUEUES
     queues, left_out = whole if few else None, [] if few else [main]
     # Overlapping main groups may have too many combinations already, so they stay as they are, side by side.
@@ -61,7 +64,7 @@ def _queues(main: Grouping, others: tuple[Grouping, ...]) -> tuple[Membership | 
             continue
         tables.append(grouping.membership.groups)
         sides = np.where(whole.labels >= 0, labels, -1), np.where(beside >= 0, beside + len(examples), -1)
-        n_queues = len(examples) + whole.n_groups * bool(beside.size)
+        n_queues = len(examples) + (whole.n_groups if beside.size else 0)
         queues = Membership(np.column_stack(sides).astype(np.int32), n_queues)
     return queues, left_out
 
@@ -87,14 +90,18 @@ def widened(problem: Problem) -> Candidates:
 
 
 def _item_needs(rule: Rule, times: np.ndarray, n_users: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `_group_needs`, for a rule on coverage: each item is a group of its own."""
     about = np.append(rule.low > 0, False)[rule.grouping.membership.groups].any(axis=1)
     # The more of all ranks the items need, the more often an item's first choices are taken.
     offers = int(LEAST_OFFERS * (1 + LEAST_OFFERS * min(about.sum() / (n_users * k), 1)))
-    return np.arange(len(times)), offers * (about & (times < min(offers, n_users)))
+    return np.arange(len(times)), np.where(about & (times < min(offers, n_users)), offers, 0)
 
 
 def _group_needs(rule: Rule, times: np.ndarray, n_users: int, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each item's neediest group, with one more for the items in none, and each group's number of offers."""
+    """Each item's neediest group, and how many more offers to users each group needs.
+
+    `times` is how many users have each item among their candidates. The items in no group form one more.
+    """
     table, n_groups = rule.grouping.membership.groups.copy(), len(rule.low)
     table[table[:, 0] < 0, 0] = n_groups
     membership = Membership(table, n_groups + 1)
@@ -104,7 +111,7 @@ def _group_needs(rule: Rule, times: np.ndarray, n_users: int, k: int) -> tuple[n
         # Ceilings hold back the popular groups, so the others must take up the rest.
         needed = np.maximum(needed, high / max(high.sum(), 1))
     offers = np.clip(np.ceil(CHOICE * needed * n_users * k), LEAST_OFFERS, membership.sizes * n_users)
-    offers = np.append(offers * ((needed > 0) & (supply < offers)), 0).astype(np.int64)
+    offers = np.append(np.where((needed > 0) & (supply < offers), offers, 0), 0).astype(np.int64)
     urgency = offers / np.append(np.maximum(membership.sizes, 1), 1)
     return table[np.arange(len(table)), urgency[table].argmax(axis=1)], offers
 
@@ -112,7 +119,8 @@ def _group_needs(rule: Rule, times: np.ndarray, n_users: int, k: int) -> tuple[n
 def _best_pairs(problem: Problem, groups: np.ndarray, offers: np.ndarray) -> list[np.ndarray]:
     """For each group g, the `offers[g]` pairs of a row and an item of g that suit each other best.
 
-    A pair's fit is the way from its score up to the user's own list, against that of their mean score.
+    A pair fits better the nearer its score is to the last of the user's own list. That distance is divided by
+    the user's mean distance, so that users whose scores have different units compare fairly.
     Returns the rows, the items, the scores, and each pair's place from 0 to 1 in its group's order of choice.
     """
     top, random = problem.candidates.scores[:, : problem.k], np.random.default_rng(0)
@@ -124,6 +132,7 @@ def _best_pairs(problem: Problem, groups: np.ndarray, offers: np.ndarray) -> lis
     found: list[list[np.ndarray]] = []
 
     def prune() -> np.ndarray:
+        """Keep each group's best pairs, and raise the fit that a new one needs. Returns their places."""
         fits, rows, items, scores = map(np.concatenate, zip(*found, strict=True))
         order = np.lexsort((-fits, groups[items]))
         own = groups[items[order]]
@@ -153,7 +162,7 @@ def _best_pairs(problem: Problem, groups: np.ndarray, offers: np.ndarray) -> lis
 
 
 def _merged(candidates: Candidates, pairs: list[np.ndarray], k: int) -> Candidates:
-    """The added items' ranks are not known, so no candidate has one."""
+    """The candidates with the new ones among `pairs`. Their ranks are not known, so all ranks become 0."""
     (rows, items, scores, turns), (n_users, width) = pairs, candidates.items.shape
     new = np.ones(len(rows), bool)
     for column in candidates.items.T:

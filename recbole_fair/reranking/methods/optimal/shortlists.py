@@ -1,4 +1,8 @@
-"""One user's candidates as queues, best first. Those in a queue count alike in the user's KL."""
+"""One user's best K candidates of each sort that counts alike in their KL.
+
+Each such shortlist is a queue, best first: a list takes a later candidate only with the earlier ones. Unlike
+`reranking.queues`, they are ordered by worth at the current prices, so they are made anew for every list.
+"""
 
 import numpy as np
 
@@ -9,7 +13,7 @@ REST = 0  # the queue of the candidates that are in no group of interest
 
 @inlined
 def by_weight(weights: np.ndarray, ranks: np.ndarray) -> float:
-    """Write the ranks in the order of falling weight. Returns the weights' sum."""
+    """Write to `ranks` the indices of `weights`, heaviest first. Returns the weights' sum."""
     total = 0.0
     for rank in range(len(weights)):
         total += weights[rank]
@@ -25,28 +29,43 @@ def by_weight(weights: np.ndarray, ranks: np.ndarray) -> float:
 def insert(
     values: np.ndarray, positions: np.ndarray, queue: int, last: int, value: float, position: int
 ) -> None:
-    """Put a candidate into its queue, behind those as good, in place of the one at `last`."""
+    """Put a candidate into row `queue` of `values` and `positions`, behind those that are as good.
+
+    The worse ones move back by one place, and the entry at `last` is overwritten.
+    """
     hole = np.uint64(last)
     while hole and values[queue, hole - np.uint64(1)] < value:
         before = hole - np.uint64(1)
-        values[queue, hole], positions[queue, hole], hole = (
-            values[queue, before],
-            positions[queue, before],
-            before,
-        )
+        values[queue, hole], positions[queue, hole] = values[queue, before], positions[queue, before]
+        hole = before
     values[queue, hole], positions[queue, hole] = value, position
 
 
 @kernel
-def fill_queues(
+def fill_shortlists(
     worth: np.ndarray, kinds: np.ndarray, groups: np.ndarray, places: np.ndarray, n_pulls: int, length: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each queue's best values, their positions and number, its groups' places, and its part in each.
+    """Sort one user's candidates into queues.
 
     Queue 1 + p holds the items that are in the group at place p alone. Combinations of groups follow.
+
+    Args:
+        worth: what each candidate is worth.
+        kinds: each candidate's row of `groups`.
+        groups: kinds × slots, main groups padded with -1.
+        places: each main group's place among the `n_pulls` that matter to this user, or -1.
+        n_pulls: the number of those groups.
+        length: how many candidates a queue keeps.
+
+    Returns:
+        values: queues × (length + 1), the worth of the best candidates, and then -inf.
+        positions: the same shape, their positions in `worth`.
+        counts: each queue's number of candidates.
+        members: queues × slots, the places of each queue's groups, padded with -1.
+        parts: for each queue, the part of an item's exposure that each of its groups gets.
     """
     n_slots, n_queues = groups.shape[1], 1 + n_pulls
-    most = n_queues + len(worth) * (n_slots > 1)
+    most = n_queues + len(worth) if n_slots > 1 else n_queues
     values, positions = np.empty((most, length + 1)), np.empty((most, length + 1), np.int32)
     counts, members = np.empty(most, np.int32), np.empty((most + 1, n_slots), np.int32)
     parts, entry = np.empty(most), np.empty(most)  # a candidate must beat `entry` to join a queue
@@ -60,6 +79,7 @@ def fill_queues(
         kind, value = np.uint32(kinds[position]), worth[position]
         queue = places[np.uint32(groups[kind, 0])] + 1
         if n_slots > 1 and groups[kind, 1] >= 0:
+            # Describe this item's combination in the first unused row, and look for a queue that has it.
             n_groups = n_members = 0
             for slot in range(n_slots):
                 members[n_queues, slot] = -1
@@ -70,8 +90,9 @@ def fill_queues(
             queue = members[n_queues, 0] + 1
             while queue != REST:
                 same = parts[queue] == 1 / n_groups
-                for slot in range(n_slots * same):
-                    same &= members[queue, slot] == members[n_queues, slot]
+                if same:
+                    for slot in range(n_slots):
+                        same &= members[queue, slot] == members[n_queues, slot]
                 if same:
                     break
                 if chain[queue] == REST:

@@ -1,0 +1,76 @@
+"""From a solution in the solver's units to the typed result that everything else reads."""
+
+import numpy as np
+
+from recbole_fair.core.exposure import Weighting, rank_weights
+from recbole_fair.core.rules import Rule
+from recbole_fair.reranking.fit import OptimalFit, RulePrices, TargetBounds
+from recbole_fair.reranking.hit_chance import LINKS, linked
+from recbole_fair.reranking.methods.optimal.conflicts import find_conflicts
+from recbole_fair.reranking.methods.optimal.limits.kl_budget import budget_of, c_kl_of, kl_weight_of
+from recbole_fair.reranking.methods.optimal.limits.limit import SLACK
+from recbole_fair.reranking.methods.optimal.stages import Solution, value_gap
+from recbole_fair.reranking.methods.optimal.task import OptimalTask
+
+
+def describe_fit(task: OptimalTask, solution: Solution, asked_budget: float | None) -> OptimalFit:
+    """The fit of `solution`. `asked_budget` is the caller's own budget for C_KL, if they gave a number."""
+    problem, best, values = task.problem, solution.best, task.values
+    policy, weights, limits = problem.policy, problem.weights, best.limits
+    unit = values.unit * float(weights.sum())
+    attention = np.cumsum(weights)[np.minimum(task.users.counts, problem.k) - 1]
+    budget = None
+    if budget_of(limits) < np.inf:
+        budget = budget_of(limits) if asked_budget is None else asked_budget
+    within_budget = budget is None or c_kl_of(limits, best.totals) <= budget + SLACK
+    conflicts, prices, target = find_conflicts(task, solution), task.prices(best), policy.target
+    main_prices = np.zeros(problem.membership.n_groups) if target is None else prices[target]
+    score_level, score_spread = _usual_scores(task)
+    return OptimalFit(
+        feasible=within_budget and not conflicts,
+        conflicts=conflicts,
+        aim="score" if task.chance is None else "hits",
+        score=float(np.mean(values.base * attention) + best.totals.value * unit),
+        gap=value_gap(solution) * unit,
+        max_c_kl=budget,
+        least_c_kl=solution.least_c_kl,
+        prices=(main_prices * unit).tolist(),
+        rule_prices=[_rule_prices(rule, prices[rule] * unit) for rule in policy.rules],
+        kl_weight=kl_weight_of(limits, best.pricing) * unit,
+        price_unit=unit,
+        score_level=score_level,
+        score_spread=score_spread,
+        target_bounds=None if target is None else _target_bounds(target),
+        tie_width=best.pricing.tie_width * unit,
+        hit_chance=task.chance,
+        scale=task.scale,
+        k=problem.k,
+        weighting=_weighting(weights),
+        overlapping=problem.membership.overlapping,
+    )
+
+
+def _usual_scores(task: OptimalTask) -> tuple[float, float]:
+    """The median K-th best score, and how far above it the middle of the top K usually lies."""
+    rows = np.flatnonzero(task.counts)
+    last = np.minimum(task.counts[rows], max(task.problem.k, 2)) - 1
+    link, scores = LINKS.index(task.chance.link) if task.chance else 0, task.candidates.scores
+    levels, middles = (linked(scores[rows, at].astype(float), link) for at in (last, last // 2))
+    spreads = (middles - levels)[middles > levels]
+    return float(np.median(levels)), float(np.median(spreads)) if len(spreads) else 0.0
+
+
+def _target_bounds(target: Rule) -> TargetBounds:
+    return TargetBounds(low=target.low.tolist(), high=target.high.tolist(), divides=target.divides)
+
+
+def _rule_prices(rule: Rule, prices: np.ndarray) -> RulePrices:
+    groups = np.flatnonzero(prices)
+    return RulePrices(rule=rule.label, groups=groups.tolist(), prices=prices[groups].tolist())
+
+
+def _weighting(weights: np.ndarray) -> Weighting:
+    """The name of these rank weights, or the numbers if they have none."""
+    if np.array_equal(weights, rank_weights(len(weights), "uniform")):
+        return "uniform"
+    return "log" if np.array_equal(weights, rank_weights(len(weights), "log")) else tuple(weights.tolist())

@@ -1,0 +1,93 @@
+"""What a list adds to the rows of all limits, in the tables that the kernels read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from recbole_fair.compiled import inlined
+from recbole_fair.core.exposure import Membership
+from recbole_fair.reranking.methods.optimal.limits.limit import Limit
+from recbole_fair.reranking.methods.optimal.rule_candidates import distinct_rows
+
+
+class EffectTable(NamedTuple):
+    """A sparse matrix as kernels take it. A line is a kind of item or a user, and a column is a limit's row.
+
+    Attributes:
+        starts: line j has the entries from `starts[j]` up to `starts[j + 1]`.
+        rows: each entry's row among those of all limits.
+        amounts: what a unit of the line's quantity adds to that row.
+    """
+
+    starts: np.ndarray
+    rows: np.ndarray
+    amounts: np.ndarray
+
+    @classmethod
+    def of(cls, matrix: csr_array) -> "EffectTable":
+        """The same matrix, in the types that the kernels are compiled for."""
+        return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(float))
+
+    def times(self, prices: np.ndarray) -> np.ndarray:
+        """`earnings` for every line."""
+        shape = len(self.starts) - 1, len(prices)
+        return csr_array((self.amounts, self.rows, self.starts), shape=shape) @ prices
+
+
+@inlined
+def earnings(table: EffectTable, line: int, prices: np.ndarray) -> float:
+    """What a unit of one line's quantity earns at `prices`, which has a number for each row."""
+    total = 0.0
+    for entry in range(table.starts[line], table.starts[line + 1]):
+        total += table.amounts[entry] * prices[table.rows[entry]]
+    return total
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """The limits' tables side by side. Items are of one kind if KL and every limit count them alike.
+
+    Attributes:
+        kind_of_item: each item's kind.
+        kind_groups: kinds × slots, the main groups of each kind, padded with -1.
+        by_kind: kinds × rows, what a unit of exposure adds.
+        by_value: users × rows, what a unit of a list's value adds.
+        by_kl: users × rows, what a nat of a list's KL adds.
+    """
+
+    kind_of_item: np.ndarray
+    kind_groups: np.ndarray
+    by_kind: csr_array
+    by_value: EffectTable
+    by_kl: EffectTable
+
+    @classmethod
+    def of(cls, limits: Sequence[Limit], main: Membership, n_users: int) -> Self:
+        """The effects on `limits`, in that order, for items with the groups `main`."""
+
+        def side_by_side(tables: list[csr_array | None], n_lines: int) -> csr_array:
+            blocks = [
+                csr_array((n_lines, len(limit))) if table is None else table
+                for table, limit in zip(tables, limits, strict=True)
+            ]
+            return csr_array(hstack(blocks, format="csr"))
+
+        # Columns that are no item come last, or RecBole's padding would change the numbers that break ties.
+        classes = [main.groups[:, :1] < 0, main.groups, *(limit.item_classes() for limit in limits)]
+        examples, kind_of_item = distinct_rows(classes)
+        return cls(
+            kind_of_item,
+            main.groups[examples],
+            side_by_side([limit.by_item() for limit in limits], len(main.groups))[examples],
+            EffectTable.of(side_by_side([limit.by_value() for limit in limits], n_users)),
+            EffectTable.of(side_by_side([limit.by_kl() for limit in limits], n_users)),
+        )
+
+    @cached_property
+    def rows_by_kind(self) -> csr_array:
+        """`by_kind` transposed, for quick sums."""
+        return self.by_kind.T.tocsr()
