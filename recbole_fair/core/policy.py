@@ -77,14 +77,24 @@ class UnderPolicy:
 
 @dataclass(frozen=True, eq=False)
 class Audience:
-    """Whom the lists are for. Every array has one row for each list."""
+    """Whom the lists are for. Every array has one row for each list.
 
-    history: Any  # lists × groups, dense or sparse: the mix of the user's past items; all zeros for none
+    Attributes:
+        history: lists × main groups, dense or sparse: the mix of the user's past items; all zeros for none.
+        history_length: the user's number of past items.
+        traffic: how much a list counts in exposure.
+        user_weights: how much the user's calibration counts, which is w_u in PCT's solvers.
+        personal_targets: lists × main groups, PCT's q̂_u, where a caller supplied them.
+        arrival: the order in which users come, if it is not that of the rows.
+        groupings: the user groups that results are given for.
+    """
+
+    history: Any
     history_length: np.ndarray | None = None
-    traffic: np.ndarray | None = None  # how much a list counts in exposure
-    user_weights: np.ndarray | None = None  # w_u in PCT's solvers
-    personal_targets: np.ndarray | None = None  # q̂_u, where a caller supplied them
-    arrival: np.ndarray | None = None  # the order in which users come, if not that of the rows
+    traffic: np.ndarray | None = None
+    user_weights: np.ndarray | None = None
+    personal_targets: np.ndarray | None = None
+    arrival: np.ndarray | None = None
     groupings: tuple[Grouping, ...] = ()
 
     def __len__(self) -> int:
@@ -97,6 +107,7 @@ class Audience:
         return next(masks, None)
 
     def take(self, rows: np.ndarray) -> Self:
+        """The audience of these rows, in this order."""
         arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "groupings"}
         taken = {name: array[rows] for name, array in arrays.items() if array is not None}
         return replace(self, **taken, groupings=tuple(grouping.take(rows) for grouping in self.groupings))

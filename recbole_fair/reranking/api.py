@@ -53,6 +53,8 @@ def rerank(
         history: users × groups. A row is a distribution, or all zeros for a user with no history.
         target: one distribution, users × groups for personal targets, or `Bounds` for `optimal`. None will
             do with `rules`, and for a method that ignores the target.
+        method: the name of a registered reranker.
+        k: the length of a list.
         rules: further rules, from `rule`.
         traffic: how much each user's list counts in exposure.
         validation: the same users' scores at an earlier time, and a users × items matrix of what they chose.
@@ -123,7 +125,7 @@ def rerank(
     for message in ignored_inputs(method, settings, policy, split.audience):
         logger.warning(message)
     result = solve(method, settings, policy, split, earlier)
-    _report(result, method, split.n_masked)
+    _log_misses(result, method, split.n_masked)
     return result
 
 
@@ -147,8 +149,13 @@ def personal_targets(
 ) -> np.ndarray:
     """A target for each user (users × groups), near their history, whose mean over users is `target`.
 
-    `solver` is `kl`, `lp` or `global`; `lp` also takes `chunk_size` and `seed`. A user with a greater weight
-    is moved less. A user with no history (a row of zeros) gets `target` itself.
+    Args:
+        history: users × groups. A user with no history (a row of zeros) gets `target` itself.
+        target: one share for each group.
+        solver: `kl`, `lp` or `global`.
+        user_weights: one number for each user. A user with a greater weight is moved less.
+        traffic: how much each user counts in the mean.
+        options: for `lp`, its `chunk_size` and `seed`.
     """
     settings = SolverOptions.parse({"solver": solver, **options}, "personal_targets")
     labels = LabelOrder.of(None, history)
@@ -162,7 +169,8 @@ def personal_targets(
 
 
 def _mean(personal: np.ndarray, served: np.ndarray, traffic: np.ndarray | None) -> np.ndarray:
-    counts = served * (1.0 if traffic is None else traffic)
+    """The mean of the `personal` targets of the users who are `served` a list."""
+    counts = np.where(served, 1.0 if traffic is None else traffic, 0)
     return np.average(personal, axis=0, weights=counts if counts.any() else None)
 
 
@@ -173,6 +181,7 @@ def _as_rule(target: np.ndarray | Bounds | None, groups: Grouping) -> Rule | Non
 
 
 def _options(method: str, given: dict[str, Any], tradeoff: float | None, max_c_kl: Any) -> Options:
+    """The method's options, from those `given` by keyword and the two that `rerank` names."""
     model = rerankers[method].options
     if tradeoff is not None and "tradeoff" not in model.model_fields:
         logger.warning("'%s' has no λ, so tradeoff=%s has no effect.", method, tradeoff)
@@ -183,14 +192,13 @@ def _options(method: str, given: dict[str, Any], tradeoff: float | None, max_c_k
     return model.parse(given | {key: value for key, value in named.items() if value is not None}, method)
 
 
-def _report(result: Reranked, method: str, n_masked: int) -> None:
+def _log_misses(result: Reranked, method: str, n_masked: int) -> None:
+    """Warn of masked scores, and of each rule or constraint that the lists miss."""
     if n_masked:
         logger.warning("Scores far below all others, taken as masks and never shown: %s.", f"{n_masked:,}")
-    missed = [verdict.rule.label for verdict in result.rules if not verdict.met]
-    if missed:
-        logger.warning("'%s' missed: %s.", method, "; ".join(missed))
-    if result.target_met is False:
-        reached = np.array2string(result.exposure, precision=4, threshold=12)
-        logger.warning("'%s' missed the target: the exposure is %s.", method, reached)
-    elif not result.feasible and not missed:
+    missed = [verdict for verdict in (result.verdicts if result.aims else result.rules) if not verdict.met]
+    for verdict in missed:
+        what = "the target" if verdict.rule.is_target else "a rule"
+        logger.warning("'%s' missed %s. %s", method, what, verdict.summary.sentence)
+    if not result.feasible and not missed:
         logger.warning("'%s' missed one of its constraints: see the result's details.", method)

@@ -18,14 +18,26 @@ from recbole_fair.sparse import holds
 
 @dataclass(eq=False)
 class ScoredSplit:
-    """Scores and whom they are for. It keeps the candidates that rerankers have asked for."""
+    """Scores and whom they are for. It keeps the candidates that rerankers have asked for.
+
+    Attributes:
+        scores: rows × items, in batches. A row is one list.
+        audience: whom the rows are for.
+        users: each row's user; by default the row itself.
+        relevant: rows × items, what is held out.
+        widest: the most candidates that a row keeps. They are held as a rectangle, and a few very long rows
+            must not set its width.
+        top_n: the number of overall best candidates, in place of what a reranker asks for.
+        n_masked: how many scores lay so far below the rest that they were taken as masks.
+        n_cut: how many rows lost candidates to `widest`.
+    """
 
     scores: Scores
     audience: Audience
-    users: np.ndarray | None = None  # each row's user; by default the row itself
-    relevant: csr_array | None = None  # rows × items: what is held out
-    widest: int | None = None  # candidates are a rectangle, and a few very long rows must not set its width
-    top_n: int | None = None  # in place of the number of overall best that a reranker asks for
+    users: np.ndarray | None = None
+    relevant: csr_array | None = None
+    widest: int | None = None
+    top_n: int | None = None
     n_masked: int = field(default=0, init=False)
     n_cut: int = field(default=0, init=False)
     _kept: dict[tuple[Wanted, int], Candidates] = field(default_factory=dict, init=False)
@@ -41,11 +53,13 @@ class ScoredSplit:
         return self._keep(kinds, k, self.scores.map(lambda batch: self._pick(batch, kinds, k, also)))
 
     def candidates(self, wanted: Wanted, k: int) -> Candidates:
+        """The `wanted` candidates for lists of `k`. It scores the split, unless they are kept."""
         if (wanted, k) not in self._kept:
             self._keep([wanted], k, [self._pick(batch, [wanted], k, lambda _: None) for batch in self.scores])
         return self._kept[wanted, k]
 
     def labelled(self, wanted: Wanted, k: int) -> Labelled:
+        """`candidates`, with which of them are held out."""
         assert self.relevant is not None
         candidates = self.candidates(wanted, k)
         rows, columns = np.nonzero(candidates.items != NO_ITEM)
@@ -54,6 +68,7 @@ class ScoredSplit:
         return Labelled(candidates, self.audience, hits, np.diff(self.relevant.indptr))
 
     def _pick(self, batch: Batch, kinds: list[Wanted], k: int, also: Callable[[Batch], Any]) -> "_Picked":
+        """Each kind of candidates from one batch."""
         found, n_masked = [self._select(batch, kind, k) for kind in kinds], 0
         # Looking for masks costs a pass of its own, so it waits for a sign of one.
         signs = [replace(batch, scores=batch.scores[:1]).on_host(), *(kept.scores for kept in found)]
@@ -80,6 +95,7 @@ class ScoredSplit:
         return select_candidates(batch.scores, wanted.groups, k, top_n=top_n, items=batch.items)
 
     def _keep(self, kinds: list[Wanted], k: int, picked: list["_Picked"]) -> list[Any]:
+        """Join the batches' candidates in the order of the rows. Returns each batch's `also`."""
         rows = np.concatenate([part.rows for part in picked])
         in_order = bool(np.all(rows[1:] > rows[:-1]))
         for position, kind in enumerate(kinds):
@@ -94,6 +110,8 @@ class ScoredSplit:
 
 @dataclass(frozen=True, eq=False)
 class _Picked:
+    """What one batch gave: its rows' candidates of each kind, its counts, and the caller's `also`."""
+
     rows: np.ndarray
     found: list[Candidates]
     n_masked: int
@@ -102,7 +120,7 @@ class _Picked:
 
 
 def without_masks(batch: Batch) -> np.ndarray:
-    """A reranker that reads past its candidates needs this too, if it meets a score that may be a mask."""
+    """The batch's scores with -inf for masks. A reranker that reads past its candidates needs this too."""
     scores = batch.on_host()
     return np.where(find_masks(scores), -np.inf, scores)
 
@@ -110,7 +128,11 @@ def without_masks(batch: Batch) -> np.ndarray:
 def build_problem(
     reranker: Reranker, options: Options, policy: Policy, split: ScoredSplit, validation: ScoredSplit | None
 ) -> Problem:
-    """A reranker gets what it declares and no more: only one that `reads_test_labels` sees the split's."""
+    """The problem of reranking `split` under `policy`, for `reranker` with its `options`.
+
+    It gets what it declares and no more: the `validation` split if it asks for that, and the split's own
+    labels only if it `reads_test_labels`.
+    """
     wanted = reranker.wants(options, policy)
     problem = Problem(split.candidates(wanted, policy.k), policy, split.audience, split.scores)
     if reranker.validation != "unused" and validation is not None:

@@ -55,6 +55,13 @@ def poisson_fit(features: np.ndarray, hits: np.ndarray, offset: np.ndarray | flo
         return minimize(loss, np.zeros(features.shape[1]), jac=True, method="L-BFGS-B").x
 
 
+def _possible_links(scores: np.ndarray) -> tuple[Link, ...]:
+    """The links that are defined for all of `scores`."""
+    if scores.min() < 0:
+        return ("identity",)
+    return ("identity", "log", "logit") if scores.max() <= 1 else ("identity", "log")
+
+
 class HitChance(Options):
     """A fitted map. `model_dump` gives it as plain JSON values."""
 
@@ -69,7 +76,7 @@ class HitChance(Options):
 
     @classmethod
     def fit(cls, labelled: Labelled) -> Self | None:
-        """None if the hits are too few to tell, or do not rise with the score."""
+        """The map for the hits of `labelled`. None if they are too few, or do not rise with the score."""
         scores = labelled.candidates.scores
         usable = (labelled.candidates.items != NO_ITEM) & (labelled.n_relevant > 0)[:, None]
         hit_cells, n_usable = np.flatnonzero(labelled.hits & usable), np.count_nonzero(usable)
@@ -91,8 +98,9 @@ class HitChance(Options):
         lengths = np.zeros(len(scores)) if given is None else np.log1p(given)
         last = np.minimum(np.count_nonzero(scores[:, :TOP] > -np.inf, axis=1), TOP)[rows] - 1
         read = np.array([scores[rows, columns], scores[rows, last], scores[rows, last // 2]], dtype=float)
+        # For each link: the usual level and spread, and the cells' leads and levels in those spreads.
         tried: dict[Link, tuple[float, float, np.ndarray]] = {}
-        for link in LINKS[: 1 + (read.min() >= 0) * (1 + (read.max() <= 1))]:
+        for link in _possible_links(read):
             own, tenth, fifth = linked(read.ravel(), LINKS.index(link)).reshape(read.shape)
             spreads = fifth - tenth if (fifth > tenth).any() else np.abs(own - tenth)
             if spreads.any():
@@ -103,6 +111,7 @@ class HitChance(Options):
         kept = np.min([leads for *_, (leads, _) in tried.values()], axis=0) < PINNED
         rows, hits = rows[kept], hits[kept]
         rate = np.log(hits.sum() / n_usable + TINY)
+        # A hit's own cell adds nothing to the chances' sum, for which the sample stands.
         offset = np.where(hits > 0, np.log(TINY), rate - np.log(share))
 
         best, highest = None, -np.inf
@@ -129,7 +138,10 @@ class HitChance(Options):
         return np.array([LINKS.index(self.link), *usual, self.intercept, self.lead, self.level, self.length])
 
     def of(self, candidates: Candidates, history_length: np.ndarray | None) -> np.ndarray:
-        """Like `candidates.scores`, with -inf where they have it."""
+        """The chance of each of `candidates` (users × width), with -inf for padding.
+
+        `history_length` has each user's number of past items, if those are known.
+        """
         scores, chances = candidates.scores, np.empty(candidates.scores.shape)
         lengths = np.full(len(scores), np.nan) if history_length is None else history_length.astype(float)
 
@@ -143,13 +155,15 @@ class HitChance(Options):
 
 @kernel
 def request_chances(scores: np.ndarray, coefficients: np.ndarray, history_length: float) -> np.ndarray:
-    """One user's chances, from scores in any order. -inf stays; a history's length may be NaN for unknown."""
-    link, usual_level, usual_spread, usual_length = (
-        coefficients[0],
-        coefficients[1],
-        coefficients[2],
-        coefficients[3],
-    )
+    """One user's chances of a hit.
+
+    Args:
+        scores: the candidates' scores, in any order. One of -inf gets -inf.
+        coefficients: a map's `HitChance.coefficients`.
+        history_length: the user's number of past items, or NaN if it is not known.
+    """
+    link, usual_level = coefficients[0], coefficients[1]
+    usual_spread, usual_length = coefficients[2], coefficients[3]
     intercept, lead, level, length = coefficients[4], coefficients[5], coefficients[6], coefficients[7]
     chances, best, n_best = linked(scores, int(link)), np.empty(TOP), 0
     for score in chances:
@@ -184,6 +198,7 @@ def linked(scores: np.ndarray, link: int) -> np.ndarray:
 
 @kernel
 def _by_row(scores: np.ndarray, coefficients: np.ndarray, history_lengths: np.ndarray) -> None:
+    """Replace each row of `scores` with its chances."""
     for row in range(len(scores)):
         chances = request_chances(scores[row], coefficients, history_lengths[row])
         for column in range(len(chances)):

@@ -16,6 +16,7 @@ SUM_TOLERANCE = 1e-5  # float32 shares pass
 
 
 def as_history(history: Any) -> np.ndarray:
+    """Users × groups, where each row sums to 1 or is all zeros."""
     shares = _non_negative(history, "history")
     if shares.ndim != 2 or not shares.size:
         raise InputError(f"history must be users × groups, and not empty, but its shape is {shares.shape}.")
@@ -72,6 +73,7 @@ def as_membership(item_groups: Any, n_groups: int) -> Membership:
 
 
 def as_rule(item_groups: Any, low: Any, high: Any, coverage: Any, label: str) -> Rule:
+    """The rule that `api.rule` describes."""
     item_groups = by_number(item_groups, 1)
     low, high, coverage = (by_group(x, 0, axis_of(item_groups, 1), "rule") for x in (low, high, coverage))
     given = np.asarray(on_host(item_groups))
@@ -119,6 +121,7 @@ def as_validation(validation: Any, axes: LabelOrder, shape: tuple[int, ...]) -> 
 
 
 def as_weights(values: Any, n_users: int, name: str) -> np.ndarray | None:
+    """One number for each user, or None. `name` is the argument's, for messages."""
     if values is None:
         return None
     weights = _non_negative(values, name)
@@ -128,12 +131,14 @@ def as_weights(values: Any, n_users: int, name: str) -> np.ndarray | None:
 
 
 def as_count(value: Any, name: str) -> int:
+    """A whole number from 0. `name` is the argument's, for messages."""
     if np.ndim(value) or np.asarray(value).dtype.kind not in "iu" or value < 0:
         raise InputError(f"{name} must be a whole number and not negative; got {value!r}.")
     return int(value)
 
 
 def on_host(values: Any) -> Any:
+    """A torch tensor as a NumPy array, and anything else as it is."""
     if not hasattr(values, "detach"):
         return values
     values = values.detach().cpu()
@@ -155,6 +160,7 @@ def _non_negative(values: Any, name: str) -> np.ndarray:
 
 
 def _normalised(shares: np.ndarray, name: str, *, zeros_allowed: bool) -> np.ndarray:
+    """Shares whose rows sum to 1 exactly. They must do so nearly, or be all zeros if that is allowed."""
     totals = shares.sum(axis=-1, keepdims=True)
     wrong = (np.abs(totals - 1) > SUM_TOLERANCE) & ((totals > 0) | (not zeros_allowed))
     if wrong.any():

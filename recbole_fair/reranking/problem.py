@@ -23,6 +23,7 @@ MAX_GROUPS = 5000  # of the main grouping
 
 
 def check_k(k: int) -> None:
+    """Refuse a length of the lists that is out of range."""
     if not 1 <= k <= MAX_K:
         raise InputError(f"K is {k:,}, but lists must have from 1 to {MAX_K:,} items.")
 
@@ -31,8 +32,10 @@ def check_k(k: int) -> None:
 class Candidates:
     """The items that each user's list can be made from, best first, ties to the lower item index.
 
-    All three arrays are users × width. Rows are padded at the end with -1, -inf and 0.
-    `ranks` count from 1 in the user's whole original ranking.
+    Attributes:
+        items: users × width, each candidate's item. Rows are padded at the end with -1.
+        scores: users × width, each candidate's score, padded with -inf.
+        ranks: users × width, each candidate's place from 1 in the user's whole ranking, padded with 0.
     """
 
     items: np.ndarray
@@ -40,10 +43,12 @@ class Candidates:
     ranks: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Candidates":
+        """The candidates of these rows, in this order."""
         return Candidates(self.items[rows], self.scores[rows], self.ranks[rows])
 
     @classmethod
     def concatenate(cls, batches: Sequence["Candidates"]) -> "Candidates":
+        """The rows of all `batches`, padded to the widest."""
         if len(batches) == 1:
             return batches[0]
         width = max(batch.items.shape[1] for batch in batches)
@@ -63,10 +68,15 @@ class Candidates:
 
 @dataclass(frozen=True)
 class Wanted:
-    """Which candidates a reranker chooses from: each user's best K, and these."""
+    """Which candidates a reranker chooses from, beside each user's best K.
 
-    top_n: int = 0  # the overall best
-    groups: Membership | None = None  # the best K of each of these groups
+    Attributes:
+        top_n: this many of the user's overall best are candidates.
+        groups: the user's best K of each of these groups are candidates.
+    """
+
+    top_n: int = 0
+    groups: Membership | None = None
 
 
 def best_of_each_group(options: Any, policy: Policy) -> Wanted:
@@ -76,25 +86,42 @@ def best_of_each_group(options: Any, policy: Policy) -> Wanted:
 
 @dataclass(frozen=True, eq=False)
 class Labelled:
-    """One split's candidates with its labels. A row is one list."""
+    """One split's candidates with its labels. A row is one list.
+
+    Attributes:
+        candidates: each row's candidates.
+        audience: whom the rows are for.
+        hits: rows × width, whether each candidate is held out for its user.
+        n_relevant: each row's number of held-out items. A row with none says nothing about hits.
+    """
 
     candidates: Candidates
     audience: Audience
-    hits: np.ndarray  # like `candidates.items`: whether the item is held out for this user
-    n_relevant: np.ndarray  # held-out items per row; a row with none says nothing
+    hits: np.ndarray
+    n_relevant: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Problem(UnderPolicy):
-    """A row is one list. `building.build_problem` makes it, whatever the source of the scores."""
+    """All that a reranker is given. A row is one list. `building.build_problem` makes it.
+
+    Attributes:
+        candidates: what each row's list can be made from.
+        policy: the groups, the attention by rank, and the rules.
+        audience: whom the rows are for.
+        scores: all scores again, for a reranker that must look past its candidates. Reading them is slow.
+        validation: the validation split, for a reranker that declares `validation`.
+        n_validation: with it, the number of validation items of each row's user.
+        oracle: the problem's own labels, only for a reranker that declares `reads_test_labels`.
+    """
 
     candidates: Candidates
     policy: Policy
     audience: Audience
-    scores: Scores  # all of them again, for a reranker that must look past its candidates; not cheap
-    validation: Labelled | None = None  # for a reranker that declares `validation`
-    n_validation: np.ndarray | None = None  # with it: how many validation items each row's user has
-    oracle: Labelled | None = None  # the problem's own labels; given only to `reads_test_labels` rerankers
+    scores: Scores
+    validation: Labelled | None = None
+    n_validation: np.ndarray | None = None
+    oracle: Labelled | None = None
 
     @cached_property
     def history(self) -> np.ndarray:
@@ -104,9 +131,11 @@ class Problem(UnderPolicy):
 
     @property
     def target(self) -> np.ndarray | Bounds | None:
-        """The policy's target as plain arrays."""
+        """The policy's target: one exact share for each group, or `Bounds`, or None."""
         rule = self.policy.target
-        return None if rule is None else rule.low if rule.divides else Bounds(rule.low, rule.high)
+        if rule is None:
+            return None
+        return rule.low if rule.divides else Bounds(rule.low, rule.high)
 
     @property
     def shares(self) -> np.ndarray:
@@ -119,36 +148,56 @@ class Problem(UnderPolicy):
 class Selection:
     """A reranker's answer.
 
-    `columns` is users × K, indices into the rows of the candidates, with -1 at the end of a short list.
-    `details` holds what the reranker chose or found, as plain JSON values. A false `details["feasible"]`
-    flags that a constraint of the reranker's own was missed.
+    Attributes:
+        columns: users × K, indices into the rows of the candidates, with -1 at the end of a short list.
+        details: what the reranker chose or found, as plain JSON values. A false `feasible` among them flags
+            that it missed a constraint of its own.
+        candidates: what `columns` refer to, if the reranker took more from `Problem.scores`.
+        fit: the details as a typed result, from a reranker that `gives_prices`.
     """
 
     columns: np.ndarray
     details: dict[str, Any] = field(default_factory=dict)
-    candidates: Candidates | None = None  # in place of the problem's, if it took more from `Problem.scores`
-    fit: "OptimalFit | None" = None  # `details` as a typed result, from a reranker that `gives_prices`
+    candidates: Candidates | None = None
+    fit: "OptimalFit | None" = None
 
 
 @dataclass(frozen=True)
 class Reranker(Method):
-    """A registered reranker, what it needs and what it can do."""
+    """A registered reranker, what it needs and what it can do.
+
+    Attributes:
+        run: makes the lists from the problem and the options.
+        wants: says from the options and the policy which candidates it needs.
+        follows_target: it aims at the target.
+        takes_bounds: the target may be floors and ceilings.
+        takes_rules: it obeys `Policy.rules` too, and needs no target.
+        takes_overlapping_groups: an item may be in several main groups.
+        personalised: false if it is known to read neither personal targets nor user weights.
+        in_order: its rows come in the order in which the users arrive. It may then not read `scores`.
+        tunes: the option that it fits to the target, unless the user fixes it.
+        gives_prices: its fit is all that a server needs.
+        needs_history: it is of no use without the users' histories.
+        needs_advantaged: it needs an advantaged group of users.
+        validation: whether it gets the validation split.
+        reads_test_labels: it gets the labels that it is judged on, and is marked for that.
+        check: raises, before any model is trained, the `InputError` that `run` would raise.
+    """
 
     run: Callable[[Problem, Any], Selection]
     wants: Callable[[Any, Policy], Wanted] = best_of_each_group
     follows_target: bool = True
     takes_bounds: bool = False
-    takes_rules: bool = False  # it obeys `Policy.rules` too, and needs no target
+    takes_rules: bool = False
     takes_overlapping_groups: bool = False
-    personalised: bool = True  # False if it is known to read neither personal targets nor user weights
-    in_order: bool = False  # its rows come in the order in which the users arrive; it may not read `scores`
-    tunes: str | None = None  # the option that it fits to the target, unless the user fixes it
-    gives_prices: bool = False  # its details are all that a server needs
+    personalised: bool = True
+    in_order: bool = False
+    tunes: str | None = None
+    gives_prices: bool = False
     needs_history: bool = False
     needs_advantaged: bool = False
     validation: Literal["unused", "optional", "required"] = "unused"
     reads_test_labels: bool = False
-    # Raises, before any model is trained, the `InputError` that `run` would raise.
     check: Callable[[Any, Policy, Audience], None] | None = None
 
 

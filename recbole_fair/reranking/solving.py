@@ -21,14 +21,23 @@ from recbole_fair.reranking.problem import MAX_GROUPS, Candidates, Problem, Sele
 
 @dataclass(frozen=True, eq=False)
 class Reranked:
-    """The lists, and what they achieve."""
+    """The lists, and what they achieve.
+
+    Attributes:
+        slots: the lists in long form. `items` and `scores` give them as matrices.
+        policy: the groups, the attention by rank, and the rules that the lists are judged by.
+        audience: whom the lists are for.
+        aims: whether the reranker aimed at the target.
+        details: what the reranker chose or found, as plain JSON values.
+        fit: the details of `optimal` as a typed result; None for other rerankers.
+    """
 
     slots: Slots
     policy: Policy
     audience: Audience
-    aims: bool  # whether the reranker aimed at the target
-    details: dict[str, Any]  # what the reranker chose or found
-    fit: OptimalFit | None = None  # `optimal`'s details, typed
+    aims: bool
+    details: dict[str, Any]
+    fit: OptimalFit | None = None
 
     @cached_property
     def items(self) -> np.ndarray:
@@ -42,6 +51,7 @@ class Reranked:
 
     @cached_property
     def reach(self) -> Reach:
+        """What the lists together give each item."""
         return self.slots.reach(self.policy.weights, self.policy.n_items, self.audience.traffic)
 
     @cached_property
@@ -53,7 +63,7 @@ class Reranked:
 
     @cached_property
     def c_kl(self) -> float:
-        """NaN if no user has both a history and a list."""
+        """The mean KL of a list from its user's history. NaN if no user has both a history and a list."""
         shown = self.policy.groups.membership.mix(
             self.slots.attention(self.policy.weights, self.policy.n_items)
         )
@@ -61,7 +71,7 @@ class Reranked:
 
     @property
     def target_met(self) -> bool | None:
-        """None if there is no target, or the reranker ignores it."""
+        """Whether the target is met. None if there is no target, or the reranker ignores it."""
         target = self.policy.target
         return target.met(self.exposure) if self.aims and target is not None else None
 
@@ -104,7 +114,7 @@ class Reranked:
 def check_reranker(
     method: str, options: Options, policy: Policy, audience: Audience, validates: bool
 ) -> None:
-    """Refuse what `method` cannot do, before any work is spent."""
+    """Refuse what `method` cannot do, before any work is spent. `validates` says if there is such a split."""
     reranker, membership, target = rerankers[method], policy.groups.membership, policy.target
     check_k(policy.k)
     by_group = reranker.wants(options, policy).groups is not None
@@ -120,11 +130,11 @@ def check_reranker(
         )
     if membership.overlapping and not reranker.takes_overlapping_groups:
         able = [n for n, r in rerankers.items() if r.takes_overlapping_groups and not r.needs_advantaged]
+        own = " If yours can, register it with takes_overlapping_groups=True."
         raise InputError(
             f"'{method}' needs one group per item, but some items are in several. Form two groups with "
             f"item_groups' `contains`, or use one of: {', '.join(sorted(set(able) - {'none'}))}."
-            + " If yours can, register it with takes_overlapping_groups=True."
-            * (method not in rerankers.built_in)
+            + ("" if method in rerankers.built_in else own)
         )
     if reranker.validation == "required" and not validates:
         raise InputError(
@@ -140,7 +150,10 @@ def check_reranker(
 def solve(
     method: str, options: Options, policy: Policy, split: ScoredSplit, validation: ScoredSplit | None = None
 ) -> Reranked:
-    """The lists of `method`. With no target, one that can only follow a target keeps the model's own."""
+    """The lists that `method` makes for `split` under `policy`, with the `validation` split if it uses one.
+
+    With no target, a method that can only follow a target keeps the model's own lists.
+    """
     check_reranker(method, options, policy, split.audience, validation is not None)
     if lacks_target(method, policy):
         return solve("none", Options(), policy, split)
@@ -160,6 +173,7 @@ def solve(
 
 
 def lacks_target(method: str, policy: Policy) -> bool:
+    """Whether `method` can only follow a target, and `policy` has none."""
     return policy.target is None and rerankers[method].follows_target and not rerankers[method].takes_rules
 
 
@@ -181,6 +195,7 @@ def ignored_inputs(method: str, options: Options, policy: Policy, audience: Audi
 
 
 def _in_order(problem: Problem, method: str, options: Options) -> Selection:
+    """Run `method` on the rows in the order of their arrival, and put its lists back in the rows' order."""
     order = problem.audience.arrival
     if order is None:
         return rerankers[method].run(problem, options)
@@ -193,6 +208,7 @@ def _in_order(problem: Problem, method: str, options: Options) -> Selection:
 
 
 def _check_columns(columns: np.ndarray, candidates: Candidates, k: int, method: str) -> None:
+    """Refuse an answer that is not a list of distinct candidates for each row."""
     expected = (len(candidates.items), k)
     if columns.shape != expected or columns.dtype.kind not in "iu":
         raise InputError(

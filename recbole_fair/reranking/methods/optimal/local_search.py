@@ -133,7 +133,7 @@ def search_pattern(
                 else:
                     continue
                 if_added[own] += shares[later] * (values[own, at + 1] - values[own, at])
-                if_removed[own] += shares[later] * (values[own, max(at - 1, 0)] - values[own, at])
+                if_removed[own] += shares[later] * (values[own, at - 1 if at else at] - values[own, at])
 
         # Exchange the items at two ranks.
         for rank in range(length):
