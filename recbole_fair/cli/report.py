@@ -1,32 +1,41 @@
 """`recbole-fair report`: rebuild a report from stored results, or set two runs side by side."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from recbole_fair.cli.flags import comma_separated, new_parser, path
 from recbole_fair.errors import InputError
 
 SIDE_BY_SIDE = "side-by-side.html"
 
 
 def main(argv: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="recbole-fair report",
-        description="Rebuild report.html, the tables and the paper's figures from a run's stored results, "
+    """Run the command with the arguments `argv`."""
+    parser = new_parser(
+        "report",
+        "Rebuild report.html, the tables and the paper's figures from a run's stored results, "
         "or set two runs side by side on one page. Nothing is trained.",
     )
-    parser.add_argument("first", type=Path, metavar="A", help="a run's output folder, or its results.json")
-    parser.add_argument("second", type=Path, metavar="B", nargs="?", help="another, to compare with A")
-    parser.add_argument(
+    add = parser.add_argument
+    add("first", type=path, metavar="A", help="a run's output folder, or its results.json")
+    add("second", type=path, metavar="B", nargs="?", help="another, to compare with A")
+    add(
         "--output",
-        type=Path,
+        type=path,
         help="for one run, a folder (default: its own); for two, an .html file or a folder "
         f"(default: ./{SIDE_BY_SIDE})",
     )
-    parser.add_argument("--table", metavar="NDCG,MMF", default="", help="the metrics in table.tex")
+    add(
+        "--table",
+        type=comma_separated,
+        action="extend",
+        default=[],
+        metavar="NDCG,MMF",
+        help="the metrics in table.tex",
+    )
     arguments = parser.parse_args(argv)
-    paths = [_results_file(path) for path in (arguments.first, arguments.second) if path]
-    output = arguments.output and arguments.output.expanduser()
+    paths = [_results_file(given) for given in (arguments.first, arguments.second) if given]
+    output = arguments.output
 
     # These are slow to import, and --help does not need them.
     from recbole_fair.files.writing.tables import check_outputs
@@ -40,7 +49,7 @@ def main(argv: Sequence[str]) -> None:
         check_outputs([page], [])
         if page.parent.resolve() != paths[0].parent.resolve():
             _refuse_a_runs_page(page)
-        table = [name.strip() for name in arguments.table.split(",") if name.strip()]
+        table = [name for name in arguments.table if name]
         write_report(paths[0], console, output, figures=True, table=table)
     else:
         page = output if output and output.suffix.lower() == ".html" else Path(output or "", SIDE_BY_SIDE)
@@ -50,12 +59,11 @@ def main(argv: Sequence[str]) -> None:
     console.out(f"\nReport: {page}")
 
 
-def _results_file(path: Path) -> Path:
-    path = path.expanduser()
-    path = path / "results.json" if path.is_dir() else path
-    if not path.is_file():
-        raise InputError(f"There is no {path}. Give the folder that a run's --output named.")
-    return path
+def _results_file(given: Path) -> Path:
+    file = given / "results.json" if given.is_dir() else given
+    if not file.is_file():
+        raise InputError(f"There is no {file}. Give the folder that a run's --output named.")
+    return file
 
 
 def _refuse_a_runs_page(page: Path) -> None:

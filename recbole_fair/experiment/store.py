@@ -27,12 +27,19 @@ DRAWN_KINDS = {"run"}
 
 @dataclass(frozen=True)
 class Store:
+    """One run's place in the output folder.
+
+    Attributes:
+        root: The output folder.
+        run: The run's own folder inside it, such as `runs/003`.
+    """
+
     root: Path
     run: Path
 
     @classmethod
     def open(cls, root: Path) -> "Store":
-        """Claim the next run number. Making the folder is the claim, so two runs cannot get the same."""
+        """Claim the next run in `root`. Making the folder is the claim, so two runs cannot get the same."""
         try:
             (root / "runs").mkdir(parents=True, exist_ok=True)
             taken = [int(run.name) for run in (root / "runs").iterdir() if run.name.isdecimal()]
@@ -51,10 +58,12 @@ class Store:
 
     @property
     def models(self) -> Path:
+        """The folder of the checkpoints."""
         return self.root / "models"
 
     @property
     def plans(self) -> Path:
+        """The folder that records whom training methods paired, and what was borrowed."""
         return self.root / "plans"
 
     def relative(self, path: Path) -> str:
@@ -63,11 +72,16 @@ class Store:
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
+        """Wait until no other run in this folder holds the lock `name`, and hold it."""
         with FileLock(self.root / ".locks" / f"{name}.lock"):
             yield
 
     def publish(self, results: Results, console: Console) -> Results:
-        """Store the finished run, and show it at the top of the output. Earlier runs keep their files."""
+        """Store the finished `results` with their report, and print the summary to `console`.
+
+        Copies go to the top of the output folder, and earlier runs keep their files. Returns the results
+        with their paths relative to that top.
+        """
         results.save(self.run / RESULTS)
         moved = {key: [one.model_copy() for one in getattr(results, key)] for key in ("rows", "frontier")}
         shown = results.model_copy(update=moved)
