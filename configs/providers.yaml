@@ -12,7 +12,7 @@ fair:
   frontier: GroupGini
   table: [NDCG, GroupGini, MMF]
   train: [ips, pop_reg, fair_dual]
-  rerank: [optimal, pct, boosting, tfrom, regexp, cpfair, p_mmf, fairrec, fa_ir, det_const_sort]
+  rerank: [optimal, pct, boosting, tfrom, regexp, cpfair, welf, p_mmf, fairrec, fa_ir, det_const_sort]
   optimal: {max_c_kl: 100}  # no budget for calibration, as the baselines have none
   ips: {by: group}
   backbone:
