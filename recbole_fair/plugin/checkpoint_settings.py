@@ -13,9 +13,12 @@ from recbole_fair.plugin.key_check import LAUNCHER_KEYS, unread_keys
 
 
 def settings_for(checkpoint: Checkpoint, given: dict[str, Any]) -> dict[str, Any]:
-    """Refuses a `given` setting that would change the model or its split."""
+    """The settings of the `checkpoint`, with those `given` by the caller on top.
+
+    A given setting that would change the model or its split is refused.
+    """
     trained = checkpoint.state["config"].final_config_dict
-    settings = _own_settings(checkpoint, given.get("model"))
+    settings = _trained_settings(checkpoint, given.get("model"))
     free = keys.MEASURING | {"valid_metric", *_unread(given, given.get("model"))}
     for key, value in given.items():
         if key == "eval_args" and isinstance(value, dict):
@@ -35,7 +38,8 @@ def settings_for(checkpoint: Checkpoint, given: dict[str, Any]) -> dict[str, Any
     return settings
 
 
-def _own_settings(checkpoint: Checkpoint, model: Any) -> dict[str, Any]:
+def _trained_settings(checkpoint: Checkpoint, model: Any) -> dict[str, Any]:
+    """The settings that the checkpoint was trained with, less those that only describe that run."""
     config = checkpoint.state["config"]
     trained = copy.deepcopy(config.final_config_dict)
     of_that_run = keys.DERIVED | LAUNCHER_KEYS | {"gpu_id", "use_gpu", "device", "log_wandb", "state"}
@@ -80,13 +84,9 @@ def _fair_block(trained: dict[str, Any], given: Any, seed: int) -> Any:
         and "field" in trained.get("item_groups", ())
     ):
         given = {**given, "item_groups": {"field": trained["item_groups"]["field"], **rule}}
-    kept = [
-        "user_groups",
-        "weighting",
-        "rules",
-        "traffic",
-        *(() if "item_groups" in given else ("item_groups", "minority", "target")),
-    ]
+    kept = ["user_groups", "weighting", "rules", "traffic"]
+    if "item_groups" not in given:
+        kept += ["item_groups", "minority", "target"]
     return {key: trained[key] for key in kept if key in trained} | given
 
 

@@ -9,11 +9,11 @@ from recbole.utils import init_seed
 from torch.optim import Optimizer
 
 from recbole_fair.errors import InputError
+from recbole_fair.plugin.checkpoints import restore_weights
 from recbole_fair.plugin.code_digest import TRAINING_SOURCE_HASH, own_code
 from recbole_fair.plugin.data.splits import Splits
 from recbole_fair.plugin.models import zoo_ancestor
 from recbole_fair.plugin.scenario import Scenario
-from recbole_fair.plugin.states import restore_weights
 from recbole_fair.plugin.trainer import make_trainer
 from recbole_fair.plugin.training import train_loader, training_methods
 from recbole_fair.plugin.training.zoo import adapter_for
@@ -21,7 +21,10 @@ from recbole_fair.settings.fair import Variant
 
 
 def build_model(model_class: type, config: Any, splits: Splits) -> tuple[Any, Any]:
-    """The untrained model and its loader, which must come first: it declares fields that models read."""
+    """The untrained `model_class` for `config`, and its loader for the training part of `splits`.
+
+    The loader is made first, since it declares fields that models read.
+    """
     loader = train_loader(config, splits.dataset, splits.train)
     init_seed(config["seed"], config["reproducibility"])
     try:
@@ -33,6 +36,7 @@ def build_model(model_class: type, config: Any, splits: Splits) -> tuple[Any, An
 
 
 def rebuild_model(model_class: type, config: Any, splits: Splits, state: dict[str, Any]) -> Any:
+    """As `build_model`, but only the model, with the weights of a checkpoint's `state`."""
     model, _ = build_model(model_class, config, splits)
     restore_weights(model, state)
     return model
@@ -57,7 +61,20 @@ def fit(
     tensorboard: Path,
     on_validation: Callable[[int, float], None],
 ) -> Any:
-    """The finished trainer, with its model at the best epoch. Of the device it holds only the weights."""
+    """Train a model, and return its trainer with the model at the best epoch.
+
+    Afterwards the trainer keeps nothing on the device but the weights.
+
+    Args:
+        model_class: The backbone.
+        config: RecBole's config.
+        scenario: The splits, and the groups and target that a method may read.
+        variant: The training method and its options.
+        valid_reference: P_A on the validation split, by metric. None if this is the `base` run.
+        plan_folder: Where pairs, clusters and borrowed samples are stored.
+        tensorboard: The folder for TensorBoard's events.
+        on_validation: Called after each validation with the epoch and its score.
+    """
     if config["device"].type != "cpu":
         gc.collect()  # an earlier model in a cycle of references would keep its memory
     model, loader = build_model(model_class, config, scenario.splits)

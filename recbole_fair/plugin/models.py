@@ -29,6 +29,7 @@ def model_names() -> list[str]:
 
 
 def find_model(model: str | type) -> type:
+    """The class of a `model`, which is given as one of RecBole's names or as a class already."""
     workarounds.install()
     if isinstance(model, str):
         if model not in model_names():
@@ -49,7 +50,7 @@ def find_model(model: str | type) -> type:
 
 
 def zoo_ancestor(model_class: type) -> type | None:
-    """The RecBole model that this class is or extends. Defaults, loader and trainer go by its name."""
+    """The RecBole model that `model_class` is or extends. Defaults, loader and trainer go by its name."""
     in_zoo = (c for c in model_class.__mro__ if c.__module__.startswith("recbole."))
     return next((ancestor for ancestor in in_zoo if ancestor.__name__ in model_names()), None)
 

@@ -12,11 +12,11 @@ from recbole_fair.pipeline.assessment import fit_rescorer, prepare
 from recbole_fair.pipeline.column_choice import choose_columns
 from recbole_fair.pipeline.prepared import PreparedSplit
 from recbole_fair.plugin import workarounds
+from recbole_fair.plugin.checkpoints import restore_weights
 from recbole_fair.plugin.data.splits import Phase, Splits
 from recbole_fair.plugin.evaluation import metrics
 from recbole_fair.plugin.models import find_model
 from recbole_fair.plugin.scenario import make_scenarios
-from recbole_fair.plugin.states import restore_weights
 from recbole_fair.plugin.trainer import ValidationMixin, make_trainer, trainer_class_for
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.plugin.training.negatives import NegativeSampler
@@ -47,6 +47,14 @@ class ScriptEvaluation(ValidationMixin):
         model_file: str | None = None,
         show_progress: bool = False,
     ) -> dict[str, float] | None:
+        """The metrics of the reranked lists, by name. None if there is no data.
+
+        Args:
+            eval_data: The validation or test loader that `fair_trainer` was given.
+            load_best_model: Whether to go back to the best epoch first.
+            model_file: A checkpoint to load in place of the best epoch.
+            show_progress: Accepted as in RecBole, and not used.
+        """
         if not eval_data:
             return None
         if load_best_model and self.best_state is not None and not model_file:
@@ -63,10 +71,8 @@ class ScriptEvaluation(ValidationMixin):
             if study.fair.reads_validation and len(splits.valid)
             else None
         )
-        choice, rescoring = (
-            choose_columns(study, split),
-            fit_rescorer(study, self.rescorer, validation, self.config["seed"]),
-        )
+        choice = choose_columns(study, split)
+        rescoring = fit_rescorer(study, self.rescorer, validation, self.config["seed"])
         stage = prepare(study, split, validation, [self.reranker], rescoring, choice.needs_ranking)
         self.reranked = stage.rerank(self.reranker)
 
@@ -92,10 +98,19 @@ def fair_trainer(
     base_model: Any = None,
     trainer_class: type | None = None,
 ) -> Any:
-    """The model's own trainer (or `trainer_class`), doing what `config["fair"]` says.
+    """The model's own trainer, changed to do what `config["fair"]` says.
 
-    The block may name one method of each kind. ξ-UOF for a training method other than `base` takes P_A
-    from `base_model`, the trained untouched backbone, or from `fair.reference`.
+    That block may name one training method, one rescorer and one reranker.
+
+    Args:
+        config: RecBole's config.
+        model: The model to train.
+        train_data: The training loader, from RecBole's `data_preparation`.
+        valid_data: The validation loader.
+        test_data: The test loader.
+        base_model: The backbone, trained without a method. For any method but `base`, ξ-UOF takes its P_A
+            from this model or from `fair.reference`.
+        trainer_class: A trainer to extend, in place of the model's own.
     """
     install()
     find_model(type(model))

@@ -17,25 +17,29 @@ PATIENCE = timedelta(hours=12)
 
 
 def rank() -> int:
+    """This process's number, from 0."""
     return dist.get_rank() if dist.is_initialized() else 0
 
 
 def world_size() -> int:
+    """The number of processes."""
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
 def launched_by_torchrun() -> bool:
+    """Whether this process is one of several that `torchrun` started."""
     return int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
 def local_device(use_gpu: bool) -> torch.device:
+    """This process's own GPU, if `use_gpu` is set and there is one, and otherwise the CPU."""
     if use_gpu and torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
     return torch.device("cpu")
 
 
 def join_job(device: torch.device) -> None:
-    """Join the job that `torchrun` started, unless there is none or this process has joined it."""
+    """Join, on `device`, the job that `torchrun` started, if there is one and it is not joined yet."""
     if dist.is_initialized() or not launched_by_torchrun():
         return
     if device.type == "cuda":
@@ -47,11 +51,16 @@ def join_job(device: torch.device) -> None:
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
     # Not after each run: a group that is made again can read its peers' old addresses.
-    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    atexit.register(_leave_job)
+
+
+def _leave_job() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def gather(value: T) -> list[T]:
-    """Every rank's value, on every rank."""
+    """Every rank's `value`, on every rank."""
     if world_size() == 1:
         return [value]
     values: list[Any] = [None] * world_size()
@@ -60,7 +69,7 @@ def gather(value: T) -> list[T]:
 
 
 def from_first(value: T) -> T:
-    """Rank 0's value, on every rank."""
+    """Rank 0's `value`, on every rank."""
     box = [value]
     if world_size() > 1:
         dist.broadcast_object_list(box)

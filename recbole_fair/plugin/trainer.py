@@ -12,12 +12,11 @@ from recbole_fair.errors import InputError
 from recbole_fair.measures.measuring import Measured
 from recbole_fair.pipeline.selection import ValidationGoal
 from recbole_fair.plugin import ranks
-from recbole_fair.plugin.checkpoints import TrainingRecord, save_state
+from recbole_fair.plugin.checkpoints import TrainingRecord, restore_weights, save_state, saved_state
 from recbole_fair.plugin.data.dataset import CheckedDataset
 from recbole_fair.plugin.evaluation.metrics import validation_goal
 from recbole_fair.plugin.models import zoo_ancestor
 from recbole_fair.plugin.scenario import Scenario
-from recbole_fair.plugin.states import restore_weights, saved_state
 from recbole_fair.plugin.training import TrainingHooks
 from recbole_fair.plugin.workarounds import tensorboard_in
 from recbole_fair.settings.fair import Variant

@@ -44,11 +44,15 @@ def _guard_loading(module_name: str) -> None:
     """
     module = sys.modules[module_name]
     if getattr(module, "torch", None) is torch:
-        vars(module)["torch"] = _Guarded(torch, load_allowed)
+        vars(module)["torch"] = _WithSafeLoad(torch, load_allowed)
 
 
 def _mending_its_class(constructor: Callable[..., None]) -> Callable[..., None]:
-    """Models' modules are imported only on demand, and they load pretrained files while they are built."""
+    """A model's constructor that first mends the model's classes.
+
+    That cannot be done sooner, since RecBole imports a model on demand, nor later, since a model may load
+    pretrained files while it is built.
+    """
 
     @wraps(constructor)
     def construct(model: Any, *arguments: Any, **options: Any) -> None:
@@ -64,14 +68,14 @@ def _mending_its_class(constructor: Callable[..., None]) -> Callable[..., None]:
 def _mend_model(model_class: Any) -> None:
     _guard_loading(model_class.__module__)
     if model_class.__name__ == "LDiffRec":  # it allows pickles in item_emb.npy
-        vars(sys.modules[model_class.__module__])["np"] = _Guarded(np, load_numbers)
+        vars(sys.modules[model_class.__module__])["np"] = _WithSafeLoad(np, load_numbers)
     if model_class.__name__ == "RippleNet":
         model_class.forward = _padding_new_users(model_class.forward)
         model_class.full_sort_predict = _padding_new_users(model_class.full_sort_predict)
 
 
 def _padding_new_users(score: Callable[..., Any]) -> Callable[..., Any]:
-    """A user without training items gets RippleNet's padding for one whose items have no facts."""
+    """RippleNet's scoring, which now pads a user who has no training items instead of failing."""
 
     @wraps(score)
     def padded(model: Any, interaction: Any) -> Any:
@@ -110,7 +114,7 @@ class QuietConfig(Config):
             os.environ["CUDA_VISIBLE_DEVICES"] = self.final_config_dict["gpu_id"] = visible
 
 
-class _Guarded:
+class _WithSafeLoad:
     """A library with another `load`."""
 
     def __init__(self, library: Any, load: Callable[..., Any]) -> None:
@@ -133,12 +137,13 @@ def _restore_numpy_aliases() -> None:
 
 
 def _update_dok(matrix: dok_matrix, entries: dict[tuple[int, int], float]) -> None:
+    """SciPy's former `dok_matrix._update`, which RecBole's graph models call."""
     rows, columns = np.array(list(entries)).reshape(-1, 2).T
     matrix[rows, columns] = list(entries.values())
 
 
 def _get_data_struct(collector: Collector) -> Any:
-    """RecBole 1.2.1's own calls `.cpu()` on plain numbers too."""
+    """The collector's data, on the CPU. RecBole 1.2.1's own method fails on plain numbers."""
     kept = collector.data_struct._data_dict
     handed = copy.copy(collector.data_struct)
     handed._data_dict = {key: value.cpu() if torch.is_tensor(value) else value for key, value in kept.items()}

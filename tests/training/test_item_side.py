@@ -12,7 +12,7 @@ from torch.nn import functional
 from recbole_fair.core.rules import Rule
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.training import Recipe, training_methods
-from recbole_fair.plugin.training.fair_dual import FairDualOptions, Prices
+from recbole_fair.plugin.training.fair_dual import FairDualOptions, GroupPrices
 from recbole_fair.plugin.training.hooked_loss import HookedLoss
 from recbole_fair.plugin.training.ips import IpsOptions, inverse_propensities
 from tests.training.rig import rig
@@ -141,7 +141,7 @@ def test_no_embeddings_of_a_training_step_are_left_for_evaluation(tiny, model, m
 
 def test_prices_follow_the_dual_step():
     random, due = np.random.default_rng(0), np.array([0.5, 0.3, 0.15, 0.05])
-    prices = Prices(due, FairDualOptions(fairness=0.4, step_size=24, momentum=0.3))
+    prices = GroupPrices(due, FairDualOptions(fairness=0.4, step_size=24, momentum=0.3))
     worth, drift, sums = np.zeros(4), np.zeros(4), []
     limits = {"bounds": [(None, 0)] * 4, "constraints": {"type": "ineq", "fun": lambda y: y.sum() + 0.4}}
     for _ in range(16):

@@ -1,7 +1,7 @@
 import torch
 from recbole.data.interaction import Interaction
 
-from recbole_fair.plugin.training.rows import BatchLayout
+from recbole_fair.plugin.training.step import BatchLayout
 
 LAYOUT = BatchLayout("user", copies=2, triple_fields=frozenset(["head"]))
 BATCH = Interaction(

@@ -30,38 +30,49 @@ ID_SETTINGS = {
 
 
 def data_file(config: Any, suffix: str) -> Path:
+    """The path of the file with this `suffix`, such as "item", in the data set of `config`."""
     return Path(config["data_path"]) / f"{config['dataset']}.{suffix}"
 
 
 def inter_files(config: Any) -> list[Path]:
+    """The files of interactions that `config` loads: one, or those of `benchmark_filename`."""
     parts = config["benchmark_filename"]
     return [data_file(config, f"{part}.inter") for part in parts] if parts else [data_file(config, "inter")]
 
 
 def open_atomic(config: Any, path: Path) -> RecBoleFile:
+    """The file at `path`, with the separator and the encoding of `config`."""
     encoding = config["encoding"]
     is_default = str(encoding).lower() in ("utf-8", "utf8", "none")
     return RecBoleFile.open(path, config["field_separator"], None if is_default else encoding)
 
 
 def given_by_user(config: Any, key: str) -> Any:
-    """The user's own value of a setting; None where the value is RecBole's default."""
+    """The user's own value of the setting `key` in `config`, or None if it has RecBole's default."""
     return config.external_config_dict.get(key)
 
 
 def orders_by_time(config: Any) -> bool:
+    """Whether `config` splits the interactions by their timestamps."""
     arguments = config["eval_args"]
     by_time = arguments["order"] == "TO" or "TS" in (arguments["split"] or ())
     return by_time and config["benchmark_filename"] is None
 
 
 class AtomicReading(Dataset):
-    """Loads files through `recbole_fair.files`, and keeps the users and items that a feature file lacks."""
+    """Loads files through `recbole_fair.files`, and keeps the users and items that a feature file lacks.
+
+    Attributes:
+        as_stock: Whether to drop those users and items after all, as RecBole alone would.
+        notes: What should be announced.
+        differs_from_stock: The reasons why RecBole alone would get other ids or another split.
+        sequence_column: The field in which the files give each row's earlier items, if they do.
+    """
 
     as_stock: bool
-    notes: list[str]  # what should be announced
-    differs_from_stock: list[str]  # why RecBole alone would get other ids or another split
-    sequence_column: str | None = None  # the field in which the files give each row's earlier items
+    notes: list[str]
+    differs_from_stock: list[str]
+    sequence_column: str | None = None
 
     def _get_preset(self) -> None:
         super()._get_preset()
@@ -150,9 +161,8 @@ class AtomicReading(Dataset):
             named[file.position(str(self.time_field), remedy)] = self.time_field
             needed[self.time_field] = "float"
         if suffix == "inter" and (sequences := self.sequence_column):
-            named[file.position(sequences, "Give it in every file of benchmark_filename, or in none.")] = (
-                sequences
-            )
+            remedy = "Give it in every file of benchmark_filename, or in none."
+            named[file.position(sequences, remedy)] = sequences
             needed[sequences] = "token_seq"
         if load is None:
             named = {file.position(field): field for field in file.fields if field} | named
@@ -197,6 +207,7 @@ class AtomicReading(Dataset):
         return distinct[column.codes], max(map(len, distinct))
 
     def _record_findings(self, table: LoadedTable, tokens: list[str]) -> None:
+        """Keep the table's notes, and note what RecBole alone would read otherwise."""
         self.notes += table.notes
         name = table.path.name
         for fault, field in sorted(table.mended, key=str):
@@ -264,6 +275,7 @@ class AtomicReading(Dataset):
             features[field] = stand_in[field].to_numpy()[codes]
 
     def _blank_column(self, field: str, length: int) -> np.ndarray:
+        """A feature's column for users or items that have no value in it."""
         kind = self.field2type[field]
         column = np.full(length, np.nan, dtype=float if kind == FeatureType.FLOAT else object)
         if kind in (FeatureType.TOKEN_SEQ, FeatureType.FLOAT_SEQ):

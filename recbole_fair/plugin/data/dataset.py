@@ -33,7 +33,7 @@ from recbole_fair.plugin.data.splitting import Augmenting
 
 
 class CheckedDataset(Filtering, Presplit):
-    """What is mixed into the model's own data set class."""
+    """Our reading, filtering and splitting, which are mixed into the model's own `stock_class`."""
 
     stock_class: type
 
@@ -76,10 +76,16 @@ def load_dataset(config: Any, *, as_stock: bool = False) -> CheckedDataset:
 def read_labels(
     config: Any, dataset: Any, source: Literal["item", "user"], field: str, notes: Notes
 ) -> list[tuple[str, ...]]:
-    """Each item's or user's values in `field` as written, in RecBole's order without the padding entry.
+    """Each item's or user's values in a field, in RecBole's order and without the padding entry.
 
     They come straight from the file, so choosing a grouping never changes what is loaded, nor the split.
-    What should be announced is added to `notes`.
+
+    Args:
+        config: RecBole's config.
+        dataset: The loaded data set, which gives the order.
+        source: Which file holds the field.
+        field: The column to read.
+        notes: What should be announced is added here.
     """
     path = data_file(config, source)
     if not path.is_file():
@@ -146,10 +152,10 @@ def _data_files(config: Any) -> dict[str, Path]:
     if issubclass(_stock_class(config), stock.KnowledgeBasedDataset):
         suffixes += ["kg", "link"]
     for suffix in ("user", "item"):
-        named = bool(load_col and load_col.get(suffix))
-        if (named and suffix in (given_by_user(config, "load_col") or ())) or (
-            (named or load_col is None) and data_file(config, suffix).is_file()
-        ):
+        is_named = bool(load_col and load_col.get(suffix))
+        is_required = is_named and suffix in (given_by_user(config, "load_col") or ())
+        is_wanted = is_named or load_col is None
+        if is_required or (is_wanted and data_file(config, suffix).is_file()):
             suffixes.append(suffix)
     files = {suffix: data_file(config, suffix) for suffix in [*suffixes, *extra]}
     for path in files.values():
@@ -173,6 +179,7 @@ def _check_column_setting(config: Any, key: str, suffixes: list[str]) -> None:
 
 
 def _stock_class(config: Any) -> type:
+    """The data set class that RecBole would use for the model."""
     if own := getattr(stock, f"{config['model']}Dataset", None):
         return own
     by_type = {
@@ -184,10 +191,12 @@ def _stock_class(config: Any) -> type:
 
 @cache
 def _mixed_class(stock_class: type) -> type[CheckedDataset]:
+    """RecBole's data set class with our changes mixed in."""
     augmentation = getattr(stock_class, "data_augmentation", None)
     faster = [Augmenting] if augmentation is stock.SequentialDataset.data_augmentation else []
     return type(stock_class.__name__, (CheckedDataset, *faster, stock_class), {"stock_class": stock_class})
 
 
 def _blank_dataset(stock_class: type) -> CheckedDataset:
+    """An empty data set for pickle to fill."""
     return object.__new__(_mixed_class(stock_class))

@@ -13,7 +13,7 @@ _ALIASES = tuple(f"alias_of_{name}_id" for name in ("user", "item", "entity", "r
 
 
 def check_features(dataset: Any) -> None:
-    """For a data set whose files have just been read."""
+    """Refuse settings that name a field which the `dataset`, whose files were just read, cannot give."""
     config, kinds = dataset.config, dataset.field2type
     for key in ("numerical_features", *_ALIASES):
         for field in config[key] or ():
@@ -52,7 +52,7 @@ def check_features(dataset: Any) -> None:
 
 
 def _require(dataset: Any, key: str, field: str, source: FeatureSource | None = None) -> None:
-    """`source` is where the model looks for it."""
+    """Refuse the setting `key` unless its field is loaded. `source` is where the model looks for it."""
     # Without a source, `fields` would leave out the files of additional_feat_suffix.
     loaded = dataset.fields(source=[source]) if source else list(dataset.field2type)
     suffix = source.value if source else ""
@@ -66,7 +66,7 @@ def _require(dataset: Any, key: str, field: str, source: FeatureSource | None = 
 
 
 def _refuse_misspelt_label(config: Any) -> None:
-    """Shared configs name a label that many files lack, so only a near miss is taken for a mistake."""
+    """Refuse a LABEL_FIELD that nearly matches a column. Shared configs often name one that a file lacks."""
     label, file = given_by_user(config, "LABEL_FIELD"), open_atomic(config, inter_files(config)[-1])
     if label and not file.has(label) and (near := get_close_matches(label, file.fields, 1, 0.85)):
         raise InputError(
@@ -76,6 +76,7 @@ def _refuse_misspelt_label(config: Any) -> None:
 
 
 def _refuse_context(dataset: Any) -> None:
+    """Refuse features of single interactions, which the items to be ranked do not have."""
     config = dataset.config
     not_features = {config["LABEL_FIELD"], *(config["threshold"] or ())}
     not_features |= set((config["unused_col"] or {}).get("inter", ()))

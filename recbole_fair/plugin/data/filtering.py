@@ -1,7 +1,7 @@
 """RecBole's data filters with the same results, on arrays, and with their settings checked."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ _EVERY_COUNT = [("[", 0, np.inf, ")")]
 
 
 def parse_intervals(written: Any, key: str) -> list[Interval] | None:
+    """The intervals that are `written` like "[5,inf)", with `;` between them, for the setting `key`."""
     if written is None:
         return None
     intervals = []
@@ -30,7 +31,27 @@ def parse_intervals(written: Any, key: str) -> list[Interval] | None:
     return intervals
 
 
+class _CountedSide(NamedTuple):
+    """The users, or the items, while they are filtered by their number of interactions.
+
+    Attributes:
+        intervals: The numbers of interactions that are allowed.
+        features: The table of their features, if one is loaded.
+        listed: The index of each id in that table.
+        used: The index of each interaction's id, of shape (interactions,).
+        banned: A mask of the ids that have been dropped so far.
+    """
+
+    intervals: list[Interval]
+    features: pd.DataFrame | None
+    listed: np.ndarray
+    used: np.ndarray
+    banned: np.ndarray
+
+
 class Filtering(Dataset):
+    """A data set that filters as RecBole does, but on arrays, and says what it dropped."""
+
     inter_feat: Any
     notes: list[str]
     item2entity: dict[str, str]
@@ -66,23 +87,23 @@ class Filtering(Dataset):
                 features.drop(features.index[~kept], inplace=True)
 
     def _filter_by_inter_num(self) -> None:
+        """Drop users and items with too few or too many interactions, again and again until none is left."""
         sides = []
         for kind, field in (("user", self.uid_field), ("item", self.iid_field)):
             key = f"{kind}_inter_num_interval"
             intervals = parse_intervals(self.config[key], key)
-            if field is not None and intervals not in (None, _EVERY_COUNT):
+            if field is not None and intervals is not None and intervals != _EVERY_COUNT:
                 features = getattr(self, f"{kind}_feat")
                 listed = features[field].to_numpy() if features is not None else np.empty(0, object)
                 used, distinct = pd.factorize(self.inter_feat[field].array)
                 codes, ids = pd.factorize(np.concatenate([np.asarray(distinct, dtype=object), listed]))
                 banned = np.zeros(len(ids), dtype=bool)
-                sides.append((intervals, features, codes[len(distinct) :], used, banned))
+                sides.append(_CountedSide(intervals, features, codes[len(distinct) :], used, banned))
 
         rows = np.arange(len(self.inter_feat))
         while sides:
             dropped = np.zeros(len(rows), dtype=bool)
             for intervals, _, listed, used, banned in sides:
-                assert intervals is not None
                 left = used[rows]
                 counts = np.bincount(left, minlength=len(banned))
                 banned |= (counts > 0) & ~self._within_intervals(counts, intervals)
@@ -93,9 +114,9 @@ class Filtering(Dataset):
             rows = rows[~dropped]
         if len(rows) < len(self.inter_feat):
             self.inter_feat = self.inter_feat.take(rows)
-        for _, features, listed, _, banned in sides:
-            if features is not None:
-                features.drop(features.index[banned[listed]], inplace=True)
+        for side in sides:
+            if side.features is not None:
+                side.features.drop(side.features.index[side.banned[side.listed]], inplace=True)
 
     def _reset_index(self) -> None:
         if any(getattr(self, name).empty for name in self.feat_name_list):
@@ -108,6 +129,7 @@ class Filtering(Dataset):
         super()._filter_kg_by_triple_num()
 
     def _drop_dead_links(self) -> None:
+        """Forget the links of items and entities that were filtered out."""
         items, entities = self._get_rec_item_token(), self._get_entity_token()
         self.item2entity = {i: e for i, e in self.item2entity.items() if i in items and e in entities}
         self.entity2item = {entity: item for item, entity in self.item2entity.items()}

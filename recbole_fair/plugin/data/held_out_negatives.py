@@ -11,9 +11,13 @@ _ROUNDS = 6
 def draw_negatives(
     excluded: csr_array, wanted: np.ndarray, odds: np.ndarray, rng: np.random.Generator
 ) -> csr_array:
-    """For each row, `wanted` distinct items outside `excluded`, drawn in proportion to `odds`.
+    """Distinct items for each list, as a mask of lists × items. A list with too few to draw gets them all.
 
-    A row with fewer such items gets them all.
+    Args:
+        excluded: Lists × items, above 0 for what may not be drawn.
+        wanted: How many each list gets, of shape (lists,).
+        odds: Items are drawn in proportion to these, of shape (items,).
+        rng: The source of the draws.
     """
     excluded, odds = excluded > 0, odds.astype(float)
     cumulative = odds.cumsum() / odds.sum()
@@ -37,7 +41,12 @@ def _draw(
     starts: np.ndarray,
     items: np.ndarray,
 ) -> None:
-    """Fill each row's stretch of `items`. `guide` cuts [0, 1) evenly, and names each part's first item."""
+    """Fill each row's stretch of `items`, which runs from its entry in `starts` to the next.
+
+    For `_ROUNDS` rounds, a row draws from all items and rejects those that are taken. `guide` speeds up these
+    draws: it cuts [0, 1) evenly, and names each part's first item. In a last round, a row that is still short
+    draws from just the items that it may have.
+    """
     ends, taken_at, left = starts[:-1].copy(), np.full(len(odds), -1), np.empty(len(odds))
     for turn in range((_ROUNDS + 1) * len(ends)):
         row = turn % len(ends)

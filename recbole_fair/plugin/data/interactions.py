@@ -9,21 +9,31 @@ from recbole.utils import ModelType
 
 @dataclass(frozen=True, eq=False)
 class Interactions:
-    """Each row's user and item, then the items that only stand inside the rows' sequences."""
+    """Each row's user and item, followed by the items that only stand inside the rows' sequences.
+
+    Attributes:
+        part: RecBole's data set for the split.
+        users: Each interaction's user, of shape (interactions,).
+        items: Each interaction's item, of the same shape.
+        file_rows: The row in the files, for those that have one. None for a data set that RecBole alone read.
+        sequence_times: Each interaction's time, if some were taken from sequences.
+    """
 
     part: Any
     users: np.ndarray
     items: np.ndarray
-    file_rows: np.ndarray | None  # as far as they have one; None for a data set that RecBole alone read
-    sequence_times: np.ndarray | None = None  # for all of them, where some were taken from sequences
+    file_rows: np.ndarray | None
+    sequence_times: np.ndarray | None = None
 
     @classmethod
     def of_rows(cls, part: Any) -> "Interactions":
+        """One interaction for each row of the split `part`."""
         users, items = (part.inter_feat[field].numpy() for field in (part.uid_field, part.iid_field))
         return cls(part, users, items, getattr(part, "file_rows", None))
 
     @classmethod
     def of_training(cls, part: Any) -> "Interactions":
+        """All that a model learns from in `part`: its rows, and the items inside their sequences."""
         rows, config = cls.of_rows(part), part.config
         if config["MODEL_TYPE"] != ModelType.SEQUENTIAL:
             return rows
@@ -31,9 +41,12 @@ class Interactions:
             return rows._with_stock_sequences()
         if part.sequence_column:
             return rows._with_sequences(part.given_sequences)
-        users, _, file_rows = firsts = part.first_interactions
-        given = config["benchmark_filename"]
-        trained = file_rows < part.file_size_list[0] if given else np.isin(users, rows.users)
+        firsts = part.first_interactions
+        users, _, file_rows = firsts
+        if config["benchmark_filename"]:
+            trained = file_rows < part.file_size_list[0]
+        else:
+            trained = np.isin(users, rows.users)
         return cls(part, *np.hstack([[rows.users, rows.items, rows.file_rows], firsts[:, trained]]))
 
     def liked(self) -> np.ndarray | None:
@@ -47,11 +60,15 @@ class Interactions:
         return None if labels is None else ~(labels <= 0)
 
     def times(self) -> np.ndarray | None:
+        """Each interaction's time, or None unless all have one."""
         times = self._numbers(self.part.time_field) if self.sequence_times is None else self.sequence_times
         return None if times is None or np.isnan(times).any() else times
 
     def _numbers(self, field: str, gap: float = np.nan) -> Any:
-        """From the files, since a loaded field is rounded and may be rescaled. NaN where there is none."""
+        """A field's value for each interaction, with `gap` where a row has none. None without the field.
+
+        It is read from the files, since a loaded field is rounded and may be rescaled.
+        """
         if self.file_rows is None:
             if field not in self.part.inter_feat:
                 return None
@@ -64,6 +81,7 @@ class Interactions:
         return np.append(values, np.full(len(self.users) - len(values), np.nan))
 
     def _with_stock_sequences(self) -> "Interactions":
+        """Adds the items that RecBole's own data set keeps only inside sequences."""
         part, suffix = self.part, self.part.config["LIST_SUFFIX"]
         sequences = part.inter_feat[part.iid_field + suffix].numpy()
         if part.config["benchmark_filename"]:
@@ -76,17 +94,19 @@ class Interactions:
         return Interactions(part, np.append(self.users, users), items, None, times)
 
     def _with_sequences(self, sequences: np.ndarray) -> "Interactions":
-        """A user's rows repeat one another, so an item that is no row's target counts once.
+        """Adds the items of the rows' sequences. The times become places in each user's order.
 
-        The times are places in each user's order.
+        A user's rows repeat one another, so an item that is no row's target counts once.
         """
         times = self.times()
-        keys = (np.count_nonzero(sequences, axis=1), self.users)
-        order = np.lexsort(keys if times is None else (keys[0], times, keys[1]))
+        lengths = np.count_nonzero(sequences, axis=1)
+        order = np.lexsort((lengths, self.users) if times is None else (lengths, times, self.users))
+        # One entry for each item of each sequence and for each target, by user and in order.
         cells = np.column_stack([sequences, self.items])[order]
         rows, columns = cells.nonzero()
         users, items = self.users[order][rows], cells[rows, columns]
         pairs, is_target = users * self.part.item_num + items, columns == sequences.shape[1]
+        # Of the entries within sequences, keep a pair's first if it opens the user's history or is no target.
         first = np.unique(pairs, return_index=True)[1]
         opens = np.diff(users, prepend=-1)[first] != 0
         inside = first[~is_target[first] & (opens | ~np.isin(pairs[first], pairs[is_target]))]

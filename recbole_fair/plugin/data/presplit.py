@@ -19,7 +19,10 @@ _FILTERS = ("rm_dup_inter", "val_interval", "user_inter_num_interval", "item_int
 
 
 class Presplit(AtomicReading, Splitting):
-    """A sequential model's files hold either a sequence in each row, or one interaction as others' do."""
+    """A data set whose files may come split.
+
+    A sequential model's files hold either a sequence in each row, or single interactions.
+    """
 
     aliased_here = False  # RecBole would have numbered the items in sequences apart
     given_sequences: np.ndarray  # of a part's rows, before they were fitted to the model
@@ -61,13 +64,14 @@ class Presplit(AtomicReading, Splitting):
         super()._remap_ID_all()
 
     def _benchmark_presets(self) -> None:
-        """RecBole's own needs a sequence column, and one named `item_id_list`."""
+        """RecBole's presets, which only work with a sequence column, and expect it under a fixed name."""
         if self.sequence_column is None:
             return
         self.item_id_list_field = self.sequence_column
         super()._benchmark_presets()
 
     def build(self) -> list[Dataset]:
+        """The training, validation and test parts."""
         if not self.benchmark_filename_list:
             return super().build()
         self._change_feat_format()
@@ -78,14 +82,16 @@ class Presplit(AtomicReading, Splitting):
         if not len(rows[0]):
             raise InputError(f"{inter_files(self.config)[0]} has no interaction with another before it.")
         if len(rows) == 2:
-            rows.insert(1, rows[0][:0])
+            rows.insert(1, rows[0][:0])  # with two files, the validation split is empty
         parts = self._split(rows)
-        for part in parts if self.sequence_column else ():
-            part.given_sequences = part.inter_feat[self.sequence_column].numpy()
-            self._fit_sequences(part.inter_feat)
+        if self.sequence_column:
+            for part in parts:
+                part.given_sequences = part.inter_feat[self.sequence_column].numpy()
+                self._fit_sequences(part.inter_feat)
         return parts
 
     def _file_of(self, rows: np.ndarray) -> np.ndarray:
+        """The index of the file that each of these rows came from."""
         return np.cumsum(self.file_size_list).searchsorted(rows, side="right")
 
     def _change_feat_format(self) -> None:
@@ -106,6 +112,7 @@ class Presplit(AtomicReading, Splitting):
             self.inter_feat = take(self.inter_feat, order)
 
     def _complete_sequences(self) -> None:
+        """Drop the rows whose sequence is empty, and add what the model needs beside each sequence."""
         lengths = self.inter_feat[self.item_list_length_field].numpy()
         if empty := np.count_nonzero(lengths == 0):
             self.notes.append(f"{empty:,} rows have nothing in {self.sequence_column}, and are left out.")
@@ -121,13 +128,16 @@ class Presplit(AtomicReading, Splitting):
             )
 
     def _fit_sequences(self, rows: Interaction) -> None:
+        """Pad the sequences to MAX_ITEM_LIST_LENGTH, or keep their last items, if the model needs it."""
         given, width = rows[self.sequence_column].shape[1], self.max_item_list_len
-        if self.config["model"] not in (_FIXED_WIDTH | _BOUNDED_WIDTH if given > width else _FIXED_WIDTH):
+        model = self.config["model"]
+        if not (model in _FIXED_WIDTH or (model in _BOUNDED_WIDTH and given > width)):
             return
         lengths = rows[self.item_list_length_field]
-        kept = rows[self.item_list_length_field] = lengths.clamp(max=width)
+        kept = lengths.clamp(max=width)
+        rows[self.item_list_length_field] = kept
         places = (lengths - kept)[:, None] + torch.arange(width)
-        places[places >= lengths[:, None]] = given
+        places[places >= lengths[:, None]] = given  # the column of zeros that is added below
         for field in rows:
             values = rows[field]
             if field.endswith(self.config["LIST_SUFFIX"]) and values.shape[1:2] == (given,):

@@ -22,7 +22,10 @@ _ROUNDING = "RecBole rounds timestamps to float32"
 
 
 class Splitting(Dataset):
-    """`differs_from_stock` is complete after `build()`: only then is a cut across all users known."""
+    """A data set that splits as RecBole does, but on arrays and by exact times.
+
+    `differs_from_stock` is complete after `build()`, since only then is a cut across all users known.
+    """
 
     inter_feat: Any  # a data frame until `build()`, then an Interaction
     as_stock: bool
@@ -43,6 +46,7 @@ class Splitting(Dataset):
         super()._reset_index()
 
     def _split_unlike_stock(self, reason: str) -> None:
+        """Record and announce why the split is not the one that RecBole alone would make."""
         self.differs_from_stock.append(reason)
         self.notes.append(f"{reason} Exact times are used here, so results can differ from RecBole's.")
 
@@ -52,6 +56,7 @@ class Splitting(Dataset):
             self._order_close_times(self._times[self.file_rows])
 
     def _order_close_times(self, times: np.ndarray) -> None:
+        """Put in exact order those rows of a user whose times are equal in float32."""
         rounded = self.inter_feat[self.time_field].to_numpy()
         if rounded.dtype == object:  # a numerical feature is a pair, and RecBole sorts by its first half
             rounded = np.array(rounded.tolist())[:, 0]
@@ -64,11 +69,10 @@ class Splitting(Dataset):
         order = np.argsort(keys)
         same = np.diff(keys[order]) == 0
         tied = np.sort(order[np.append(same, False) | np.append(False, same)])
-        stock, exact = (
-            tied[np.argsort(keys[tied], kind="stable")],
-            tied[np.lexsort((times[tied], keys[tied]))],
-        )
-        if not (affected := len(np.unique(users[stock[stock != exact]]))):
+        stock = tied[np.argsort(keys[tied], kind="stable")]
+        exact = tied[np.lexsort((times[tied], keys[tied]))]
+        affected = len(np.unique(users[stock[stock != exact]]))
+        if not affected:
             return
         misordered = f"{_ROUNDING}, which misorders the history of {affected:,} users."
         if self.as_stock:
@@ -87,6 +91,7 @@ class Splitting(Dataset):
         return converted
 
     def data_augmentation(self) -> None:
+        """Make the sequences, and keep each user's first interaction, which becomes no row."""
         self.sort(by=[self.uid_field, self.time_field])
         rows, users = self.inter_feat.interaction.pop(FILE_ROW), self.inter_feat[self.uid_field].numpy()
         opens = np.diff(users, prepend=-1) != 0
@@ -105,6 +110,7 @@ class Splitting(Dataset):
         return self._times[self.inter_feat[FILE_ROW].numpy()]
 
     def split_by_ratio(self, ratios: Sequence[float], group_by: str | None = None) -> list[Dataset]:
+        """Three parts with these `ratios` of all rows, or of each value of the field `group_by`."""
         ratios = _shares(ratios)
         if group_by is not None:
             rows, sizes, positions = _by_group(self.inter_feat[group_by].numpy())
@@ -126,6 +132,7 @@ class Splitting(Dataset):
         return self._split(exact)
 
     def leave_one_out(self, group_by: str, leave_one_mode: str) -> list[Dataset]:
+        """Three parts. The last rows of each `group_by` value are held out, as `leave_one_mode` says."""
         from_the_end = {"valid_and_test": (2, 1), "valid_only": (1,), "test_only": (2,)}.get(leave_one_mode)
         if from_the_end is None:
             raise InputError(
@@ -139,6 +146,11 @@ class Splitting(Dataset):
         return self._split([rows[parts == part] for part in range(3)])
 
     def time_based_split(self, ratios: Sequence[float], group_by: str) -> list[Dataset]:
+        """Three parts by `ratios`.
+
+        The latest rows of all are the test part. The other rows of each `group_by` value are divided between
+        training and validation.
+        """
         ratios = _shares(ratios)
         if self.config["eval_args"]["order"] != "TO":
             self.inter_feat = take(self.inter_feat, np.argsort(self._exact_times(), kind="stable"))
@@ -154,6 +166,7 @@ class Splitting(Dataset):
         return self._split([rows[early & trains], rows[early & ~trains], rows[~early]])
 
     def _split(self, parts: Sequence[np.ndarray]) -> list[Dataset]:
+        """A data set for each of these sets of rows."""
         file_rows = self.inter_feat.interaction.pop(FILE_ROW).numpy()
         self._drop_unused_col()
         datasets = [self.copy(take(self.inter_feat, rows)) for rows in parts]
@@ -163,6 +176,8 @@ class Splitting(Dataset):
 
 
 class Augmenting(SequentialDataset):
+    """A sequential data set that builds its sequences as RecBole does, but on arrays."""
+
     inter_feat: Interaction
 
     def data_augmentation(self) -> None:
@@ -187,14 +202,14 @@ class Augmenting(SequentialDataset):
             lists = values.new_empty((len(targets), len(steps), *values.shape[1:]))
             for first in range(0, len(targets), _AUGMENTED_ROWS_AT_ONCE):
                 batch = slice(first, first + _AUGMENTED_ROWS_AT_ONCE)
-                lists[batch] = padded[
-                    torch.where(steps < lengths[batch, None], starts[batch, None] + steps, -1)
-                ]
+                sources = torch.where(steps < lengths[batch, None], starts[batch, None] + steps, -1)
+                lists[batch] = padded[sources]
             augmented[getattr(self, f"{field}_list_field")] = lists
         self.inter_feat = augmented
 
 
 def _shares(ratios: Sequence[Any]) -> list[float]:
+    """The three ratios of a split, checked and scaled to a sum of 1."""
     valid = len(ratios) == 3 and all(isinstance(ratio, int | float) and ratio >= 0 for ratio in ratios)
     if not valid or not ratios[0]:
         raise InputError(f"eval_args.split needs three shares, like [0.8, 0.1, 0.1], not {ratios}.")
@@ -211,6 +226,7 @@ def _by_group(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def take(interaction: Interaction, rows: np.ndarray) -> Interaction:
+    """The `rows` of an `interaction`, which are given as indices."""
     # Indexing an Interaction with an array goes through a Python list.
     index = torch.from_numpy(rows)
     return Interaction({field: interaction[field].index_select(0, index) for field in interaction})

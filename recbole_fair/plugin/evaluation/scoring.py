@@ -47,8 +47,14 @@ def _rows_per_batch(model: Any, config: Any, n_items: int) -> int:
 class ModelScores(Scores):
     """A model's scores for a held-out split, with -inf for what may not be shown.
 
-    Ranks share out whole batches, so the scores are the same for any number of them. `reseed` makes that
-    true of models that draw random numbers too, and disturbs the global generator.
+    Ranks share out whole batches, so the scores are the same for any number of them. `reseed` makes that true
+    of models that draw random numbers too, and disturbs the global generator.
+
+    Args:
+        model: The trained model.
+        held_out: The lists to score.
+        reseed: Whether to seed torch anew for each batch.
+        on_progress: Called after each batch with the number of lists done, and that of all lists.
     """
 
     def __init__(
@@ -73,6 +79,7 @@ class ModelScores(Scores):
         return self._batches(self.starts)
 
     def map(self, function: Callable[[Batch], T]) -> list[T]:
+        """`function` of each batch, in order. The ranks share the batches, and each gets all results."""
         size = ranks.world_size()
         shards = ranks.gather([function(batch) for batch in self._batches(self.starts[ranks.rank() :: size])])
         return [shards[number % size][number // size] for number in range(len(self.starts))]
@@ -98,6 +105,7 @@ class ModelScores(Scores):
             self.on_progress(stop, len(self.held_out))
 
     def _score(self, rows: slice) -> tuple[torch.Tensor, np.ndarray | None]:
+        """The scores of these lists, and each column's item if the columns are not the whole catalogue."""
         inputs = self.transform(self.held_out.dataset, self.held_out.inputs(rows)).to(self.device)
         scores = None
         with contextlib.suppress(NotImplementedError), OneDnnProducts():
@@ -130,6 +138,7 @@ class ModelScores(Scores):
 
     @cached_property
     def item_features(self) -> Interaction:
+        """Every item's features, on the device."""
         return self.held_out.dataset.get_item_feature().to(self.device)
 
     def _predict(self, inputs: Interaction, columns: torch.Tensor) -> torch.Tensor:
@@ -145,6 +154,7 @@ class ModelScores(Scores):
 
 @contextlib.contextmanager
 def _evaluating(model: Any) -> Iterator[None]:
+    """Put the model in evaluation mode without gradients, and each of its layers back afterwards."""
     modes = [(module, module.training) for module in model.modules()]
     model.eval()
     try:
@@ -157,6 +167,7 @@ def _evaluating(model: Any) -> Iterator[None]:
 
 @kernel
 def _keep_only(scores: np.ndarray, starts: np.ndarray, columns: np.ndarray) -> None:
+    """Set every score to -inf, except in the columns that a sparse matrix lists for its row."""
     row = np.empty(scores.shape[1], scores.dtype)
     for user in range(len(scores)):
         for column in range(len(row)):
@@ -166,6 +177,7 @@ def _keep_only(scores: np.ndarray, starts: np.ndarray, columns: np.ndarray) -> N
 
 
 def _padded(matrix: csr_array) -> np.ndarray:
+    """Each row's column indices, filled up with `NO_ITEM` to one width."""
     lengths = np.diff(matrix.indptr)
     items = np.full((len(lengths), max(lengths.max(), 1)), NO_ITEM, dtype=np.int32)
     items[np.arange(items.shape[1]) < lengths[:, None]] = matrix.indices

@@ -21,9 +21,17 @@ logger = logging.getLogger("recbole_fair")
 
 
 class BorrowedRows:
-    """A borrowed row is one of the borrower's own rows, picked at random, with another target item.
+    """Makes training rows of borrowed samples.
 
-    So it has a real prefix or context of that user, and the data set itself stays as it is.
+    Each is one of the borrower's own rows, picked at random, with another target item. So it has a real
+    prefix or context of that user, and the data set itself stays as it is.
+
+    Args:
+        weights: Users × items: how often each sample is drawn in an epoch, on average.
+        loader: The training loader.
+        model: The model that is trained.
+        adapter: What is known of that model.
+        context: The training data and the seed.
     """
 
     def __init__(
@@ -58,6 +66,7 @@ class BorrowedRows:
         return _MixedEpoch(loader, rows, self, random), len(rows) - len(self.dataset)
 
     def _draw(self, random: np.random.Generator) -> Interaction:
+        """The real rows, followed by one epoch's borrowed ones."""
         draws = (self.rates + random.random(len(self.rates))).astype(np.int64)
         users, items = self.users.repeat(draws), self.items.repeat(draws)
         templates = self.rows_by_user[self.first_rows[users] + random.integers(self.row_counts[users])]
@@ -71,7 +80,10 @@ class BorrowedRows:
         return Interaction(columns)
 
     def finish(self, batch: Interaction, random: np.random.Generator) -> Interaction:
-        """Mend the columns that RecBole derives without knowing of borrowed items."""
+        """Mend the columns of `batch` that RecBole derived without knowing of borrowed items.
+
+        New negatives are drawn from `random`.
+        """
         # Copies, as SciPy cannot index by arrays whose memory is torch's.
         users = batch[self.dataset.uid_field].numpy().copy()
         if self.adapter.retarget is not None:
@@ -82,6 +94,7 @@ class BorrowedRows:
         return batch
 
     def _spare(self, users: np.ndarray, negatives: np.ndarray, random: np.random.Generator) -> None:
+        """Draw again, in place, each negative that its user has borrowed."""
         users = users.repeat(negatives.shape[1])
         clashes = np.flatnonzero(self.weights[users, negatives.flatten()])
         if len(clashes) > 0:
@@ -93,6 +106,7 @@ class BorrowedRows:
             )
 
     def _require_negatives(self, drawable: np.ndarray, repeatable: bool) -> None:
+        """Refuse to borrow so much that some user has no negative left."""
         excluded = self.weights if repeatable else self.weights + self.context.history
         if (user := exhausted_user(excluded, drawable, needed=2 if repeatable else 1)) is not None:
             raise InputError(
@@ -103,6 +117,8 @@ class BorrowedRows:
 
 @dataclass(eq=False)
 class _MixedEpoch:
+    """Stands in for the loader during one epoch, and yields the real and the borrowed rows."""
+
     loader: Any
     rows: Interaction
     source: BorrowedRows
@@ -127,6 +143,7 @@ class _MixedEpoch:
 
 
 def _drawable(sampler: Any) -> np.ndarray:
+    """A mask of the items that the sampler can draw."""
     if hasattr(sampler, "drawable"):
         return sampler.drawable
     items = np.arange(sampler.item_num)

@@ -19,6 +19,8 @@ from recbole_fair.sparse import pairs_matrix
 
 
 class FairDualOptions(Options):
+    """The options of `fair_dual`."""
+
     fairness: float = Field(1.0, ge=0, description="λ, the weight of the worst-off group's exposure.")
     step_size: float = Field(0.3, gt=0, description="How far prices move in one epoch, in units of λ.")
     momentum: float = Field(0.2, gt=0, le=1, description="α, the weight of the latest batch in a step.")
@@ -29,10 +31,14 @@ class FairDualOptions(Options):
     )
 
 
-class Prices:
-    """Dual descent on the least of the groups' exposure over their `due` share.
+class GroupPrices:
+    """A price for each item group, moved by dual descent to raise the lowest ratio of exposure to due share.
 
     No price is above 0: a cap on exposure would hold whatever λ is, and leave nothing to trade.
+
+    Args:
+        due: Each group's due share, of shape (groups,). A group that is due nothing has no price.
+        options: The weight of fairness, and how prices move.
     """
 
     def __init__(self, due: np.ndarray, options: FairDualOptions) -> None:
@@ -41,27 +47,27 @@ class Prices:
         self.values, self.drift = np.zeros(len(due)), np.zeros(len(self.due))
 
     def update(self, shown: np.ndarray, part_of_epoch: float) -> None:
-        """`shown` holds each group's share of the slots."""
+        """Take one step. `shown` is each group's share of the slots, and `part_of_epoch` the batch's size."""
         options, due = self.options, self.due
         self.drift += options.momentum * (due - shown[self.priced] - self.drift)
         step = options.step_size * options.fairness * part_of_epoch / len(due)
         worth = due * self.values[self.priced] - step * self.drift / due
         # The nearest vector with no entry above 0 and a sum of at least −λ.
-        lift = np.max((-np.sort(worth).cumsum() - options.fairness) / np.arange(1, len(due) + 1), initial=0)
-        self.values[self.priced] = np.minimum(worth + lift, 0) / due
+        shift = np.max((-np.sort(worth).cumsum() - options.fairness) / np.arange(1, len(due) + 1), initial=0)
+        self.values[self.priced] = np.minimum(worth + shift, 0) / due
 
 
 class PricedLoss:
+    """The backbone's loss with items weighted by their groups' prices, from `options` and `context`."""
+
     def __init__(self, options: FairDualOptions, context: TrainingContext) -> None:
         self.options, self.history = options, context.history
         groups, target = context.require_item_groups(), context.target
         self.membership = groups.membership
-        due = (
-            groups.catalogue_shares
-            if target is None
-            else groups.catalogue_shares.clip(target.low, target.high)
-        )
-        self.prices = Prices(due / due.sum(), options)
+        due = groups.catalogue_shares
+        if target is not None:
+            due = due.clip(target.low, target.high)
+        self.prices = GroupPrices(due / due.sum(), options)
         self.random, self.lots = np.random.default_rng(context.seed).spawn(2)
         self.learners = np.flatnonzero(np.diff(context.history.indptr))
 
@@ -73,6 +79,7 @@ class PricedLoss:
         return [part * step.share for part in parts]
 
     def readings(self) -> dict[str, float]:
+        """The largest weight that any item has now."""
         return {"largest_weight": float(1 - self.prices.values.min())}
 
     def _exposure(self, step: Step) -> np.ndarray:
@@ -88,6 +95,7 @@ class PricedLoss:
         return self.membership.totals(slots, split=True) / max(slots.sum(), 1)
 
     def _sample(self, step: Step) -> HeldOut:
+        """A few users, drawn at random, as a split that can be scored."""
         dataset, count, n_items = step.dataset, self.options.sampled_users, self.history.shape[1]
         if dataset.config["MODEL_TYPE"] == ModelType.SEQUENTIAL:
             dataset = dataset.copy(take(dataset.inter_feat, self.random.integers(len(dataset), size=count)))
@@ -112,4 +120,5 @@ class PricedLoss:
     knob=Knob("fairness", (0, 0.3, 1, 3, 10, 30)),
 )
 def fair_dual(options: FairDualOptions, context: TrainingContext) -> Recipe:
+    """Weigh up the loss of items whose groups get too little exposure."""
     return Recipe(objective=PricedLoss(options, context))

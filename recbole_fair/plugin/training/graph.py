@@ -10,11 +10,12 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
-from recbole_fair.plugin.training.lookups import is_plain_table
 from recbole_fair.plugin.training.pairs import PairScores, triples_of
+from recbole_fair.plugin.training.patching import is_plain_table
 
 
 def has_plain_propagation(model: Any) -> bool:
+    """Whether `model` propagates just as RecBole's LightGCN does."""
     return type(model).forward is LightGCN.forward
 
 
@@ -29,20 +30,21 @@ def has_plain_loss(model: Any) -> bool:
 
 
 class CompressedGraph:
-    """Stands in for the model's `forward` and `calculate_loss`."""
+    """Stands in for the `forward` and `calculate_loss` of a LightGCN `model`."""
 
     def __init__(self, model: Any) -> None:
         edges = model.norm_adj_matrix.coalesce().cpu()
         rows, columns = edges.indices().int().numpy()
         self.matrix = csr_array((edges.values().numpy(), (rows, columns)), shape=edges.shape)
-        self.model, self.layers, self.times = model, model.n_layers, _Product(self.matrix, model.device)
+        self.model, self.layers, self.times = model, model.n_layers, _SparseProduct(self.matrix, model.device)
 
     def forward(self) -> tuple[Tensor, ...]:
+        """The propagated embeddings: users × dimensions, and items × dimensions."""
         propagated = _Propagation.apply(self.model.get_ego_embeddings(), self)
         return propagated.split([self.model.n_users, self.model.n_items])
 
     def calculate_loss(self, batch: Interaction) -> Tensor:
-        """The last layer is computed only for the users and items in the batch."""
+        """The loss of `batch`. The last layer is computed only for the users and items in it."""
         model = self.model
         model.restore_user_e = model.restore_item_e = None
         triples = triples_of(model, batch) + np.array([[0], [model.n_users], [model.n_users]])
@@ -57,14 +59,14 @@ class CompressedGraph:
         return model.mf_loss(*scores) + model.reg_weight * penalty
 
     def sum_of_powers(self, vectors: Tensor, highest: int) -> Tensor:
-        """x + Ax + … + Aⁿx."""
+        """x + Ax + … + Aⁿx, where x is `vectors` (nodes × dimensions), A the adjacency and n `highest`."""
         result = vectors
         for _ in range(highest):
             result = self.times(result).add_(vectors)
         return result
 
 
-class _Product:
+class _SparseProduct:
     """A sparse matrix times vectors, in a kernel that is several times faster on the CPU than torch's own."""
 
     def __init__(self, matrix: csr_array, device: torch.device) -> None:
@@ -92,29 +94,30 @@ class _Propagation(torch.autograd.Function):
 
 
 class _BatchPropagation(torch.autograd.Function):
-    """That mean for the users and for the items among `nodes`, which are sorted, and the nodes' own x."""
+    """As `_Propagation`, but only for the sorted `nodes`.
+
+    It returns the means of the users among them, those of the items, and the nodes' own embeddings.
+    """
 
     @staticmethod
     def forward(
         ctx: Any, users: Tensor, items: Tensor, graph: CompressedGraph, nodes: np.ndarray
     ) -> tuple[Tensor, ...]:
-        ctx.graph, ctx.nodes, ctx.edges, ctx.n_users = (
-            graph,
-            torch.from_numpy(nodes),
-            graph.matrix[nodes],
-            len(users),
-        )
+        ctx.graph, ctx.n_users = graph, len(users)
+        ctx.nodes, ctx.edges = torch.from_numpy(nodes), graph.matrix[nodes]
         vectors = torch.cat([users, items])
         own = vectors.index_select(0, ctx.nodes)
-        means = _Product(ctx.edges, users.device)(graph.sum_of_powers(vectors, graph.layers - 1))
-        return *means.add_(own).div_(graph.layers + 1).tensor_split(
-            [int(nodes.searchsorted(len(users)))]
-        ), own
+        means = _SparseProduct(ctx.edges, users.device)(graph.sum_of_powers(vectors, graph.layers - 1))
+        means.add_(own).div_(graph.layers + 1)
+        of_users, of_items = means.tensor_split([int(nodes.searchsorted(len(users)))])
+        return of_users, of_items, own
 
     @staticmethod
     def backward(ctx: Any, to_users: Tensor, to_items: Tensor, to_own: Tensor) -> tuple[Tensor | None, ...]:
         share = torch.cat([to_users, to_items]).div_(ctx.graph.layers + 1)
-        gradient = _Product(ctx.edges.T.tocsr(), share.device)(share)
+        gradient = _SparseProduct(ctx.edges.T.tocsr(), share.device)(share)
         for _ in range(ctx.graph.layers - 1):
             gradient = ctx.graph.times(gradient.index_add_(0, ctx.nodes, share))
-        return *gradient.index_add_(0, ctx.nodes, share.add_(to_own)).tensor_split([ctx.n_users]), None, None
+        gradient.index_add_(0, ctx.nodes, share.add_(to_own))
+        of_users, of_items = gradient.tensor_split([ctx.n_users])
+        return of_users, of_items, None, None

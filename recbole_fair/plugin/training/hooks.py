@@ -19,11 +19,9 @@ from recbole_fair.plugin.training import parallel
 from recbole_fair.plugin.training.adapters import Adapter
 from recbole_fair.plugin.training.borrowed import BorrowedRows
 from recbole_fair.plugin.training.hooked_loss import HookedLoss
-from recbole_fair.plugin.training.lookups import use_row_selection
 from recbole_fair.plugin.training.methods import Recipe, TrainingContext, training_methods
 from recbole_fair.plugin.training.negatives import CandidateJudge
-from recbole_fair.plugin.training.patching import overriding
-from recbole_fair.plugin.training.regularisation import scale_regularisation
+from recbole_fair.plugin.training.patching import overriding, scale_regularisation, use_row_selection
 from recbole_fair.plugin.training.speed import Shortcuts
 from recbole_fair.plugin.training.support import check_support
 from recbole_fair.plugin.training.zoo import adapter_for
@@ -54,10 +52,10 @@ def random_state_kept() -> Iterator[None]:
 
 
 class TrainingHooks(_Trainer):
-    """Goes before the class that `get_trainer` returns.
+    """A mixin that goes before the model's own trainer class, and applies a training method.
 
-    That class still runs the epoch. Some trainers ignore a loss that is passed to them, so for the length
-    of an epoch the model's own loss method is wrapped instead.
+    That class still runs the epoch. Some trainers ignore a loss that is passed to them, so for the length of
+    an epoch the model's own loss method is wrapped instead.
     """
 
     _recipe = Recipe()
@@ -66,7 +64,7 @@ class TrainingHooks(_Trainer):
     _borrowed_rows: BorrowedRows | None = None
 
     def use_method(self, name: str, options: Options | None, context: TrainingContext) -> None:
-        """Train by this method in the next `fit`; with no `options`, by its defaults."""
+        """Train by the method `name`, on `context`, in the next `fit`. Without `options`, use defaults."""
         method = training_methods[name]
         options = method.options() if options is None else options
         check_support(type(self.model), self.config, name, options)
@@ -89,6 +87,7 @@ class TrainingHooks(_Trainer):
 
     @property
     def plan_files(self) -> dict[str, Path]:
+        """The files that say who was paired and what was borrowed, by kind."""
         return self._recipe.plan_files
 
     @cached_property
@@ -97,6 +96,7 @@ class TrainingHooks(_Trainer):
 
     @cached_property
     def shortcuts(self) -> Shortcuts:
+        """The faster steps that this model and config allow."""
         return Shortcuts(self.config, self.model)
 
     def _build_optimizer(self, **kwargs: Any) -> Any:
@@ -155,6 +155,7 @@ class TrainingHooks(_Trainer):
         return self._borrowed_rows.mix_into(loader, epoch)
 
     def _record(self, epoch: int, losses: Any, readings: dict[str, float]) -> None:
+        """Add the epoch's loss and readings to the curves, the log and TensorBoard."""
         for name, value in {"loss": np.sum(losses), **readings}.items():
             self.curves.setdefault(name, []).append(float(value))
         if readings and rank() == 0:

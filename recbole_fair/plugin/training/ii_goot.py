@@ -13,17 +13,19 @@ _SHARE_WEIGHT = Knob("share_weight", (0.03, 0.1, 0.3, 1, 3))
 
 
 class IntraOptions(TransportOptions):
+    """The options of `intra`."""
+
     share_weight: float = Field(
         1.0, gt=0, le=100, description="What a partner's item is worth, in real interactions."
     )
 
 
 class InterOptions(InterLossOptions, TransportOptions):
-    pass
+    """The options of `inter`."""
 
 
 class IIGOOTOptions(InterOptions, IntraOptions):
-    pass
+    """The options of `ii_goot`, which are those of both stages."""
 
 
 def _check_both(options: IIGOOTOptions, context: TrainingContext) -> None:
@@ -40,6 +42,7 @@ def _check_both(options: IIGOOTOptions, context: TrainingContext) -> None:
     **_TRAITS,
 )
 def ii_goot(options: IIGOOTOptions, context: TrainingContext) -> Recipe:
+    """Both stages at once: `intra` and `inter`."""
     pairs, clusters = intra(options, context), inter(options, context)
     files = pairs.plan_files | clusters.plan_files
     return Recipe(borrowed=pairs.borrowed, terms=clusters.terms, plan_files=files)
@@ -49,6 +52,7 @@ def ii_goot(options: IIGOOTOptions, context: TrainingContext) -> Recipe:
     "intra", options=IntraOptions, needs=[Need.TARGETS], check=check_pairs, knob=_SHARE_WEIGHT, **_TRAITS
 )
 def intra(options: IntraOptions, context: TrainingContext) -> Recipe:
+    """Let the less active disadvantaged users also learn from a more active partner's items."""
     planner = Planner(context)
     return Recipe(borrowed=planner.shared(options, options.share_weight), plan_files=planner.files)
 
@@ -62,5 +66,6 @@ def intra(options: IntraOptions, context: TrainingContext) -> Recipe:
     **_TRAITS,
 )
 def inter(options: InterOptions, context: TrainingContext) -> Recipe:
+    """Draw each disadvantaged user's representation towards that of a similar advantaged user."""
     planner = Planner(context)
     return Recipe(terms=[InterLoss(planner.centres(options), options)], plan_files=planner.files)

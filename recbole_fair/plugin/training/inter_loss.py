@@ -13,6 +13,8 @@ from recbole_fair.registry import Options
 
 
 class InterLossOptions(Options):
+    """The options of the inter loss, in every method that has it."""
+
     inter_weight: float = Field(0.0005, gt=0, description="The weight of the inter loss.")
     move_centre: bool = Field(
         True, description="Let the inter loss also draw the advantaged centre towards its cluster."
@@ -20,7 +22,12 @@ class InterLossOptions(Options):
 
 
 class InterLoss:
-    """`weight` × the mean of ‖E_u − E_centre‖² over the batch's samples of users who have a centre."""
+    """`inter_weight` × the mean of ‖E_u − E_centre‖² over the batch's samples of users who have a centre.
+
+    Args:
+        centres: Each user's centre, of shape (users,). 0 means none.
+        options: The weight, and whether the centres move too.
+    """
 
     name = "inter_loss"
 
@@ -34,7 +41,7 @@ class InterLoss:
         if represent is None and self._latest_rows is None:
             self._latest_rows = _latest_rows(step.dataset)
             # A centre without a training sequence has no sequence output.
-            self.centres = self.centres * (self._latest_rows[self.centres] >= 0)
+            self.centres = torch.where(self._latest_rows[self.centres] >= 0, self.centres, 0)
         self.centres = self.centres.to(users.device)
         samples = self.centres.index_select(0, users).nonzero().squeeze(1)
         count = total(users.new_tensor(len(samples)))
@@ -52,21 +59,23 @@ class InterLoss:
         else:
             vectors = self._sequence_outputs(step, samples, centres)
         weights = repeats * (self.options.inter_weight / count)
-        return _Pull.apply(
+        return _PullToCentres.apply(
             vectors.float(), place.index_select(0, their_centres), weights, self.options.move_centre
         )
 
     def _sequence_outputs(self, step: Step, samples: Tensor, centres: Tensor) -> Tensor:
+        """A sequential model's outputs for these samples, and then for each centre's latest sequence."""
         encode = step.adapter.encode
         assert encode is not None and self._latest_rows is not None
-        # Twice when alone: some encoders squeeze a batch of one away.
-        rows = self._latest_rows[centres.cpu()].repeat(2 if len(centres) == 1 else 1)
+        rows = self._latest_rows[centres.cpu()]
+        if len(rows) == 1:  # some encoders squeeze the axis of a batch of one away
+            rows = rows.repeat(2)
         with torch.set_grad_enabled(self.options.move_centre):
             theirs = encode(step.model, step.dataset[rows].to(centres.device))
         return torch.cat([encode(step.model, step.batch).index_select(0, samples), theirs])
 
 
-class _Pull(torch.autograd.Function):
+class _PullToCentres(torch.autograd.Function):
     """Σ weights·‖member − its centre‖², in half the passes over memory that autograd would make.
 
     `vectors` holds the members and then the centres, and `centre_of` counts from the first centre.

@@ -10,13 +10,20 @@ from recbole_fair.plugin.training.step import Step
 
 
 def by_item(by_group: np.ndarray, membership: Membership) -> np.ndarray:
-    """Each item's mean over its groups."""
+    """Each item's mean of `by_group`, of shape (groups,), over the groups that `membership` gives it."""
     groups = membership.groups
     return np.where(groups >= 0, by_group[groups], 0).sum(axis=1) * membership.shares
 
 
 def weighted_loss(step: Step, weights: np.ndarray, random: np.random.Generator) -> list[Tensor]:
-    """`weights` holds one number above 0 for each item. They are scaled to a mean of 1 over the targets."""
+    """The parts of the backbone's loss, with each target counting by its item's weight.
+
+    Args:
+        step: The training step.
+        weights: A number above 0 for each item, of shape (items,). They are scaled to a mean of 1 over the
+            targets.
+        random: Draws the samples, for a model that learns from rows.
+    """
     on_device = torch.from_numpy(weights).to(step.users.device)
     if step.adapter.by_user:
         return _reconstructed(step, on_device)
@@ -46,6 +53,7 @@ def _redrawn(step: Step, weights: Tensor, random: np.random.Generator) -> Intera
 
 
 def _reconstructed(step: Step, weights: Tensor) -> list[Tensor]:
+    """The weighted loss of a model whose samples are whole users."""
     parts = step.backbone_loss(step.batch)
     samples, items = step.targets()
     own = torch.zeros(len(step.users), len(weights), device=weights.device)
@@ -54,5 +62,7 @@ def _reconstructed(step: Step, weights: Tensor) -> list[Tensor]:
         # The loss of further targets, less that of the same targets at weight 1, is what the weights add.
         scaled = own * (weights / weights[items].mean()).float()
         added = step.reconstruction(step.users, scaled) - step.reconstruction(step.users, own)
-        parts[0] = parts[0] + added * (step.size / len(own) if step.adapter.summed else 1)
+        if step.adapter.summed:
+            added = added * (step.size / len(own))
+        parts[0] = parts[0] + added
     return parts

@@ -1,6 +1,7 @@
 """RecBole's training loaders, with its batches and its random draws but no Python per row."""
 
 import copy
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +20,7 @@ from recbole_fair.plugin.training.parallel import are_sharded
 
 
 def train_loader(config: Any, dataset: Any, train_dataset: Any) -> Any:
-    """A fresh training loader for the configured model. Of `dataset`, only a knowledge graph is read."""
+    """A fresh loader of `train_dataset` for `config`. Of the whole `dataset`, only a graph is read."""
     if get_dataloader(config, "train") is UserDataLoader:
         return _UserLoader(config, train_dataset, None, shuffle=True)
     sampling = config["train_neg_sample_args"]
@@ -38,6 +39,8 @@ class _UserLoader(UserDataLoader):
 
 
 class RowLoader(TrainDataLoader):
+    """RecBole's `TrainDataLoader`, with its arguments and its batches, but indexed by arrays."""
+
     def __init__(self, config: Any, dataset: Any, sampler: Any, shuffle: bool) -> None:
         self._set_neg_sample_args(
             config, dataset, config["MODEL_INPUT_TYPE"], config["train_neg_sample_args"]
@@ -60,11 +63,14 @@ class RowLoader(TrainDataLoader):
 
 
 def batches(loader: Any, rows: Interaction, sampler: Any) -> Iterator[Interaction]:
-    """One epoch of `rows`, batched as `loader` batches its own. Only its generator is changed."""
-    dataset = loader._dataset.copy(_Table(rows.interaction))
+    """One epoch of `rows`, batched as `loader` batches its own, with negatives from `sampler`.
+
+    Of the loader, only the random generator is changed.
+    """
+    dataset = loader._dataset.copy(_IndexedByArrays(rows.interaction))
     for name in ("user_feat", "item_feat"):
         if (features := getattr(dataset, name)) is not None:
-            setattr(dataset, name, _Table(features.interaction))
+            setattr(dataset, name, _IndexedByArrays(features.interaction))
     view = copy.copy(loader)
     view._dataset, view._sampler = dataset, sampler
 
@@ -77,23 +83,24 @@ def batches(loader: Any, rows: Interaction, sampler: Any) -> Iterator[Interactio
         torch.randperm(len(rows), generator=loader.generator)
     if are_sharded(loader.config):
         # Every rank must take as many steps, so the first rows fill up the last ones, as in torch's sampler.
-        order = order[
-            torch.arange(rank(), _own_rows(loader, len(rows)) * world_size(), world_size()) % len(rows)
-        ]
+        own = torch.arange(rank(), _own_rows(loader, len(rows)) * world_size(), world_size())
+        order = order[own % len(rows)]
     for index in order.split(loader.step):
         yield type(loader).collate_fn(view, index.numpy())
 
 
 def count_batches(loader: Any, n_rows: int) -> int:
-    return -(-_own_rows(loader, n_rows) // loader.step)
+    """How many batches `loader` makes on this rank from `n_rows` rows."""
+    return math.ceil(_own_rows(loader, n_rows) / loader.step)
 
 
 def _own_rows(loader: Any, n_rows: int) -> int:
-    return -(-n_rows // world_size()) if are_sharded(loader.config) else n_rows
+    """How many of the rows this rank trains on."""
+    return math.ceil(n_rows / world_size()) if are_sharded(loader.config) else n_rows
 
 
-class _Table(Interaction):
-    """RecBole's `Interaction` turns an array of row numbers into a list, and back for each column."""
+class _IndexedByArrays(Interaction):
+    """An `Interaction` that takes an array of rows as it is. RecBole's would make a list of it."""
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, np.ndarray | torch.Tensor):

@@ -16,43 +16,60 @@ from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.rules import Rule
 from recbole_fair.core.users_and_items import Events
 from recbole_fair.errors import InputError
-from recbole_fair.plugin.training.plain_losses import as_objective, as_terms
+from recbole_fair.plugin.training.step import as_objective, as_terms
 from recbole_fair.registry import Method, Options, Registry
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingContext:
-    """All that a method may know of the data, in RecBole's numbering: index 0 is padding."""
+    """All that a method may know of the data, in RecBole's numbering: index 0 is padding.
 
-    history: csr_array  # users × items, 1 for each distinct training item
-    advantaged: np.ndarray  # one bool per user; None for a method that does not read `user_groups`
+    Attributes:
+        history: Users × items, with 1 for each distinct training item.
+        advantaged: A mask of shape (users,). None for a method that does not read `user_groups`.
+        user_ids: Each user's id as text.
+        item_ids: Each item's id as text.
+        seed: The run's seed.
+        plan_folder: Where plans are stored. With None they are not stored.
+        disliked: The part of `history` that the model is trained to reject, if any.
+        user_groups: The run's first grouping of users.
+        item_groups: The run's main grouping of items.
+        target: The rule on `item_groups`. None if the run has none.
+        events: Gives the liked training interactions, with their times.
+    """
+
+    history: csr_array
+    advantaged: np.ndarray
     user_ids: Sequence[str] | np.ndarray
     item_ids: Sequence[str] | np.ndarray
     seed: int
     plan_folder: Path | None = None
-    disliked: csr_array | None = None  # the part of `history` that the model is trained to reject
-    user_groups: Grouping | None = None  # the run's first grouping of users
+    disliked: csr_array | None = None
+    user_groups: Grouping | None = None
     item_groups: Grouping | None = None
-    target: Rule | None = None  # on `item_groups`; None if the run has none
-    events: Callable[[], Events] | None = None  # the liked training interactions, with their times
+    target: Rule | None = None
+    events: Callable[[], Events] | None = None
 
     @property
     def liked(self) -> csr_array:
+        """Users × items: the history without what was disliked."""
         return self.history if self.disliked is None else self.history - self.disliked
 
     @property
     def disadvantaged(self) -> np.ndarray:
+        """A mask of the other users, of shape (users,). The padding user is in neither group."""
         mask = ~self.advantaged
         mask[0] = False
         return mask
 
     def require_item_groups(self) -> Grouping:
+        """The item groups, or a refusal if there are none."""
         if self.item_groups is None:
             raise InputError("This training method needs item groups. Give its context `item_groups`.")
         return self.item_groups
 
     def under(self, config: Any) -> Self:
-        """For a training by these settings: nothing is disliked unless it reads the rows' labels."""
+        """This context for a training by `config`, in which nothing is disliked unless it reads labels."""
         sampling = config["train_neg_sample_args"]
         ignores_labels = (
             "none" not in (sampling["distribution"], sampling["sample_num"])  # every row becomes a positive
@@ -64,13 +81,21 @@ class TrainingContext:
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """How one training differs from the backbone's own."""
+    """How one training differs from the backbone's own.
 
-    borrowed: csr_array | None = None  # users × items: further targets, and their mean draws per epoch
-    objective: Any = None  # an `Objective` or a plain function, in place of the backbone's loss
-    terms: Sequence[Any] = ()  # `LossTerm`s or plain functions, added to the loss
+    Attributes:
+        borrowed: Users × items: further targets, and how often each is drawn in an epoch, on average.
+        objective: An `Objective`, or a function of a `Step`, in place of the backbone's loss.
+        terms: `LossTerm`s, or functions of a `Step`, that are added to the loss.
+        plan_files: Files that show what the method decided, by kind.
+        regularisation: Multiplies the optimizer's `weight_decay` and the model's `reg_weight`.
+    """
+
+    borrowed: csr_array | None = None
+    objective: Any = None
+    terms: Sequence[Any] = ()
     plan_files: dict[str, Path] = field(default_factory=dict)
-    regularisation: float = 1.0  # multiplies the optimizer's `weight_decay` and the model's `reg_weight`
+    regularisation: float = 1.0
 
     def __post_init__(self) -> None:
         vars(self).update(terms=as_terms(self.terms), objective=as_objective(self.objective))
@@ -90,12 +115,19 @@ Prepare = Callable[[Any, TrainingContext], Recipe]
 
 @dataclass(frozen=True)
 class TrainingMethod(Method):
+    """A registered training method.
+
+    Attributes:
+        prepare: Makes the `Recipe` from the method's options and the `TrainingContext`.
+        needs: What it asks of a backbone, or a function of the options that says so.
+        reads: What it reads of its context beyond the history. It is given no more, and a stored model is
+            trained again only when one of these changes.
+        check: Raises, cheaply and before any training, the `InputError` that `prepare` would raise.
+    """
+
     prepare: Prepare
-    needs: Collection[Need] | Callable[[Any], Collection[Need]] = ()  # may depend on the options
-    # What it reads of its context beyond the history. It is given no more, and a stored model is
-    # trained again only when one of these changes.
+    needs: Collection[Need] | Callable[[Any], Collection[Need]] = ()
     reads: Collection[Reading] = ("user_groups", "item_groups", "target")
-    # Raises, cheaply and before any training, the `InputError` that `prepare` would raise.
     check: Callable[[Any, TrainingContext], None] | None = None
 
 
@@ -114,4 +146,5 @@ def register_training_method(name: str, **traits: Any) -> Callable[[Prepare], Pr
 
 @register_training_method("base", reads=())
 def base(options: Options, context: TrainingContext) -> Recipe:
+    """Train the backbone exactly as RecBole does."""
     return Recipe()

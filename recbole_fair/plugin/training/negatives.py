@@ -16,6 +16,10 @@ class NegativeSampler:
     """Stands in for RecBole's training sampler, and under `uniform` makes the same draws as it does.
 
     A negative is never one of the user's training items or, if `repeatable`, just never the row's target.
+
+    Args:
+        config: RecBole's config.
+        dataset: The training split.
     """
 
     def __init__(self, config: Any, dataset: Any) -> None:
@@ -43,6 +47,7 @@ class NegativeSampler:
         self.is_seen = pair_test(seen)
 
     def sample_by_user_ids(self, user_ids: np.ndarray, item_ids: np.ndarray, num: int) -> torch.Tensor:
+        """`num` negatives for each row of `user_ids` and `item_ids`, as `num` blocks one after another."""
         users, targets = np.tile(user_ids, num), np.tile(item_ids, num)
 
         def rejected(rows: np.ndarray, drawn: np.ndarray) -> np.ndarray:
@@ -58,12 +63,13 @@ class NegativeSampler:
 
 
 class SparingSampler:
-    """Any training sampler, which now also spares what each user borrowed."""
+    """Any training `sampler`, changed to spare what each user has `borrowed` (users × items)."""
 
     def __init__(self, sampler: Any, borrowed: csr_array) -> None:
         self.sampler, self.is_borrowed = sampler, pair_test(borrowed)
 
     def sample_by_user_ids(self, user_ids: np.ndarray, item_ids: np.ndarray, num: int) -> torch.Tensor:
+        """As the wrapped sampler, but a negative that its user has borrowed is drawn again."""
         users, targets = np.tile(user_ids, num), np.tile(item_ids, num)
         negatives = redraw(
             self.sampler.sample_by_user_ids(user_ids, item_ids, num).numpy(),
@@ -81,10 +87,12 @@ class CandidateJudge:
 
     @torch.no_grad()
     def predict(self, candidates: Any) -> torch.Tensor:
+        """The model's score for each row of `candidates`, on the CPU."""
         return self._model.predict(candidates).cpu()
 
 
 def check_dynamic_sampling(config: Any) -> None:
+    """Refuse a `config` that asks for dynamic negatives without a number of candidates."""
     sampling = config["train_neg_sample_args"]
     count = sampling["candidate_num"]
     if sampling["dynamic"] and not (isinstance(count, int) and count > 0):
@@ -128,6 +136,12 @@ def redraw(
 
 
 def exhausted_user(excluded: csr_array, drawable: np.ndarray, needed: int = 1) -> int | None:
-    """A user with fewer than `needed` items left to draw, for whom rejection would never end."""
+    """A user who has too few items left to draw, for whom rejection would never end, or None.
+
+    Args:
+        excluded: Users × items, above 0 for what a user may not get.
+        drawable: A mask of the items that can be drawn at all, of shape (items,).
+        needed: How many items each user must have left.
+    """
     left = drawable.sum() - excluded.astype(bool) @ drawable.astype(np.int32)
     return int(left.argmin()) if left.min() < needed else None

@@ -12,7 +12,7 @@ from recbole.model.general_recommender import BPR
 from torch import Tensor
 
 from recbole_fair.compiled import kernel
-from recbole_fair.plugin.training.lookups import is_plain_table
+from recbole_fair.plugin.training.patching import is_plain_table
 
 
 def has_plain_pairs(model: Any) -> bool:
@@ -25,12 +25,13 @@ def has_plain_pairs(model: Any) -> bool:
 
 
 def bpr_loss(model: Any, batch: Interaction) -> Tensor:
+    """The loss of a BPR `model` on `batch`."""
     tables = model.user_embedding.weight, model.item_embedding.weight
     return model.loss(*PairScores.apply(*tables, triples_of(model, batch)))
 
 
 def triples_of(model: Any, batch: Interaction) -> np.ndarray:
-    """3 × rows: the users, their items and their negatives."""
+    """The users, items and negatives of a `model`'s `batch`, of shape (3, rows)."""
     return np.stack([batch[name].numpy() for name in (model.USER_ID, model.ITEM_ID, model.NEG_ITEM_ID)])
 
 
@@ -39,6 +40,7 @@ class PairScores(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, users: Tensor, items: Tensor, triples: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Both scores of each of the `triples`, from the tables of `users` and of `items`."""
         if triples.min() < 0 or triples[0].max() >= len(users) or triples[1:].max() >= len(items):
             raise IndexError("The batch names a user or an item that the model does not have.")
         ctx.triples = triples
@@ -49,10 +51,10 @@ class PairScores(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *slopes: Tensor) -> tuple[Tensor, Tensor, None]:
+        """The gradients of both tables, from the `slopes` of the loss in both scores."""
         users, items = ctx.saved_tensors
-        to_users, to_items, to_negatives = sums = [
-            table.new_zeros(table.shape) for table in (users, items, items)
-        ]
+        sums = [table.new_zeros(table.shape) for table in (users, items, items)]
+        to_users, to_items, to_negatives = sums
         _add_gradients(*_arrays(users, items), ctx.triples, *_arrays(*slopes, *sums))
         return to_users, to_items.add_(to_negatives), None
 

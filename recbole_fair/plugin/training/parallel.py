@@ -19,7 +19,7 @@ def are_sharded(config: Any) -> bool:
 
 
 def total(values: Tensor) -> Tensor:
-    """The sum over all ranks, outside autograd."""
+    """The sum of `values` over all ranks, outside autograd."""
     values = values.detach()
     if world_size() > 1:
         values = values.clone()
@@ -28,6 +28,7 @@ def total(values: Tensor) -> Tensor:
 
 
 def copy_from_first_rank(tensors: Sequence[Tensor]) -> None:
+    """Overwrite the dense ones of these `tensors` with rank 0's values."""
     for tensor in tensors:
         if tensor.layout == torch.strided:
             shared = tensor.detach().contiguous()
@@ -40,10 +41,10 @@ def combine(losses: Sequence[Tensor], model: nn.Module) -> tuple[Tensor, ...]:
 
     So whatever the trainer does next (the check for NaN, unscaling, clipping) is the same on all ranks.
     """
-    return _Combined.apply(list(losses), *(p for p in model.parameters() if p.requires_grad))
+    return _SummedOverRanks.apply(list(losses), *(p for p in model.parameters() if p.requires_grad))
 
 
-class _Combined(torch.autograd.Function):
+class _SummedOverRanks(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, losses: list[Tensor], *parameters: Tensor) -> tuple[Tensor, ...]:
         ctx.losses, ctx.parameters = losses, parameters
@@ -70,6 +71,9 @@ def _summed(gradients: Sequence[Tensor | None], parameters: Sequence[Tensor]) ->
     *pieces, flags = flat.split([*map(len, pieces), flags.numel()])
     summed: list[Tensor | None] = []
     for piece, parameter, (used, sparse) in zip(pieces, parameters, flags.view(-1, 2).tolist(), strict=True):
+        if not used:
+            summed.append(None)
+            continue
         gradient = piece.view(parameter.shape).to(parameter.dtype)
-        summed.append(None if not used else gradient.to_sparse(1) if sparse else gradient)
+        summed.append(gradient.to_sparse(1) if sparse else gradient)
     return summed

@@ -38,7 +38,12 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 @dataclass(eq=False)
 class Planner:
-    """Calls `recbole_fair.sharing`, which knows no padding, and answers in RecBole's numbering."""
+    """Decides who shares what, through `recbole_fair.sharing`, and answers in RecBole's numbering.
+
+    Attributes:
+        context: The training data. Its padding is taken off, since `sharing` knows none.
+        files: The readable file of each plan that was made so far, by kind.
+    """
 
     context: TrainingContext
     files: dict[str, Path] = field(default_factory=dict)
@@ -51,12 +56,12 @@ class Planner:
         self.item_ids = np.asarray(self.context.item_ids, dtype=object)[1:]
 
     def shared(self, options: TransportOptions, weight: float) -> csr_array:
-        """Users × items: the items of each user's partner."""
+        """Users × items: the items of each user's partner, paired by `options`, each with this `weight`."""
         pairs = self._matching("pairs", "partner_id", pair_users, options)
         return self._padded(self._entries(shared_samples(self.history, pairs, weight, self.disliked)))
 
     def centres(self, options: TransportOptions) -> np.ndarray:
-        """Each user's centre, or 0."""
+        """Each user's centre under `options`, of shape (users,). 0 means none."""
         clusters = self._matching("clusters", "centre_id", cluster_users, options)
         centres = np.zeros(len(self.context.advantaged), dtype=np.int64)
         centres[clusters.users + 1] = clusters.partners + 1
@@ -79,6 +84,7 @@ class Planner:
         return self._padded(self._plan("borrowed", options, compute, table, further))
 
     def _timed_events(self) -> Events | None:
+        """The liked interactions without padding and in a fixed order, if they have times."""
         events = self.context.events() if self.context.events else None
         if events is None or events.times is None:
             return None
@@ -88,6 +94,7 @@ class Planner:
     def _matching(
         self, kind: str, partner_column: str, match: Callable[..., Matching], options: TransportOptions
     ) -> Matching:
+        """Each user's partner by `match`, from a stored plan if there is one."""
         options = _only(TransportOptions, options)
 
         def table(plan: Arrays) -> Arrays:
@@ -107,12 +114,14 @@ class Planner:
         table: Callable[[Arrays], Arrays],
         further: Sequence[np.ndarray] = (),
     ) -> Arrays:
-        """Rank 0 loads or computes the plan, and hands it to the others. It also reads `further` inputs."""
+        """Rank 0 loads or computes the plan, and hands it to the others.
+
+        `table` makes its readable form. `further` are inputs, beside the history, on which it depends.
+        """
         if self.context.plan_folder is None:
             return from_first(compute() if rank() == 0 else {})
-        readable = self.files[kind] = Path(
-            self.context.plan_folder, f"{kind}-{self._digest(options, further)}.csv"
-        )
+        readable = Path(self.context.plan_folder, f"{kind}-{self._digest(options, further)}.csv")
+        self.files[kind] = readable
         stored = readable.with_suffix(".npz")
         if rank() > 0:
             return from_first({})
@@ -126,6 +135,7 @@ class Planner:
         return from_first(plan)
 
     def _digest(self, options: Options, further: Sequence[np.ndarray]) -> str:
+        """A hash of all that a plan depends on."""
         described = (FORMAT, TRAINING_SOURCE_HASH, options.model_dump(), self.history.shape)
         digest = hashlib.sha256(repr((described, self.user_ids.tolist(), self.item_ids.tolist())).encode())
         liked, disliked = self.history, self.disliked
@@ -141,11 +151,13 @@ class Planner:
         return {"users": entries.row, "items": entries.col, "weights": entries.data}
 
     def _padded(self, entries: Arrays) -> csr_array:
+        """A plan's entries as users × items, in RecBole's numbering."""
         places = (entries["users"] + 1, entries["items"] + 1)
         return csr_array((entries["weights"], places), shape=self.context.history.shape)
 
 
 def _read(path: Path) -> Arrays | None:
+    """A stored plan, or None if it is missing or damaged."""
     try:
         with path.open("rb") as file, np.load(file) as archive:
             return dict(archive)
@@ -157,10 +169,12 @@ def _read(path: Path) -> Arrays | None:
 
 
 def check_pairs(options: TransportOptions, context: TrainingContext) -> None:
+    """Refuse, before any training, `options` with which the users of `context` cannot be paired."""
     check_pairing(context.liked[1:, 1:], context.advantaged[1:], options)
 
 
 def check_centres(options: TransportOptions, context: TrainingContext) -> None:
+    """Refuse, before any training, `options` with which the users of `context` cannot be clustered."""
     check_clustering(context.liked[1:, 1:], context.advantaged[1:], options)
 
 

@@ -11,6 +11,8 @@ from recbole_fair.registry import Knob, Options
 
 
 class PopRegOptions(Options):
+    """The options of `pop_reg`."""
+
     weight: float = Field(0.01, ge=0, description="λ, the weight of the squared correlation.")
 
 
@@ -22,12 +24,14 @@ class PopRegOptions(Options):
     knob=Knob("weight", (0, 0.003, 0.01, 0.03, 0.1, 0.3, 1)),
 )
 def pop_reg(options: PopRegOptions, context: TrainingContext) -> Recipe:
+    """Add the squared correlation of liked items' scores with their popularity to the loss."""
     counts = torch.from_numpy(context.liked.sum(axis=0)).float()
 
     def popularity_loss(step: Step) -> Tensor:
         items, scores = step.positives()
         popularity = counts.to(items.device)[items]
         correlation = functional.cosine_similarity(scores - scores.mean(), popularity - popularity.mean(), 0)
-        return options.weight * (step.size if step.adapter.summed else 1) * correlation.square()
+        weight = options.weight * step.size if step.adapter.summed else options.weight
+        return weight * correlation.square()
 
     return Recipe(terms=[popularity_loss])

@@ -18,7 +18,7 @@ _backbone_loss: ContextVar[Tensor | None] = ContextVar("backbone_loss", default=
 
 
 @contextmanager
-def beside(backbone_loss: Tensor) -> Iterator[None]:
+def joining_gradients(backbone_loss: Tensor) -> Iterator[None]:
     """What is looked up within this block will be differentiated together with `backbone_loss`."""
     token = _backbone_loss.set(backbone_loss)
     try:
@@ -28,6 +28,7 @@ def beside(backbone_loss: Tensor) -> Iterator[None]:
 
 
 def table_rows(model: Any, table: torch.nn.Embedding, rows: Tensor) -> Tensor:
+    """The `rows` of an embedding `table` of `model`, of shape (rows, dimensions)."""
     joins = is_recbole(type(model)) and _trains(_backbone_loss.get(), table.weight)
     return _JoiningLookup.apply(table.weight, rows) if joins else table(rows)
 
@@ -45,6 +46,7 @@ def _trains(loss: Tensor | None, weight: Tensor) -> bool:
 
 
 def is_recbole(model_class: type) -> bool:
+    """Whether `model_class` is one of RecBole's own, and no subclass."""
     return model_class.__module__.startswith("recbole.")
 
 
@@ -72,16 +74,18 @@ class _JoiningLookup(torch.autograd.Function):
 
 
 def table(name: str) -> Represent:
+    """The representation that is a user's row in the model's embedding table `name`."""
     return lambda model, users: table_rows(model, attrgetter(name)(model), users)
 
 
 def neumf_tables(model: Any, users: Tensor) -> Tensor:
+    """The rows of the `users` in those of a NeuMF `model`'s two tables that are trained."""
     tables = [(model.mf_train, model.user_mf_embedding), (model.mlp_train, model.user_mlp_embedding)]
     return torch.cat([table_rows(model, table, users) for trained, table in tables if trained], dim=1)
 
 
 def token_rows(user_field: str) -> Represent:
-    """Context models keep all their id fields in one table."""
+    """The representation in a context model, which keeps `user_field` in one table with all other ids."""
 
     def represent(model: Any, users: Tensor) -> Tensor:
         offset = int(model.token_field_offsets[model.token_field_names.index(user_field)])
@@ -101,6 +105,7 @@ def propagated(*arguments: str, method: str = "forward") -> Represent:
 
 
 def dmf_tower(model: Any, users: Tensor) -> Tensor:
+    """The output of a DMF `model`'s user tower for the `users`."""
     return model.user_fc_layers(model.get_user_embedding(users))
 
 
@@ -108,18 +113,22 @@ def dmf_tower(model: Any, users: Tensor) -> Tensor:
 
 
 def multidae_code(model: Any, users: Tensor) -> Tensor:
+    """The code that a MultiDAE `model` gives the `users`."""
     return model.encoder(functional.normalize(model.get_rating_matrix(users)))
 
 
 def multivae_mean(model: Any, users: Tensor) -> Tensor:
+    """The mean of the code that a MultiVAE `model` gives the `users`."""
     return multidae_code(model, users)[:, : model.lat_dim // 2]
 
 
 def recvae_mean(model: Any, users: Tensor) -> Tensor:
+    """The mean of the code that a RecVAE `model` gives the `users`."""
     return model.encoder(model.get_rating_matrix(users), dropout_prob=0)[0]
 
 
 def macridvae_means(model: Any, users: Tensor) -> Tensor:
+    """The means that a MacridVAE `model` gives the `users` for each concept, side by side."""
     items, concepts = (functional.normalize(t.weight) for t in (model.item_embedding, model.k_embedding))
     memberships = (items @ concepts.T / model.tau).softmax(dim=1)
     history = functional.normalize(model.get_rating_matrix(users))
@@ -133,9 +142,10 @@ def sequence_output(*columns: str) -> Encode:
 
 
 def last_position(outputs: Encode) -> Encode:
-    """For encoders that return every position."""
+    """The encoder that takes the last item's position from `outputs`, which returns every position."""
     return lambda model, rows: model.gather_indexes(outputs(model, rows), rows[model.ITEM_SEQ_LEN] - 1)
 
 
 def bert4rec_positions(model: Any, rows: Interaction) -> Tensor:
+    """A BERT4Rec `model`'s output at every position of `rows`, with a mask added as at evaluation."""
     return model.forward(model.reconstruct_test_data(rows[model.ITEM_SEQ], rows[model.ITEM_SEQ_LEN]))

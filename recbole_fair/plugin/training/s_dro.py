@@ -15,10 +15,12 @@ from recbole_fair.registry import Knob, Options
 
 logger = logging.getLogger("recbole_fair")
 
-LOPSIDED = 0.99
+LOPSIDED = 0.99  # a group's weight above this gets a warning
 
 
 class SDROOptions(Options):
+    """The options of `s_dro`."""
+
     step_size: float = Field(0.01, gt=0, description="η: how fast weight moves to the group that does worse.")
     smoothing: float = Field(0.01, gt=0, le=1, description="α: a batch's part in a group's running loss.")
 
@@ -48,7 +50,9 @@ class GroupWeights:
             # A whole user's loss grows with their history, which says nothing of how well they are served.
             interactions[group] = self.lengths[users[inside]].sum() if step.adapter.by_user else counts[group]
         all_sums, all_counts, all_interactions = total(totals).cpu().double()
-        means = all_sums / all_interactions / (step.size if step.adapter.summed else 1)
+        means = all_sums / all_interactions
+        if step.adapter.summed:
+            means = means / step.size
         self.update(means, all_interactions > 0)
 
         if not losses:  # the padding user alone, or rows that carry no loss
@@ -58,6 +62,7 @@ class GroupWeights:
         return [torch.stack(part).sum() for part in zip(*weighted, strict=True)]
 
     def update(self, means: Tensor, present: Tensor) -> None:
+        """Move the weights by each group's loss in `means`, for the groups in the mask `present`."""
         self.running = torch.where(present, self.running.lerp(means, self.options.smoothing), self.running)
         self.log_weights = (self.log_weights + self.options.step_size * self.running).log_softmax(0)
         if not self.warned and self.log_weights.max().exp() > LOPSIDED and rank() == 0:
@@ -70,16 +75,18 @@ class GroupWeights:
             )
 
     def readings(self) -> dict[str, float]:
+        """The groups' weights, by the names of their curves."""
         return dict(zip(self.curves, self.log_weights.exp().tolist(), strict=False))
 
     def _group_losses(self, step: Step) -> dict[int, list[Tensor]]:
+        """The parts of the backbone's loss for each group that has samples in the batch."""
         # Variational models anneal by counting calls of their loss, and all groups make one step.
         counters = {name: value for name, value in vars(step.model).items() if type(value) is int}
         losses = {}
         for group, members in enumerate(self.members):
             samples = members[step.users].nonzero().squeeze(1)
-            # Some models fail on a single row; two copies have the same mean.
-            samples = samples.repeat(2 if len(samples) == 1 else 1)
+            if len(samples) == 1:  # some models fail on a single row, and two copies have the same mean
+                samples = samples.repeat(2)
             if len(samples) > 0 and step.has_loss(rows := step.layout.select(step.batch, samples)):
                 vars(step.model).update(counters)
                 losses[group] = step.backbone_loss(rows)
@@ -108,4 +115,5 @@ def _groups(context: TrainingContext) -> tuple[list[str], list[np.ndarray], list
     knob=Knob("step_size", (0.001, 0.003, 0.01, 0.03, 0.1)),
 )
 def s_dro(options: SDROOptions, context: TrainingContext) -> Recipe:
+    """Weigh each user group's loss by how badly the group has been doing."""
     return Recipe(objective=GroupWeights(context, options))

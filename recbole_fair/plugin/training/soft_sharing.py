@@ -13,6 +13,8 @@ RELIEF = 3
 
 
 class SoftSharingOptions(InterLossOptions, BorrowingOptions):
+    """The options of `soft_sharing`."""
+
     inter_weight: float = Field(0.0, ge=0, description="Above 0, II-GOOT's inter loss is added.")
     regularisation: float | None = Field(
         None,
@@ -35,12 +37,11 @@ def _check(options: SoftSharingOptions, context: TrainingContext) -> None:
     "soft_sharing", options=SoftSharingOptions, needs=_needs, reads=("user_groups",), check=_check, tier=2
 )
 def soft_sharing(options: SoftSharingOptions, context: TrainingContext) -> Recipe:
+    """Add borrowed samples to the training, and relax the backbone's regularisation to match."""
     planner = Planner(context)
-    terms = (
-        [InterLoss(planner.centres(TransportOptions.model_validate({})), options)]
-        if options.inter_weight > 0
-        else []
-    )
+    terms = []
+    if options.inter_weight > 0:
+        terms.append(InterLoss(planner.centres(TransportOptions.model_validate({})), options))
     borrowed, factor = planner.borrowed(options), options.regularisation
     if factor is None:
         factor = float(context.history.nnz / (context.history.nnz + borrowed.sum())) ** RELIEF

@@ -19,6 +19,7 @@ SMALL_BATCH = 1 << 15  # torch splits no shorter vector between threads, so one 
 
 
 def check_speed_settings(config: Any) -> None:
+    """Refuse values of `fast`, `fused_optimizer` and `csr_graph` in `config` that cannot work."""
     for key in KEYS:
         if not isinstance(config[key], bool | None):
             raise InputError(f"{key} must be true or false, not {config[key]!r}.")
@@ -31,20 +32,23 @@ def _is_adam(config: Any) -> bool:
 
 
 class Shortcuts:
-    """`fast` turns on whichever of `fused_optimizer` and `csr_graph` fits and is not set itself."""
+    """The faster steps for one `config` and `model`, and the time that training has taken.
+
+    `fast` turns on whichever of `fused_optimizer` and `csr_graph` fits and is not set itself.
+    """
 
     def __init__(self, config: Any, model: Any) -> None:
         check_speed_settings(config)
         self.config, self.model, self.can_fuse = config, model, _is_adam(config)
-        self.seconds = self.optimizer_seconds = 0.0
+        self.seconds = self.optimizer_seconds = self._step_started = 0.0
 
     def optimizer(self, plain: torch.optim.Optimizer) -> torch.optim.Optimizer:
-        """A fused Adam or AdamW makes one pass over each parameter."""
+        """The fused form of the `plain` optimizer if that is asked for, and otherwise itself, timed."""
         if self.can_fuse and self._asks_for("fused_optimizer"):
             kind: Any = type(plain)
             return kind([{**group, "fused": True} for group in plain.param_groups], fused=True)
-        plain.register_step_pre_hook(partial(self._clock, -1))
-        plain.register_step_post_hook(partial(self._clock, 1))
+        plain.register_step_pre_hook(self._start_clock)
+        plain.register_step_post_hook(self._stop_clock)
         return plain
 
     def methods(self, shares_forward: bool) -> dict[str, Callable[..., Any]]:
@@ -58,7 +62,7 @@ class Shortcuts:
         return {"forward": self._graph.forward}
 
     def choose_threads(self, stack: ExitStack) -> None:
-        """A small BPR's steps are over before a second thread could help."""
+        """Use one thread for a small BPR until `stack` is closed. A second would not speed it up."""
         weights, rows = sum(map(torch.numel, self.model.parameters())), self.config["train_batch_size"]
         if pairs.has_plain_pairs(self.model) and weights < SMALL_MODEL and rows < SMALL_BATCH:
             stack.callback(torch.set_num_threads, torch.get_num_threads())
@@ -85,5 +89,8 @@ class Shortcuts:
     def _asks_for(self, key: str) -> bool:
         return bool(self.config["fast"] if self.config[key] is None else self.config[key])
 
-    def _clock(self, sign: int, *_: Any) -> None:
-        self.optimizer_seconds += sign * time.perf_counter()
+    def _start_clock(self, *_: Any) -> None:
+        self._step_started = time.perf_counter()
+
+    def _stop_clock(self, *_: Any) -> None:
+        self.optimizer_seconds += time.perf_counter() - self._step_started

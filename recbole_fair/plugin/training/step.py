@@ -1,10 +1,10 @@
-"""One training step, as a method's losses see it."""
+"""One training step as a method's losses see it, and the forms that those losses can have."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from recbole.data.interaction import Interaction
@@ -13,29 +13,106 @@ from recbole.utils import InputType
 from scipy.sparse import csr_array
 from torch import Tensor
 
+from recbole_fair.errors import InputError
 from recbole_fair.plugin.training.adapters import Adapter
 from recbole_fair.plugin.training.patching import overriding
-from recbole_fair.plugin.training.rows import BatchLayout
+
+
+@dataclass(frozen=True)
+class BatchLayout:
+    """How a batch is laid out. RecBole stacks blocks of the same samples, one for each negative.
+
+    A sample is one row of a block. Some models rely on the blocks, so every part of a batch keeps them.
+
+    Attributes:
+        user_field: The column of users.
+        copies: The number of blocks.
+        triple_fields: The columns of a knowledge graph's triples, which belong to no sample.
+    """
+
+    user_field: str
+    copies: int = 1
+    triple_fields: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, loader: Any, user_field: str) -> Self:
+        """The layout of the batches of `loader`, whose users are in `user_field`."""
+        if not hasattr(loader, "kg_dataloader"):
+            return cls(user_field, getattr(loader, "times", 1))
+        triples = loader.kg_dataloader
+        fields = frozenset([*triples.dataset.kg_feat.columns, triples.neg_tid_field])
+        return cls(user_field, loader.general_dataloader.times, fields)
+
+    def users(self, batch: Interaction) -> Tensor:
+        """The user of each sample."""
+        column = batch[self.user_field]
+        return column[: len(column) // self.copies]
+
+    def size(self, batch: Interaction) -> int:
+        """The number of samples in `batch`."""
+        return len(self.users(batch)) if self.user_field in batch else len(batch)
+
+    def select(self, batch: Interaction, samples: Tensor) -> Interaction:
+        """The part of `batch` with these `samples`, and with all the triples."""
+        blocks = torch.arange(self.copies, device=samples.device)[:, None] * self.size(batch)
+        rows = (blocks + samples).flatten()
+        return Interaction(
+            {name: batch[name] if name in self.triple_fields else batch[name][rows] for name in batch}
+        )
+
+    def slice(self, batch: Interaction, index: int, count: int) -> Interaction:
+        """Part number `index` of `count` parts of `batch`. Both the samples and the triples are divided."""
+        columns = {}
+        for name in batch:
+            blocks = batch[name].unflatten(0, (1 if name in self.triple_fields else self.copies, -1))
+            # Some models fail on a single row, so a batch too small for two each is not divided.
+            if blocks.shape[1] >= 2 * count:
+                blocks = blocks.tensor_split(count, dim=1)[index]
+            columns[name] = blocks.flatten(0, 1)
+        return Interaction(columns)
+
+
+class _KeptCall(NamedTuple):
+    """One call of the adapter's `reuse` method. Its `arguments` are held so that their `ids` stay theirs."""
+
+    ids: tuple[int, ...]
+    arguments: Any
+    output: Any
 
 
 @dataclass(eq=False)
 class Step:
+    """One training step, as a method's losses see it.
+
+    Attributes:
+        model: The model that is trained.
+        adapter: What is known of that model.
+        layout: How the batch is laid out.
+        dataset: The training split, without borrowed samples.
+        batch: This rank's slice of the batch.
+        size: The number of samples in the whole batch.
+        share: This rank's part of a mean over the batch. It is 1 in a single process.
+        loss: The model's own loss.
+        history: Gives the interactions of `dataset` as users × items.
+        borrowed: Users × items, the weights of further targets, for a model whose samples are whole users.
+    """
+
     model: Any
     adapter: Adapter
     layout: BatchLayout
-    dataset: Any  # the training split, without borrowed samples
-    batch: Interaction  # this rank's slice
-    size: int  # samples in the whole batch
-    share: float  # this rank's part of a mean over the batch: 1 in a single process
-    loss: Callable[[Interaction], Any]  # the model's own
-    history: Callable[[], csr_array]  # users × items of `dataset`
+    dataset: Any
+    batch: Interaction
+    size: int
+    share: float
+    loss: Callable[[Interaction], Any]
+    history: Callable[[], csr_array]
     borrowed: csr_array | None = None
-    # Calls of the adapter's `reuse` method. Holding the arguments keeps their ids from being recycled.
-    _calls: list[tuple[tuple[int, ...], Any, Any]] = field(default_factory=list)
-    _reusable: int = 0
+    _calls: list[_KeptCall] = field(default_factory=list)
+    _reusable: int = 0  # how many of those calls may answer a later one
 
     @property
     def users(self) -> Tensor:
+        """Each sample's user, of shape (samples,)."""
         return self.layout.users(self.batch)
 
     def targets(self) -> tuple[Tensor, Tensor]:
@@ -57,7 +134,7 @@ class Step:
         rows = self.batch
         with leaving_no_cache(self.model):
             if self.adapter.by_user and self._calls:  # its loss has scored every item already
-                output = self._calls[0][2]
+                output = self._calls[0].output
                 return items, (output[0] if isinstance(output, tuple) else output)[samples, items].float()
             if self.adapter.by_user:
                 rows = Interaction(
@@ -71,19 +148,20 @@ class Step:
         return items, scores.float()
 
     def reconstruction(self, users: Tensor, weights: Tensor) -> Tensor:
-        """What further targets add to the loss that was just computed for these whole users."""
+        """What further targets, with `weights` (users × items), add to the loss just taken of `users`."""
         assert self.adapter.reconstruct is not None
         return self.adapter.reconstruct(
-            self.model, self._calls[-1][2] if self._calls else None, users, weights
+            self.model, self._calls[-1].output if self._calls else None, users, weights
         )
 
     def has_loss(self, rows: Interaction) -> bool:
+        """Whether any of the `rows` gives the model something to learn."""
         return self.adapter.has_loss is None or bool(self.adapter.has_loss(self.model, rows))
 
     def backbone_loss(self, rows: Interaction) -> list[Tensor]:
         """The parts of the model's loss, as if the whole batch were like `rows`."""
         parts = as_parts(self.loss(rows))
-        # Only now: a model may repeat a call within its loss on purpose, for two views under dropout.
+        # Calls become reusable only now. Within its loss, a model may repeat one for two dropout views.
         self._reusable = len(self._calls)
         if not self.has_loss(rows):
             trained = next(parameter for parameter in self.model.parameters() if parameter.requires_grad)
@@ -100,6 +178,7 @@ class Step:
 
     @contextmanager
     def reusing(self) -> Iterator[None]:
+        """Within this block, the adapter's `reuse` method answers a repeated call from memory."""
         if self.adapter.reuse is None:
             yield
             return
@@ -113,7 +192,7 @@ class Step:
                 if earlier == key:
                     return output
             output = compute(*args, **kwargs)
-            self._calls.append((key, (args, kwargs), output))
+            self._calls.append(_KeptCall(key, (args, kwargs), output))
             return output
 
         with overriding(owner, name, once):
@@ -140,7 +219,10 @@ class Objective(Protocol):
 
 @contextmanager
 def leaving_no_cache(model: Any) -> Iterator[None]:
-    """Models keep embeddings from `predict` for evaluation, which must not see those of an earlier step."""
+    """Put the `model`'s attributes back after the block.
+
+    Models keep embeddings from `predict` for evaluation, which must not see those of an earlier step.
+    """
     attributes = dict(vars(model))
     try:
         yield
@@ -150,4 +232,65 @@ def leaving_no_cache(model: Any) -> Iterator[None]:
 
 
 def as_parts(losses: Tensor | Sequence[Tensor]) -> list[Tensor]:
+    """A model's `losses` as a list, whether it returned one or several."""
     return list(losses) if isinstance(losses, Sequence) else [losses]
+
+
+@dataclass
+class _FunctionTerm:
+    """A plain function as a `LossTerm`."""
+
+    function: Callable[[Step], Any]
+    name: str
+
+    def __call__(self, step: Step) -> Tensor:
+        return _one_number(self.function(step), self.name) * step.share
+
+
+@dataclass
+class _FunctionObjective:
+    """A plain function as an `Objective`."""
+
+    function: Callable[[Step], Any]
+
+    def __call__(self, step: Step) -> list[Tensor]:
+        return [_one_number(part, "objective") * step.share for part in as_parts(self.function(step))]
+
+    def readings(self) -> dict[str, float]:
+        return {}
+
+
+def as_terms(given: Any) -> list[LossTerm]:
+    """The `given` terms or functions as `LossTerm`s. A function's name becomes that of its curve."""
+    terms: list[LossTerm] = []
+    for number, term in enumerate(given if isinstance(given, Iterable) else [given], 1):
+        if not hasattr(_require_callable(term, "terms"), "name"):
+            name, taken = getattr(term, "__name__", "<lambda>"), ["loss", *(other.name for other in terms)]
+            term = _FunctionTerm(term, f"term_{number}" if name in ("<lambda>", *taken) else name)
+        terms.append(term)
+    return terms
+
+
+def as_objective(given: Any) -> Objective | None:
+    """The `given` objective or function as an `Objective`. None stays None."""
+    return (
+        given
+        if given is None or hasattr(given, "readings")
+        else _FunctionObjective(_require_callable(given, "objective"))
+    )
+
+
+def _require_callable(given: Any, field: str) -> Any:
+    if not callable(given):
+        raise InputError(f"Recipe.{field}: give a function of one training step, not {given!r}.")
+    return given
+
+
+def _one_number(value: Any, name: str) -> Tensor:
+    """The value of a user's loss as a scalar, or a refusal if it is anything else."""
+    if not isinstance(value, Tensor) or value.numel() != 1:
+        given = f"a tensor of the shape {list(value.shape)}" if isinstance(value, Tensor) else repr(value)
+        raise InputError(
+            f"The loss '{name}' returned {given}. Return a tensor of one number, such as a mean."
+        )
+    return value.reshape(())

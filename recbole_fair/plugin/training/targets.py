@@ -15,6 +15,14 @@ from recbole_fair.plugin.training.patching import overriding
 
 
 def multinomial(model: Any, output: Any, users: Tensor, weights: Tensor) -> Tensor:
+    """What borrowed items add to the loss of a model with a softmax over all items.
+
+    Args:
+        model: The model that is trained.
+        output: What its `forward` returned for these users.
+        users: The batch's users, of shape (users,).
+        weights: Those users × items, the weight of each borrowed item.
+    """
     logits = output[0] if isinstance(output, tuple) else output
     return -(logits.log_softmax(dim=1) * weights).sum(dim=1).mean()
 
@@ -23,6 +31,7 @@ def multinomial(model: Any, output: Any, users: Tensor, weights: Tensor) -> Tens
 
 
 def cdae(model: Any, output: Tensor, users: Tensor, weights: Tensor) -> Tensor:
+    """What borrowed items add to CDAE's loss. The arguments are those of `multinomial`."""
     borrowed = weights > 0
     if model.loss_type == "MSE":
         scores = model.o_act(output)[borrowed]
@@ -33,6 +42,7 @@ def cdae(model: Any, output: Tensor, users: Tensor, weights: Tensor) -> Tensor:
 
 
 def enmf(model: Any, output: Any, users: Tensor, weights: Tensor) -> Tensor:
+    """What borrowed items add to ENMF's loss. The arguments are those of `multinomial`."""
     rows, items = weights.nonzero(as_tuple=True)
     scores = model.H_i(model.user_embedding(users[rows]) * model.item_embedding(items)).squeeze(1)
     positive, negative = scores.square() - 2 * scores, model.negative_weight * scores.square()
@@ -45,7 +55,7 @@ def bert4rec(model: Any, batch: Interaction, borrowed: Tensor) -> None:
     prefixes, lengths = batch[model.ITEM_SEQ][rows], batch[model.ITEM_SEQ_LEN][rows]
     full = lengths == prefixes.shape[1]
     prefixes[full] = prefixes[full].roll(-1, dims=1)
-    positions = lengths - full.long()
+    positions = torch.where(full, lengths - 1, lengths)
     prefixes[torch.arange(len(rows)), positions] = model.mask_token
     batch[model.MASK_ITEM_SEQ][rows] = prefixes
     items = batch[model.ITEM_ID][rows]
