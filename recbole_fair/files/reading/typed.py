@@ -166,7 +166,7 @@ class JsonLines(TypedTable):
 
     @cached_property
     def fields(self) -> list[Field]:
-        batches = self._batches(None)
+        batches = self._batches(exact=[])
         try:
             check_total_size(self.path, self.text.sizes())
         except InputError:
@@ -192,17 +192,23 @@ class JsonLines(TypedTable):
     def sizes(self, header: Header, positions: Sequence[int]) -> Iterator[tuple[int, int]]:
         return self.text.sizes()
 
-    def _batches(self, exact: list[str] | None) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
+    def _batches(self, exact: list[str]) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
         """All keys of each block of lines. The values of those named in `exact` are just as written."""
         start = 1
         for text in self.text.blocks():
             if not text.isspace():
-                lines = {number: line for number, line in enumerate(text.split("\n"), start) if line.strip()}
-                batch = _parsed_by_arrow(self.text.utf8(text, start), len(lines), exact or [])
-                if batch is None:
-                    batch = self._parsed_by_line(lines)
-                yield batch, RowPlaces(np.array(list(lines)))
+                yield self._parsed(text, start, exact)
             start += text.count("\n")
+
+    def _parsed(self, text: str, first_line: int, exact: list[str]) -> tuple[pa.RecordBatch, RowPlaces]:
+        """One block of lines, which starts at the file's `first_line`, and its rows' places."""
+        batch = _parsed_by_arrow(self.text.utf8(text, first_line), exact)
+        if batch is not None and len(batch) == text.count("\n"):
+            return batch, RowPlaces(range(first_line, first_line + len(batch)))
+        lines = {number: line for number, line in enumerate(text.split("\n"), first_line) if line.strip()}
+        if batch is None or len(batch) != len(lines):
+            batch = self._parsed_by_line(lines)
+        return batch, RowPlaces(np.array(list(lines)))
 
     def _parsed_by_line(self, lines: dict[int, str]) -> pa.RecordBatch:
         """The slower way, which also takes -Infinity and keys of several types, and names a faulty line."""
@@ -218,7 +224,7 @@ class JsonLines(TypedTable):
         return pa.record_batch({key: _array(values) for key, values in _columns_of(records).items()})
 
 
-def _parsed_by_arrow(data: bytes, n_rows: int, exact: list[str]) -> pa.RecordBatch | None:
+def _parsed_by_arrow(data: bytes, exact: list[str]) -> pa.RecordBatch | None:
     """JSON lines as a batch. None if Arrow fails, or if it may have changed a column named in `exact`."""
     options = pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
     try:
@@ -230,7 +236,7 @@ def _parsed_by_arrow(data: bytes, n_rows: int, exact: list[str]) -> pa.RecordBat
             table = pa.json.read_json(pa.py_buffer(data), options, as_text).select(table.column_names)
     except pa.ArrowInvalid:
         return None
-    if len(table) != n_rows:
+    if not len(table):
         return None
     batch = table.combine_chunks().to_batches()[0]
     if any(_may_be_changed(batch[name]) for name in exact if name in batch.schema.names):
