@@ -66,6 +66,7 @@ def parts(name):
 def csv_parts(name):
     Path(name).mkdir()
     Path(name, "part-0.csv").touch()
+    Path(name, "part-0.csv.gz").write_bytes(gzip.compress(b""))
     FRAME[:0].to_csv(Path(name, "part-1.csv"), index=False)
     FRAME[:1].to_csv(Path(name, "part-2.csv.gz"), index=False)
     FRAME[1:][["score", "item_id", "user_id"]].to_csv(Path(name, "part-3"), index=False)

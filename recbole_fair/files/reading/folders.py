@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from recbole_fair.errors import InputError
+from recbole_fair.files.reading.delimited import DelimitedText
 from recbole_fair.files.reading.formats import ColumnBlock, TableFormat
 from recbole_fair.files.reading.header import Header, Likeness, positions_of, shorten
 from recbole_fair.files.reading.typed import JsonLines, ParquetFile
@@ -45,9 +46,11 @@ class FolderOfParts(TableFormat):
     def __init__(self, path: Path, open_file: Callable[[Path], TableFormat]) -> None:
         super().__init__()
         self.path = path
+        tables = {file.relative_to(path): open_file(file) for file in _files_beneath(path)}
         self._parts = [
-            _FolderPart(file.relative_to(path).as_posix(), open_file(file), _keys(file.relative_to(path)))
-            for file in _files_beneath(path)
+            _FolderPart(file.as_posix(), table, _keys(file))
+            for file, table in tables.items()
+            if not _is_blank(table)
         ]
         self._headers: list[Header] = []
         if not self._parts:
@@ -134,6 +137,11 @@ def _files_beneath(root: Path) -> list[Path]:
         subfolders[:] = [subfolder for subfolder in subfolders if not subfolder.startswith((".", "_"))]
         files += [folder / file for file in file_names if not file.startswith((".", "_"))]
     return sorted(file for file in files if file.stat().st_size)
+
+
+def _is_blank(table: TableFormat) -> bool:
+    """Whether a part holds no text, as a packed part of an empty partition does."""
+    return isinstance(table, DelimitedText | JsonLines) and all(map(str.isspace, table.text.blocks()))
 
 
 def _raise(error: OSError) -> None:

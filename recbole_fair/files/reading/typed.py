@@ -291,10 +291,8 @@ class MemoryTable(TypedTable):
         columns, length = dict(self.columns), len(self.columns[0][1])
         for start in range(0, length, BATCH_VALUES):
             stop = min(start + BATCH_VALUES, length)
-            table = pa.table({name: _rows(columns[name], start, stop) for name in names})
-            for batch in table.to_batches():
-                yield batch, RowPlaces(range(start + 1, start + len(batch) + 1), "row")
-                start += len(batch)
+            batch = pa.record_batch({name: _rows(columns[name], start, stop) for name in names})
+            yield batch, RowPlaces(range(start + 1, stop + 1), "row")
 
     def sizes(self, header: Header, positions: Sequence[int]) -> Iterator[tuple[int, int]]:
         """Nothing, since the table is in memory already."""
@@ -318,9 +316,9 @@ def _type_of(column: Any) -> pa.DataType:
     return kind
 
 
-def _rows(column: Any, start: int, stop: int) -> pa.Array | pa.ChunkedArray:
+def _rows(column: Any, start: int, stop: int) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
-        return column[start:stop]
+        return column[start:stop].combine_chunks()
     return _array(column.iloc[start:stop])
 
 
