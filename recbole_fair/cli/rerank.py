@@ -110,7 +110,8 @@ def _stream(arguments: argparse.Namespace, rest: Sequence[str]) -> bool:
     from recbole_fair.serving.prices import Prices
 
     prices, output = Prices.load(arguments.prices), arguments.output
-    groups = {"field": arguments.group_column or prices.grouping}
+    fitted_column = prices.definition and prices.definition.field
+    groups = {"field": arguments.group_column or fitted_column or prices.grouping}
     inputs = inputs_of(*tables_of(arguments, {"fair": {"item_groups": groups}}))
     check_table_name(output)
     check_outputs([output], [*inputs.paths, arguments.prices])
@@ -118,7 +119,7 @@ def _stream(arguments: argparse.Namespace, rest: Sequence[str]) -> bool:
         inputs, prices, output, group_column=arguments.group_column, adapt=arguments.adapt
     )
 
-    lines = [f"{stream.n_lists:,} lists.", *notes]
+    lines = [f"{stream.server.requests:,} lists.", *notes]
     verdicts = [verdict.summary for verdict in stream.verdicts]
     lines += [verdict.sentence for verdict in verdicts]
     missed = {verdict.on for verdict in verdicts if not verdict.met}

@@ -119,7 +119,7 @@ class TableRun:
 
         met = _meets_what_was_asked(lists, variant, fair)
         if prices_file and met:
-            _save_prices(lists, study, prices_file)
+            _save_prices(lists, study, self.inputs, prices_file)
             display.say(f"Wrote {prices_file}.")
         elif prices_file:
             display.say(
@@ -228,7 +228,7 @@ def _meets_what_was_asked(lists: Reranked, variant: Variant, fair: FairSettings)
     return lists.complies or (misses_default_target and not has_budget)
 
 
-def _save_prices(lists: Reranked, study: Study, path: Path) -> None:
+def _save_prices(lists: Reranked, study: Study, inputs: Inputs, path: Path) -> None:
     from recbole_fair.serving.prices import Prices  # only this needs the serving kernels
 
     if "parts" in lists.details:
@@ -236,4 +236,6 @@ def _save_prices(lists: Reranked, study: Study, path: Path) -> None:
             f"{path} is not written: lists of very unequal length were reranked apart, each at its own "
             "prices. Fit on users with about --k candidates or more, or lower --k."
         )
-    Prices.from_result(lists, item_ids=study.known.item_ids).save(path)
+    Prices.from_result(
+        lists, item_ids=study.known.item_ids, separators=inputs.separators, keep_seen=inputs.keep_seen
+    ).save(path)

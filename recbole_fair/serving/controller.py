@@ -1,86 +1,115 @@
-"""Serving that keeps the rules while scores and traffic drift."""
+"""Serving that keeps the rules while scores, traffic and the catalogue change."""
 
-import hashlib
 import logging
 import threading
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
 
 from recbole_fair.core.rules import Verdict
 from recbole_fair.errors import InputError
-from recbole_fair.registry import Options
 from recbole_fair.reranking.hit_chance import linked
 from recbole_fair.serving import stored
-from recbole_fair.serving.prices import FitSummary, Prices
-from recbole_fair.serving.ranker import as_request
-from recbole_fair.serving.request import LEAST_SPREAD, best_scores
-from recbole_fair.serving.steering import DEBT, HAS_FLOOR, HIGH, LAST_SEEN, LOW, SERVED, SHARE, WAITING, steer
+from recbole_fair.serving.kernels import LEAST_SPREAD, best_scores
+from recbole_fair.serving.ledger import N_MARKS, Ledger
+from recbole_fair.serving.prices import Prices
+from recbole_fair.serving.ranker import Request
+from recbole_fair.serving.stored import N_RECENT_SCORES, StateFile
 
 logger = logging.getLogger("recbole_fair")
 
-FORMAT = 1
-MEASURE_EVERY, WINDOW, RENEW_EVERY = 3, 96, 48  # requests, measurements, requests
-
-_SAVED_COLUMNS = {"served": SERVED, "debt": DEBT, "waiting": WAITING, "last_seen": LAST_SEEN}
-
-
-class State(Options):
-    """The lists hold one number for each price."""
-
-    prices_digest: str
-    requests: int = Field(ge=0, lt=2**53)
-    gain: float = Field(gt=0)
-    shift: float
-    recent_scores: list[tuple[float, float]] = Field(min_length=WINDOW, max_length=WINDOW)
-    moved_prices: list[float]
-    served: list[float]
-    debt: list[float]
-    waiting: list[float]
-    last_seen: list[float]
-
-    @model_validator(mode="after")
-    def _equally_long(self) -> Self:
-        if any(len(getattr(self, name)) != len(self.moved_prices) for name in _SAVED_COLUMNS):
-            raise ValueError("its lists differ in length")
-        return self
+DEFAULT_WINDOW = 10_000
+MEASURE_EVERY, RENEW_EVERY = 3, 48  # requests, between measuring the scores and between correcting them
+_COUNTS = ("short_lists", "dropped_scores", "unknown_candidates", "unknown_shown")
 
 
 class Controller:
-    """Reranks requests from `prices`, and moves them so that the rules keep holding. Threads may share it."""
+    """Serves requests from `prices`, and moves them so that the rules keep holding.
 
-    def __init__(self, prices: Prices) -> None:
+    Threads may share one, and it can be pickled.
+
+    Args:
+        prices: The fitted prices.
+        carry_over: An earlier controller, or the path of its saved state, perhaps under other prices. Its
+            totals go on, and what it owes to a group stays owed.
+        window: How many of the latest requests `recent` judges. By default 10,000, or as carried over.
+        adapt: With False, the prices stay as fitted, and the controller only counts and judges.
+
+    Attributes:
+        prices: The fitted prices, with the catalogue that is in force.
+    """
+
+    def __init__(
+        self,
+        prices: Prices,
+        carry_over: "Controller | str | PathLike[str] | None" = None,
+        *,
+        window: int | None = None,
+        adapt: bool = True,
+    ) -> None:
         if not isinstance(prices, Prices):
             raise InputError(f"A Controller takes Prices, not {type(prices).__name__}. Use Prices.load.")
-        if prices.fit_summary is None and prices.target is None:
+        if adapt and not prices.bounds_known:
             raise InputError(
                 "These prices are of format 1, which holds no bounds for a Controller to keep. Fit them "
                 "again, or give them your target with prices.with_target(target)."
             )
-        self.prices, self._ranker = prices, prices.ranker
-        self._fit = prices.fit_summary or FitSummary(
-            price_unit=2 * self._ranker.weights.sum(), score_level=0, score_spread=1
-        )
-        self._lock = threading.Lock()
-        self._requests, self._gain, self._shift = 0, 1.0, 0.0
-        usual = [self._fit.score_level, self._fit.score_spread] if prices.fit_summary else [0.0, 0.0]
-        self._recent = np.tile(usual, (WINDOW, 1))
-        self._attention: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        self._moved = self._ranker.prices.copy()
-        self._ledger = np.zeros((len(self._moved), SHARE + 1))
-        self._ledger[:, HIGH] = 2  # above any share
-        self._judged = []
-        for rule, places in zip(self._ranker.rules, self._ranker.places, strict=True):
-            if rule.on == "coverage":
+        if window is not None and not (isinstance(window, int | np.integer) and window >= N_MARKS):
+            raise InputError(f"window must be a whole number of requests, {N_MARKS} or more; got {window!r}.")
+        self.prices = self._given = prices
+        self._ledger, self._lock, self._adapts = Ledger(prices.ranker), threading.RLock(), adapt
+        self._requests, self._counts, self._window = 0, dict.fromkeys(_COUNTS, 0), DEFAULT_WINDOW
+        fit = prices.fit_summary
+        self._gain, self._shift = 1.0, 0.0
+        self._recent_scores = np.tile([fit.score_level, fit.score_spread], (N_RECENT_SCORES, 1))
+        if carry_over is not None:
+            self._resume(_state_of(carry_over, prices))
+        self._window = int(window or self._window)
+        for rule in prices.all_rules:
+            if rule.on == "coverage" and adapt:
                 logger.warning("Coverage has no price, so '%s' is neither kept nor reported.", rule.label)
-            elif (judged := rule.as_rule()).bounded.any():
-                self._ledger[places, LOW] = judged.low
-                self._ledger[places, HIGH] = np.where(judged.bounded, judged.high, 2)
-                self._judged.append((judged, places))
-        self._tally = np.zeros((len(self._moved), HAS_FLOOR + 1), np.int32)
-        self._tally[:, HAS_FLOOR] = self._ledger[:, LOW] > 0
+
+    def recommend(
+        self,
+        item_ids: Any,
+        scores: Any,
+        history: Any = None,
+        key: str | int | None = None,
+        *,
+        k: int | None = None,
+        shown: Any = None,
+        keep_seen: bool | None = None,
+        traffic: float | None = None,
+    ) -> list[Any]:
+        """One request's list: some of `item_ids`, best first. It counts as served.
+
+        Args:
+            item_ids: (candidates,) their ids, which are compared as text. One that the catalogue lacks is
+                served as an item without labels.
+            scores: (candidates,) the model's scores. NaN, -inf or a mask such as -1e9 drops a candidate.
+            history: The ids of the user's past items, the latest last.
+            key: A user or request id. It lets identical requests fall on different sides of a tie.
+            k: The length of the list. By default that of the fit.
+            shown: The ids on this user's earlier pages, in order. None of them is shown again, and the
+                ranks go on from theirs.
+            keep_seen: Whether items in `history` may be shown. By default only if they could in the fit.
+            traffic: The user's weight, if the fit had such weights. The list still counts once.
+        """
+        with self._lock:
+            request = self.prices.ranker.by_ids(item_ids, scores, history, key, k, shown, keep_seen, traffic)
+            positions = self._serve(request)
+        return [request.ids[at] for at in positions.tolist()]
+
+    def recommend_with_scores(
+        self, item_ids: Any, scores: Any, history: Any = None, key: str | int | None = None, **options: Any
+    ) -> tuple[list[Any], np.ndarray]:
+        """`recommend`, with the same arguments. Returns the list's ids, and the score of each."""
+        with self._lock:
+            request = self.prices.ranker.by_ids(item_ids, scores, history, key, **options)
+            positions = self._serve(request)
+        return [request.ids[at] for at in positions.tolist()], request.scores[positions]
 
     def rerank(
         self,
@@ -92,110 +121,194 @@ class Controller:
         history_length: int | None = None,
         traffic: float | None = None,
     ) -> np.ndarray:
-        """As `Prices.rerank`. The list counts as served, once, whatever the user's `traffic`."""
-        request = as_request(scores, item_groups, history, key, history_length)
-        ranker, weight = self._ranker, 1.0 if traffic is None else self.prices.relative(traffic)
+        """`Prices.rerank`, with the same arguments. The list counts as served, once, whatever `traffic`."""
         with self._lock:
-            gain, shift, unit = self._gain, self._shift, self._fit.price_unit
-            if self.prices.fit_summary is None:  # no scale to go back to, so the steps follow the scores
-                gain, shift, unit = 1.0, 0.0, unit if self.prices.scale == "range" else unit / gain
-            positions = ranker.rank(request, self._moved, gain, shift, weight)
-            if length := len(positions):
-                now, (shares, most) = self._requests + 1, self._attention.get(length) or self._weigh(length)
-                steer(
-                    request[0],
-                    request[1],
-                    positions,
-                    now,
-                    shares,
-                    most,
-                    ranker.layout,
-                    unit + self.prices.kl_weight,
-                    self._moved,
-                    self._ledger,
-                    self._tally,
-                )
-                self._requests = now
-                if now % MEASURE_EVERY == 0:
-                    self._measure(request[0])
-        return positions
+            ranker = self.prices.ranker
+            return self._serve(ranker.by_groups(scores, item_groups, history, key, history_length, traffic))
+
+    def update_items(self, items: Any, *, split: Mapping[str, str] | None = None) -> None:
+        """Serve by today's catalogue from now on. Requests may go on while it is read.
+
+        New items and groups come under their rules at once. If the table is refused, nothing changes.
+
+        Args:
+            items: A path or a DataFrame, with `item_id` and each column that a rule goes by.
+            split: By column, the text that parts a cell's values, if it is not as in the fit.
+        """
+        prices = self.prices.with_items(items, split=split)
+        ledger = Ledger(prices.ranker)
+        with self._lock:
+            ledger.take_over(self._ledger.accounts(), with_prices=True)
+            self.prices, self._ledger = prices, ledger
 
     @property
     def requests(self) -> int:
-        """How many lists it has served."""
+        """How many requests got a list."""
         return self._requests
 
     @property
+    def counts(self) -> dict[str, int]:
+        """How often something was amiss.
+
+        The keys are `short_lists` (empty ones too), `dropped_scores` (NaN), `unknown_candidates` (items that
+        the catalogue lacks) and `unknown_shown` (those of them that got a rank).
+        """
+        return dict(self._counts)
+
+    @property
     def exposure(self) -> np.ndarray:
-        """Each main group's share of all that it has served."""
-        return self._shares()[self._ranker.places[0]]
+        """(main groups,) each one's share of all that was served."""
+        with self._lock:
+            return self._ledger.shares(0)
 
     @property
     def rules(self) -> list[Verdict]:
-        """On the target and each rule on exposure, with each group's share of all that it has served."""
-        shares = self._shares()
-        return [Verdict(rule, shares[places]) for rule, places in self._judged]
+        """The verdict on the target and on each rule but coverage, over all that was served."""
+        with self._lock:
+            return self._ledger.verdicts()
+
+    @property
+    def recent(self) -> list[Verdict]:
+        """Like `rules`, over the latest `window` requests. That window moves on a tenth at a time."""
+        with self._lock:
+            return self._ledger.verdicts(recent=True)
 
     @property
     def shortfall(self) -> dict[str, float]:
-        """For each rule that is missed so far: how far its worst group's share lies outside the bounds."""
-        missed = (verdict for verdict in (self.rules if self._requests else []) if not verdict.met)
+        """For each rule that is missed so far: how far its worst group lies outside the bounds."""
+        with self._lock:
+            missed = [verdict for verdict in self._ledger.verdicts(served_only=True) if not verdict.met]
         return {one.rule.label: float(one.rule.excess(one.values)[one.worst]) for one in missed}
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write what it has served and learnt. Requests may go on meanwhile."""
-        with self._lock:
-            moved, ledger, recent = self._moved.copy(), self._ledger.copy(), self._recent.tolist()
-            requests, gain, shift = self._requests, self._gain, self._shift
-        state = State(
-            prices_digest=self._digest(),
-            requests=requests,
-            gain=gain,
-            shift=shift,
-            recent_scores=recent,
-            moved_prices=moved.tolist(),
-            **{name: ledger[:, column].tolist() for name, column in _SAVED_COLUMNS.items()},
-        )
-        stored.save(path, state, FORMAT)
+        """Write to `path` what it has served and learnt, as JSON. Requests may go on meanwhile."""
+        stored.write_json(path, stored.STATE_FORMAT, self._state().model_dump(mode="json"))
 
     @classmethod
     def load(cls, path: str | PathLike[str], prices: Prices) -> Self:
-        """Go on where a controller of the same `prices` was saved."""
-        state, server = stored.load(path, State, (FORMAT,), "state", "Controller.save"), cls(prices)
-        if state.prices_digest != server._digest() or len(state.moved_prices) != len(server._moved):
-            raise InputError(f"{path} was saved under other prices. Give those, or start a new Controller.")
-        server._requests, server._gain, server._shift = state.requests, state.gain, state.shift
-        server._recent[:], server._moved[:] = state.recent_scores, state.moved_prices
-        for name, column in _SAVED_COLUMNS.items():
-            server._ledger[:, column] = getattr(state, name)
-        return server
+        """Go on from the state at `path`: exactly under the same `prices`, or else as with `carry_over`."""
+        return cls(prices, carry_over=path)
 
-    def _shares(self) -> np.ndarray:
+    @classmethod
+    def combine(cls, workers: Iterable["Controller | str | PathLike[str]"], prices: Prices) -> Self:
+        """A controller whose totals and debts are the sum of several, to give one verdict on all of them.
+
+        Args:
+            workers: Controllers, or the paths of their saved states. No list may be counted in two of them.
+            prices: The prices whose rules are to be judged.
+        """
+        if isinstance(workers, str | PathLike):
+            raise InputError("combine takes a list of controllers or of saved states, not one path.")
+        states = [_state_of(worker, prices) for worker in workers]
+        if not states:
+            raise InputError("There is no controller or saved state to combine.")
+        # Items are only ever added, so the worker that lists the most has seen the latest catalogue.
+        states.sort(key=_number_of_updated_items, reverse=True)
+        total = cls(prices)
+        total._resume(states[0])
+        for state in states[1:]:
+            ledger = Ledger(total.prices.ranker)
+            ledger.take_over(state.accounts, with_prices=False)
+            total._ledger.add(ledger)
+            total._add_counts(state)
+        return total
+
+    def __getstate__(self) -> dict[str, Any]:
         with self._lock:
-            return self._ledger[:, SERVED] / max(self._requests, 1)
+            return {"prices": self._given, "adapt": self._adapts, "state": self._state()}
 
-    def _weigh(self, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """Each rank's share of a list so long, and the most that n items can get."""
-        shares = self._ranker.weights[:length] / self._ranker.weights[:length].sum()
-        return self._attention.setdefault(length, (shares, np.append(0, np.sort(shares)[::-1].cumsum())))
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        Controller.__init__(self, pickled["prices"], adapt=pickled["adapt"])
+        self._resume(pickled["state"])
 
-    def _measure(self, scores: np.ndarray) -> None:
-        """Scores are brought back to the fit's level and spread, for which all of the prices were found."""
-        best = linked(best_scores(scores, max(self.prices.k, 2)), self._ranker.link)
-        self._recent[self._requests // MEASURE_EVERY % WINDOW] = (
-            best[-1],
-            best[(len(best) - 1) // 2] - best[-1],
-        )
+    def _serve(self, request: Request) -> np.ndarray:
+        """Choose the list, count it and learn from it. The lock must be held since `request` was made."""
+        prices, ledger = self.prices, self._ledger
+        positions = prices.ranker.rank(request, ledger.prices, self._gain, self._shift)
+        if request.n_unknown or request.n_dropped or len(positions) < len(request.page.weights):
+            self._count_faults(request, positions)
+        if len(positions):
+            if self._requests % (self._window // N_MARKS) == 0:
+                ledger.mark()
+            unit = prices.fit_summary.price_unit + prices.kl_weight if self._adapts else 0.0
+            ledger.enter(request, positions, unit)
+            self._requests += 1
+            if self._adapts and self._requests % MEASURE_EVERY == 0:
+                self._follow_drift(request)
+        return positions
+
+    def _count_faults(self, request: Request, positions: np.ndarray) -> None:
+        counts = self._counts
+        counts["short_lists"] += len(positions) < len(request.page.weights)
+        counts["dropped_scores"] += request.n_dropped
+        if request.n_unknown and request.numbers is not None:
+            unknown = request.numbers >= len(self.prices.ranker.listed().ids)
+            if not counts["unknown_candidates"]:
+                logger.warning(
+                    "The catalogue lacks the item '%s'. Such items are served without labels, so no rule on "
+                    "a label holds for them until you give a catalogue that has them.",
+                    request.ids[int(unknown.argmax())],
+                )
+            counts["unknown_candidates"] += request.n_unknown
+            counts["unknown_shown"] += int(np.count_nonzero(unknown[positions]))
+
+    def _follow_drift(self, request: Request) -> None:
+        """Bring scores back to the fit's level and spread, for which all of the prices were found."""
+        fit = self.prices.fit_summary
+        if not request.page.first:  # a later page lacks the best scores
+            best = linked(best_scores(request.scores, max(self.prices.k, 2)), self.prices.ranker.link)
+            level, middle = best[-1], best[(len(best) - 1) // 2]
+            self._recent_scores[self._requests // MEASURE_EVERY % N_RECENT_SCORES] = level, middle - level
         if self._requests % RENEW_EVERY == 0:
-            levels, spreads = np.sort(self._recent, axis=0).T
+            levels, spreads = np.sort(self._recent_scores, axis=0).T
             spreads = spreads[(spreads > LEAST_SPREAD) & (spreads < np.inf)]
-            if len(spreads) and self._fit.score_spread:
-                self._gain = self._fit.score_spread / float(spreads[len(spreads) // 2])
-            self._shift = self._fit.score_level - self._gain * float(levels[WINDOW // 2])
+            if len(spreads) and fit.score_spread:
+                self._gain = fit.score_spread / float(spreads[len(spreads) // 2])
+            self._shift = fit.score_level - self._gain * float(levels[N_RECENT_SCORES // 2])
 
-    def _digest(self) -> str:
-        """Of the bounds, the names and the prices as fitted."""
-        rules = (
-            (rule.label, rule.group_names, rule.prices, rule.low, rule.high) for rule in self._ranker.rules
-        )
-        return hashlib.sha256(ascii(list(rules)).encode()).hexdigest()
+    def _state(self) -> StateFile:
+        digest = self._given.digest
+        with self._lock:
+            return StateFile(
+                prices_digest=digest,
+                requests=self._requests,
+                gain=self._gain,
+                shift=self._shift,
+                recent_scores=self._recent_scores.tolist(),
+                window=self._window,
+                counts=self._counts,
+                accounts=self._ledger.accounts(),
+                updated_prices=None if self.prices is self._given else self.prices,
+            )
+
+    def _resume(self, state: StateFile) -> None:
+        """Take over the totals and debts of `state`. From the same fit, take its prices and catalogue too."""
+        updated, same_fit = state.updated_prices, state.prices_digest == self._given.digest
+        if updated is not None and same_fit:
+            self.prices = self._given.changed(dict(updated))
+            self._ledger = Ledger(self.prices.ranker)
+        elif updated is not None:
+            same_fit = stored.digest_of(updated) == self._given.digest
+        if same_fit and self._adapts:
+            self._gain, self._shift, self._recent_scores[:] = state.gain, state.shift, state.recent_scores
+        self._ledger.take_over(state.accounts, with_prices=same_fit and self._adapts)
+        self._window = state.window or self._window
+        self._add_counts(state)
+
+    def _add_counts(self, state: StateFile) -> None:
+        self._requests += state.requests
+        self._counts = {name: count + state.counts.get(name, 0) for name, count in self._counts.items()}
+
+
+def _state_of(earlier: Controller | str | PathLike[str], prices: Prices) -> StateFile:
+    """The state of a controller, or that in a file."""
+    if isinstance(earlier, Controller):
+        return earlier._state()
+    if not isinstance(earlier, str | PathLike):
+        raise InputError(f"Give a Controller or the path of its saved state, not {type(earlier).__name__}.")
+    return stored.read_state(earlier, prices)
+
+
+def _number_of_updated_items(state: StateFile) -> int:
+    prices = state.updated_prices
+    return len(prices.items.ids) if prices and prices.items else 0

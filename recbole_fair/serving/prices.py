@@ -1,99 +1,44 @@
-"""`optimal`'s prices as a file, and one request at a time reranked from them."""
+"""`optimal`'s prices: from a fit to a file, and to one request's list."""
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
 
-from recbole_fair.core.exposure import Weighting, rank_weights
-from recbole_fair.core.rules import Bounds
+from recbole_fair.core.exposure import Membership
+from recbole_fair.core.group_definitions import FOCUS, OTHER, ItemGrouping
+from recbole_fair.core.grouping import Grouping
+from recbole_fair.core.notes import Notes
+from recbole_fair.core.rules import Bounds, Rule
 from recbole_fair.errors import InputError
-from recbole_fair.registry import Options
+from recbole_fair.files.reading.columns import ITEM, USUAL
+from recbole_fair.files.reading.labels import LabelTable
+from recbole_fair.files.reading.source import Source
 from recbole_fair.reranking import api
-from recbole_fair.reranking.fit import Scale
-from recbole_fair.reranking.hit_chance import HitChance
-from recbole_fair.reranking.inputs import as_target, on_host
+from recbole_fair.reranking.inputs import as_target
 from recbole_fair.reranking.labelled import LabelOrder
-from recbole_fair.reranking.problem import MAX_K
 from recbole_fair.reranking.solving import Reranked
 from recbole_fair.serving import stored
-from recbole_fair.serving.ranker import Ranker, as_request
-from recbole_fair.serving.rules import MAX_COLUMNS, Items, Limits, PricedRule, limits_of, priced_rule
+from recbole_fair.serving.catalogue import CatalogueUpdate, as_list, as_text, by_name
+from recbole_fair.serving.ranker import Ranker
+from recbole_fair.serving.stored import MAIN_GROUP_FIELDS, FitSummary, PricesFile, StoredBounds
 
-FORMAT = 2  # format 1 has the fields up to `tie_width`
+logger = logging.getLogger("recbole_fair")
 
-_IN_ALL_DETAILS = ("prices", "kl_weight", "k", "weighting", "scale", "tie_width")
-
-
-class FitSummary(Options):
-    """What the fitted scores were like, so that a controller can tell how they have drifted."""
-
-    price_unit: float = Field(gt=0, description="A price that moves exposure by a good part.")
-    score_level: float = Field(description="A typical K-th best score.")
-    score_spread: float = Field(ge=0, description="How far above it the middle of the top K lies.")
+_FROM_THE_FIT = ("kl_weight", "k", "weighting", "scale", "tie_width", "hit_chance")
 
 
-class Prices(Options):
-    """All that is needed to rerank one request as a fitted `optimal` would."""
+class Prices(PricesFile):
+    """All that is needed to rerank one request as a fitted `optimal` would. It never changes.
 
-    group_names: tuple[str, ...] = Field(description="The main groups, in the order of their indices.")
-    prices: tuple[float, ...] = Field(min_length=1, description="What each main group's exposure is worth.")
-    kl_weight: float = Field(ge=0, description="What a nat of KL costs.")
-    k: int = Field(ge=1, le=MAX_K, description="The length of a list.")
-    weighting: Weighting = Field(description="The attention by rank.")
-    scale: Scale = Field(description="How each request's scores are rescaled.")
-    tie_width: float = Field(ge=0, description="The most by which a request's hash moves a price.")
-    grouping: str = Field("group", description="What the main groups go by.")
-    columns: int = Field(1, ge=1, le=MAX_COLUMNS, description="The most main groups that one item has.")
-    target: Limits | None = Field(None, description="The bounds on the main groups.")
-    hit_chance: HitChance | None = Field(None, description="The map from scores to expected hits.")
-    fit_summary: FitSummary | None = None
-    mean_traffic: float | None = Field(None, gt=0, description="Of the fitted users, if they had weights.")
-    rules: tuple[PricedRule, ...] = Field((), description="The further rules.")
-    items: Items | None = Field(None, repr=False, description="Each item's groups, by its id.")
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if not len(self.prices) == len(self.group_names) == len(set(self.group_names)):
-            raise ValueError(f"group_names must be {len(self.prices)} distinct names, one for each price")
-        if self.target and len(self.target.low) != len(self.prices):
-            raise ValueError("target must have bounds for each group")
-        if self.fit_summary is None and (self.rules or self.columns > 1):
-            raise ValueError("rules and overlapping groups need a fit_summary")
-        rank_weights(self.k, self.weighting)
-        sizes = [len(rule.prices) for rule in self.all_rules for _ in range(rule.columns)]
-        if self.items and (
-            len(self.items.groups) != len(sizes)
-            or any(
-                min(column, default=0) < -1 or max(column, default=0) >= size
-                for column, size in zip(self.items.groups, sizes, strict=True)
-            )
-        ):
-            raise ValueError(f"items must have {len(sizes)} columns of indices into the groups' names")
-        return self
-
-    @property
-    def all_rules(self) -> tuple[PricedRule, ...]:
-        """The target, which may bound nothing, and then `rules`: the order of a request's columns."""
-        count = len(self.prices)
-        main = PricedRule(
-            label="target",
-            **dict(self.target or Limits(low=(0,) * count, high=(1,) * count, divides=True)),
-            **{name: getattr(self, name) for name in ("grouping", "group_names", "prices", "columns")},
-        )
-        return main, *self.rules
-
-    @property
-    def needs_history(self) -> bool:
-        """Whether users' histories had a say in the fitted lists."""
-        return bool(self.kl_weight or (self.hit_chance and self.hit_chance.length))
-
-    @cached_property
-    def ranker(self) -> Ranker:
-        return Ranker(self)
+    Get them from `fit`, `from_result` or `load`. Their attributes are the fields of the file, which
+    `stored.PricesFile` describes. To keep the rules while traffic drifts, serve them through a `Controller`.
+    """
 
     @classmethod
     def fit(
@@ -107,88 +52,204 @@ class Prices(Options):
         item_ids: Iterable[Any] | None = None,
         **options: Any,
     ) -> Self:
-        """Run `optimal` on users like those to be served, with `rerank`'s and `from_result`'s arguments."""
+        """Run `optimal` on users like those to be served, and keep its prices.
+
+        Args:
+            scores: (users, items), with -inf for what may not be shown.
+            item_groups: (items,) each one's main group, or (items, groups) of 0 and 1.
+            history: (users, groups) each user's shares, or all zeros for a user with no history.
+            target: One share for each main group, or `Bounds`. None will do with `rules`.
+            k: The length of a list.
+            group_names: A name for each main group. By default their numbers.
+            item_ids: (items,) each one's id. They are needed to serve by id.
+            options: Any other argument of `rerank`, such as `rules`, `validation` or `max_c_kl`.
+        """
         fitted = api.rerank(scores, item_groups, history, target, "optimal", k, **options)
         return cls.from_result(fitted, group_names, item_ids)
 
     @classmethod
     def from_result(
-        cls, result: Reranked, group_names: Sequence[str] | None = None, item_ids: Iterable[Any] | None = None
+        cls,
+        result: Reranked,
+        group_names: Sequence[str] | None = None,
+        item_ids: Iterable[Any] | None = None,
+        *,
+        separators: Mapping[str, str] | None = None,
+        keep_seen: bool = False,
     ) -> Self:
-        """From a result of `optimal`. With `item_ids`, one for each item, the items' groups are kept too."""
-        policy, traffic = result.policy, result.audience.traffic
-        main, values = policy.groups, _from_details(result.details)
-        rules, tables = [], [main.membership.groups]
-        for rule, priced in zip(policy.rules, result.details["rule_prices"], strict=True):
-            fields, table = priced_rule(rule, priced)
-            if rule.grouping.label == main.label and not np.array_equal(table, tables[0]):
-                fields["grouping"] = rule.label  # arrays' groupings all have the same name
-            rules.append(fields)
-            tables.append(table)
-        values |= {
-            "group_names": _as_text(main.names if group_names is None else group_names),
-            "grouping": main.label,
-            "columns": main.membership.groups.shape[1],
-            "target": policy.target and limits_of(policy.target),
-            "mean_traffic": None if traffic is None else float(traffic[result.slots.lengths > 0].mean()),
-            "rules": rules,
-        }
-        if item_ids is not None:
-            ids = _as_text(item_ids)
-            if not len(ids) == len(set(ids)) == policy.n_items:
-                raise InputError(f"item_ids must be {policy.n_items:,} distinct ids, one for each item.")
-            values["items"] = {"ids": ids, "groups": np.hstack(tables).T.tolist()}
-        return cls.parse(values, "prices")
+        """The prices of lists that `optimal` has made. A fit that missed a rule is refused.
+
+        Args:
+            result: What `rerank` returned.
+            group_names: A name for each main group, in place of those in `result`.
+            item_ids: (items,) each one's id. They are needed to serve by id.
+            separators: By column of the items' table, the text that parted the values in a cell.
+            keep_seen: Whether the fit could show items from a user's history.
+        """
+        fit, policy, traffic = result.fit, result.policy, result.audience.traffic
+        if not result.feasible:
+            raise InputError(
+                "'optimal' missed the target or max_c_kl, or a rule, so its prices are not fit to serve. "
+                "Relax them, or fit on more users or candidates."
+            )
+        if fit is None:
+            raise InputError("These lists hold no prices. Rerank with the method 'optimal'.")
+        main = policy.groups
+        if group_names is not None:
+            names = tuple(map(as_text, as_list(group_names, "group_names")))
+            if not len(names) == len(set(names)) == len(main.names):
+                raise InputError(f"group_names must be {len(main.names)} distinct names, one for each price.")
+            main = replace(main, names=names)
+        target = replace(policy.target.tightened(), grouping=main) if policy.target else _unbounded(main)
+        rules, prices = [target], [np.array(fit.prices)]
+        further = fit.prices_of(policy)[1:] if policy.target else fit.prices_of(policy)
+        for rule, own in zip(policy.rules, further, strict=True):
+            rule, own = _as_served(rule.tightened(), own, policy.groups)
+            rules.append(rule)
+            prices.append(own)
+
+        ids = None if item_ids is None else list(map(as_text, as_list(item_ids, "item_ids")))
+        if ids is not None and not len(ids) == len(set(ids)) == policy.n_items:
+            raise InputError(f"item_ids must be {policy.n_items:,} distinct ids, one for each item.")
+        fields = {name: getattr(fit, name) for name in _FROM_THE_FIT}
+        fields["fit_summary"] = {name: getattr(fit, name) for name in FitSummary.model_fields}
+        if traffic is not None:
+            fields["mean_traffic"] = float(traffic[result.slots.lengths > 0].mean())
+        fields |= {"separators": dict(separators or {}), "keep_seen": keep_seen}
+        return cls.parse(fields | _rule_fields(rules, prices, ids), "prices")
 
     @classmethod
-    def from_details(cls, details: Mapping[str, Any], group_names: Sequence[str] | None = None) -> Self:
-        """From the `details` of a result of `optimal` that has a target alone, and one group per item."""
-        values = _from_details(details)
-        if details.get("overlapping") or details.get("rule_prices"):
-            raise InputError(
-                "The details do not describe further rules, or items in several groups. Give the whole "
-                "result to Prices.from_result, or use `recbole-fair rerank --save-prices`."
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """The prices that `save` wrote to `path`, in this or any earlier release."""
+        fields = stored.read_prices(path)
+        try:
+            return cls.parse(fields, "prices")
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the prices to `path`, as JSON. A reader sees the old file or the new one, never a part."""
+        stored.write_json(path, stored.PRICES_FORMAT, self.model_dump(mode="json"))
+
+    @cached_property
+    def all_rules(self) -> tuple[Rule, ...]:
+        """The target, which may bound nothing, and then the further rules, with the listed items' groups."""
+        rules, first = [], 0
+        for number, rule in enumerate(self.stored_rules):
+            if self.items:
+                table = np.array(self.items.groups[first : first + rule.columns], np.int32).T.copy()
+            else:  # two items without a group stand in, so that no bound counts as an exact share
+                table = np.full((2, rule.columns), -1, np.int32)
+            first += rule.columns
+            membership = Membership(table, len(rule.prices))
+            groups = Grouping(rule.grouping, rule.group_names, membership, definition=rule.definition)
+            low, high = np.array(rule.low), np.array(rule.high)
+            rules.append(
+                Rule(rule.label, groups, low, high, rule.on, rule.divides, number == 0, formula=rule.formula)
             )
-        names = _as_text(range(len(values["prices"])) if group_names is None else group_names)
-        prices, bounds = cls.parse(values | {"group_names": names}, "prices"), details.get("target_bounds")
-        return prices._within(bounds) if bounds else prices
+        return tuple(rules)
+
+    @cached_property
+    def ranker(self) -> Ranker:
+        """The prices in the form that serves requests."""
+        return Ranker(self, self.all_rules)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash by which a saved state recognises these prices."""
+        return stored.digest_of(self)
+
+    @property
+    def needs_history(self) -> bool:
+        """Whether users' histories had a say in the fitted lists."""
+        return bool(self.kl_weight or (self.hit_chance and self.hit_chance.length))
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """These prices with other values in the fields that `changes` names."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return self.parse(fields | dict(changes), "prices")
 
     def with_target(self, target: Any) -> Self:
         """The same prices, for a `Controller` to move towards `target`: one share per group, or `Bounds`."""
         target = LabelOrder(None, None, None).target(target)
         target = as_target(target, np.empty((0, len(self.prices))), self.columns > 1)
-        low, high = (target.low, target.high) if isinstance(target, Bounds) else (target, target)
-        return self._within({"low": low.tolist(), "high": high.tolist(), "divides": low is target})
+        groups = Grouping.numbered(Membership.from_labels(np.arange(len(self.prices)), len(self.prices)))
+        if not isinstance(target, Bounds):
+            rule = Rule.of_shares("target", groups, target)
+        elif self.columns > 1:
+            rule = Rule.of_bounds("target", groups, target.low, target.high)
+        else:
+            rule = Rule.of_bounds("target", groups, target.low, target.high).tightened()
+        return self.changed({"target": _bounds_fields(rule), "bounds_known": True})
 
-    def _within(self, bounds: Mapping[str, Any]) -> Self:
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        prices = self.parse(fields | {"target": bounds}, "prices")
-        if self.columns > 1:
-            return prices
-        rule = prices.all_rules[0].as_rule(np.arange(len(self.prices))[:, None])
-        return self.parse(fields | {"target": limits_of(rule)}, "prices")
+    def with_items(self, items: Any, *, split: Mapping[str, str] | None = None) -> Self:
+        """The same prices, with every rule on the groups that today's catalogue gives.
 
-    def save(self, path: str | PathLike[str]) -> None:
-        stored.save(path, self, FORMAT)
+        New groups start at a price of 0, under the bounds that the rule sets for each group. Items that the
+        catalogue no longer lists keep their last groups.
 
-    @classmethod
-    def load(cls, path: str | PathLike[str]) -> Self:
-        return stored.load(path, cls, (1, FORMAT), "prices", "Prices.save")
+        Args:
+            items: A path or a DataFrame, with `item_id` and each column that a rule goes by.
+            split: By column, the text that parts a cell's values, if it is not as in the fit.
+        """
+        if isinstance(items, str | PathLike):
+            source = Source(Path(items).expanduser(), spellings=USUAL)
+        else:
+            source = Source(Path("items"), spellings=USUAL, data=items)
+        notes = Notes()
+        prices, _ = self.with_table(source, split or {}, notes)
+        for note in notes:
+            logger.info(note)
+        return prices
+
+    def with_table(
+        self, source: Source, split: Mapping[str, str], notes: Notes, group_column: str | None = None
+    ) -> tuple[Self, CatalogueUpdate]:
+        """`with_items` for the commands. Also returns the update, which can say what it read.
+
+        Args:
+            source: Today's catalogue.
+            split: As in `with_items`.
+            notes: Takes what the user should be told.
+            group_column: The column that holds the main groups' names, if it is not the fit's.
+        """
+        separators = self.separators | dict(split)
+        table = LabelTable(source, ITEM, separators, notes)
+        update = CatalogueUpdate(table, self.items.ids if self.items else (), notes)
+        main, *others = self.all_rules
+        if group_column not in (None, self.definition and self.definition.field):
+            main = replace(main, grouping=replace(main.grouping, label=group_column, definition=None))
+        needed = bool(group_column or self.kl_weight or main.bounded.any() or any(self.prices))
+        rules = [update.apply(main, needed=needed), *(update.apply(rule, needed=True) for rule in others)]
+        prices = [
+            by_name(self.ranker.prices[places], old.grouping, new.grouping, 0)
+            for places, old, new in zip(self.ranker.places, self.all_rules, rules, strict=True)
+        ]
+        return self.changed(_rule_fields(rules, prices, update.ids) | {"separators": separators}), update
 
     def groups_of(self, item_ids: Iterable[Any]) -> np.ndarray:
-        """The `item_groups` of a request for these items. Ids are compared as text."""
-        catalogue, ids = self.ranker.catalogue, _as_text(item_ids)
-        if catalogue is None:
-            raise InputError(
-                "These prices list no items. Fit them with item_ids, or by `rerank --save-prices`."
-            )
-        rows = catalogue.find(ids)
-        if (rows < 0).any():
-            raise InputError(
-                f"The prices do not list the item '{ids[rows.argmin()]}'. Give its row of groups yourself, "
-                "or fit again."
-            )
-        return catalogue.table[rows]
+        """(items, columns): the `item_groups` that `rerank` takes for `item_ids`, compared as text.
+
+        An item that the prices do not list counts as unlabelled.
+        """
+        return self.ranker.listed().groups(as_list(item_ids, "item_ids"))
+
+    def recommend(
+        self,
+        item_ids: Any,
+        scores: Any,
+        history: Any = None,
+        key: str | int | None = None,
+        *,
+        k: int | None = None,
+        shown: Any = None,
+        keep_seen: bool | None = None,
+        traffic: float | None = None,
+    ) -> list[Any]:
+        """`Controller.recommend`, with the same arguments, at fixed prices. Nothing is counted."""
+        self._require_traffic(traffic)
+        request = self.ranker.by_ids(item_ids, scores, history, key, k, shown, keep_seen, traffic)
+        return [request.ids[at] for at in self.ranker.rank(request, self.ranker.prices).tolist()]
 
     def rerank(
         self,
@@ -200,48 +261,76 @@ class Prices(Options):
         history_length: int | None = None,
         traffic: float | None = None,
     ) -> np.ndarray:
-        """The positions in `scores` of one request's list, best first: K, or all there are.
+        """The positions in `scores` of one request's list, best first: K, or all that may be shown.
 
         Args:
-            scores: the candidates' scores, with -inf or a mask for what may not be shown.
-            item_groups: each candidate's index into `group_names`. With further rules or overlapping groups,
-                a row for each candidate, as `groups_of` gives it.
-            history: the user's distribution over the main groups; all zeros or None if they have no history.
-            key: a user or request id. It lets identical requests fall on different sides of a tie.
-            history_length: the user's number of past items, which helps to tell the chance of a hit.
-            traffic: the user's weight, if the fit had such weights.
+            scores: (candidates,) with -inf, NaN or a mask for what may not be shown.
+            item_groups: (candidates,) each one's index into `group_names`, or -1 for none. With further
+                rules or overlapping groups it is (candidates, columns), as `groups_of` gives it.
+            history: (main groups,) the user's shares. All zeros or None if they have no history.
+            key: A user or request id. It lets identical requests fall on different sides of a tie.
+            history_length: The user's number of past items, which helps to tell the chance of a hit.
+            traffic: The user's weight, if the fit had such weights.
         """
+        self._require_traffic(traffic)
+        ranker = self.ranker
+        request = ranker.by_groups(scores, item_groups, history, key, history_length, traffic)
+        return ranker.rank(request, ranker.prices)
+
+    def _require_traffic(self, traffic: float | None) -> None:
         if traffic is None and self.mean_traffic is not None:
             raise InputError(
                 "These prices were fitted with traffic weights. Give the user's, or use a Controller."
             )
-        ranker, request = self.ranker, as_request(scores, item_groups, history, key, history_length)
-        return ranker.rank(
-            request, ranker.prices, 1.0, 0.0, 1.0 if traffic is None else self.relative(traffic)
+
+
+def _unbounded(groups: Grouping) -> Rule:
+    """Stands in for the target where there is none."""
+    low, high = np.zeros(len(groups.names)), np.ones(len(groups.names))
+    return Rule("target", groups, low, high, divides=True, is_target=True)
+
+
+def _as_served(rule: Rule, prices: np.ndarray, main: Grouping) -> tuple[Rule, np.ndarray]:
+    """A further `rule` and its groups' `prices`, with the changes that one given as arrays needs."""
+    groups = rule.grouping
+    if groups.label == main.label and not np.array_equal(groups.membership.groups, main.membership.groups):
+        groups = replace(groups, label=rule.label)  # groupings from arrays all have the same name
+    if groups.names != (FOCUS,) or groups.definition is not None:
+        return replace(rule, grouping=groups), prices
+    # The rule was given as a mask. With the other items as group 0, a request can give that very mask.
+    groups = replace(groups, names=(OTHER, FOCUS), membership=Membership(groups.membership.groups + 1, 2))
+    rule = replace(rule, grouping=groups, low=np.append(0, rule.low), high=np.append(1, rule.high))
+    return rule, np.append(0, prices)
+
+
+def _bounds_fields(rule: Rule) -> dict[str, Any]:
+    """The fields of a `StoredBounds`."""
+    low, high = rule.low.tolist(), rule.high.tolist()
+    return {"low": low, "high": high, "divides": rule.divides, "formula": rule.formula}
+
+
+def _rule_fields(
+    rules: Sequence[Rule], prices: Sequence[np.ndarray], item_ids: Sequence[str] | None
+) -> dict[str, Any]:
+    """The fields of a prices file that hold the `rules`, the target first, their `prices` and the items."""
+    described = []
+    for rule, own in zip(rules, prices, strict=True):
+        groups = rule.grouping
+        definition = groups.definition if isinstance(groups.definition, ItemGrouping) else None
+        described.append(
+            _bounds_fields(rule)
+            | {"label": rule.label, "on": rule.on, "grouping": groups.label, "definition": definition}
+            | {
+                "group_names": groups.names,
+                "prices": own.tolist(),
+                "columns": groups.membership.groups.shape[1],
+            }
         )
-
-    def relative(self, traffic: float) -> float:
-        """A user's traffic, against the mean of the fit."""
-        if self.mean_traffic is None:
-            raise InputError("These prices were fitted without traffic weights. Leave out `traffic`.")
-        if not (isinstance(traffic, int | float | np.number) and 0 <= traffic < np.inf):
-            raise InputError(f"traffic must be a finite number and not negative; got {traffic!r}.")
-        return float(traffic) / self.mean_traffic
-
-
-def _from_details(details: Mapping[str, Any]) -> dict[str, Any]:
-    if any(name not in details for name in _IN_ALL_DETAILS):
-        raise InputError("These details hold no prices. Rerank with the method 'optimal'.")
-    if not details.get("feasible", True):
-        raise InputError(
-            "'optimal' missed the target or max_c_kl, or a rule, so its prices are not fit to serve. Relax "
-            "them, or fit on more users or candidates."
-        )
-    summary = {name: details[name] for name in FitSummary.model_fields if name in details}
-    values = {name: details[name] for name in _IN_ALL_DETAILS}
-    return values | {"hit_chance": details.get("hit_chance"), "fit_summary": summary or None}
-
-
-def _as_text(values: Any) -> list[str]:
-    values = on_host(values)
-    return [str(value) for value in (values.tolist() if hasattr(values, "tolist") else values)]
+    main, *others = described
+    fields = {name: main[name] for name in MAIN_GROUP_FIELDS} | {"rules": others, "target": None}
+    if rules[0].bounded.any() or not rules[0].divides:
+        fields["target"] = {name: main[name] for name in StoredBounds.model_fields}
+    if item_ids is not None:
+        table = np.hstack([rule.grouping.membership.groups for rule in rules])
+        fields["items"] = {"ids": item_ids, "groups": table.T.tolist()}
+    return fields

@@ -1,41 +1,317 @@
-"""The JSON files of serving: prices, and a controller's state."""
+"""The JSON files of serving, prices and a controller's state: their fields, and how old formats open."""
 
+import hashlib
 import json
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
+from typing import Annotated, Any, Self
 
+import numpy as np
+from pydantic import Field, model_validator
+
+from recbole_fair.core.bounds_formula import BoundsFormula
+from recbole_fair.core.exposure import Weighting, rank_weights
+from recbole_fair.core.group_definitions import FOCUS, ItemGrouping
+from recbole_fair.core.verdicts import Quantity
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing.safely import write_text
 from recbole_fair.registry import Options
+from recbole_fair.reranking.fit import Scale
+from recbole_fair.reranking.hit_chance import HitChance
+from recbole_fair.reranking.problem import MAX_K
 
-Content = TypeVar("Content", bound=Options)
+PRICES_FORMAT, STATE_FORMAT = 3, 2
+MAX_COLUMNS = 10_000
+N_RECENT_SCORES = 96  # measurements from which a controller tells how the scores have drifted
+
+# In format 1, `tie_width` is this part of the fit's unit of price, and the fit's scores spread over about
+# this part of that unit for each unit of attention.
+_FORMAT_1_TIE_WIDTH, _FORMAT_1_SPREAD = 1e-3, 0.3
+
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 
-def save(path: str | PathLike[str], content: Options, version: int) -> None:
-    """One line for each field, as some hold a number for every item."""
-    fields = {"format": version, **content.model_dump(mode="json")}
-    lines = (f'  "{name}": {json.dumps(value, ensure_ascii=False)}' for name, value in fields.items())
+class StoredBounds(Options):
+    """The bounds of a `Rule`."""
+
+    low: tuple[_Share, ...] = Field(repr=False, description="Each group's floor.")
+    high: tuple[_Share, ...] = Field(repr=False, description="Each group's ceiling. A ceiling of 0 is a ban.")
+    divides: bool = Field(False, description="An item in several groups splits its exposure among them.")
+    formula: BoundsFormula | None = Field(None, description="How the bounds follow from the groups.")
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if len(self.low) != len(self.high) or np.any(np.greater(self.low, self.high)):
+            raise ValueError("each group needs a floor, and a ceiling that is not below it")
+        return self
+
+
+class StoredRule(StoredBounds):
+    """A `Rule` with its groups' prices."""
+
+    label: str = Field(description="The rule's name in verdicts.")
+    on: Quantity = Field("exposure", description="The quantity that it bounds.")
+    grouping: str = Field(description="What the groups go by, such as a column of the items' table.")
+    definition: ItemGrouping | None = Field(None, description="How the groups derive from that table.")
+    group_names: tuple[str, ...] = Field(repr=False, description="The groups, in the order of their indices.")
+    prices: tuple[float, ...] = Field(repr=False, min_length=1, description="Each group's price.")
+    columns: int = Field(1, ge=1, le=MAX_COLUMNS, description="The most groups that one item has.")
+
+    @model_validator(mode="after")
+    def _one_each(self) -> Self:
+        if not len(self.prices) == len(self.low) == len(self.group_names) == len(set(self.group_names)):
+            raise ValueError(f"each of the {len(self.prices)} prices needs its own group name and bounds")
+        return self
+
+
+class StoredItems(Options):
+    """The catalogue."""
+
+    ids: tuple[str, ...] = Field(repr=False, description="Each item's id.")
+    groups: tuple[tuple[int, ...], ...] = Field(
+        repr=False, description="(columns, items): the main groups' columns and then each rule's. -1 is none."
+    )
+
+    @model_validator(mode="after")
+    def _one_row_each(self) -> Self:
+        if len(set(self.ids)) < len(self.ids) or any(len(column) != len(self.ids) for column in self.groups):
+            raise ValueError("each item needs an id of its own, and one row of groups")
+        return self
+
+
+class FitSummary(Options):
+    """What the fitted scores were like, so that a controller can tell how they have drifted."""
+
+    price_unit: float = Field(gt=0, description="A price that moves exposure by a good part.")
+    score_level: float = Field(description="A typical K-th best score.")
+    score_spread: float = Field(ge=0, description="How far above it the middle of the top K lies.")
+
+
+class PricesFile(Options):
+    """The fields of a prices file. Format 1 has those up to `tie_width`."""
+
+    group_names: tuple[str, ...] = Field(description="The main groups, in the order of their indices.")
+    prices: tuple[float, ...] = Field(min_length=1, description="What each main group's exposure is worth.")
+    kl_weight: float = Field(ge=0, description="What a nat of KL costs.")
+    k: int = Field(ge=1, le=MAX_K, description="The length of a list.")
+    weighting: Weighting = Field(description="The attention by rank.")
+    scale: Scale = Field(description="How each request's scores are rescaled.")
+    tie_width: float = Field(ge=0, description="The most by which a request's hash moves a price.")
+    grouping: str = Field("group", description="What the main groups go by.")
+    definition: ItemGrouping | None = Field(None, description="How they derive from a table of items.")
+    columns: int = Field(1, ge=1, le=MAX_COLUMNS, description="The most main groups that one item has.")
+    target: StoredBounds | None = Field(None, description="The bounds on the main groups.")
+    bounds_known: bool = Field(True, description="False if the prices come from format 1, which has none.")
+    hit_chance: HitChance | None = Field(None, description="The map from scores to expected hits.")
+    fit_summary: FitSummary = Field(description="What the fitted scores were like.")
+    mean_traffic: float | None = Field(None, gt=0, description="Of the fitted users, if they had weights.")
+    keep_seen: bool = Field(False, description="Whether items from a user's history may be shown.")
+    separators: dict[str, str] = Field({}, description="By column of the items: what parts a cell's values.")
+    rules: tuple[StoredRule, ...] = Field((), description="The further rules.")
+    items: StoredItems | None = Field(None, repr=False, description="Each item's groups, by its id.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_1(cls, fields: Any) -> Any:
+        """Format 1 has no summary of the fit. Nor has format 2, where it holds such prices saved again."""
+        if not isinstance(fields, dict) or fields.get("fit_summary") is not None:
+            return fields
+        has_bounds = bool(fields.get("target") or fields.get("rules"))
+        return fields | {"fit_summary": _format_1_summary(fields), "bounds_known": has_bounds}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not len(self.prices) == len(self.group_names) == len(set(self.group_names)):
+            raise ValueError(f"group_names must be {len(self.prices)} distinct names, one for each price")
+        if self.target and len(self.target.low) != len(self.prices):
+            raise ValueError("target must have bounds for each group")
+        rank_weights(self.k, self.weighting)
+        sizes = [len(rule.prices) for rule in self.stored_rules for _ in range(rule.columns)]
+        if self.items and not _are_indices(self.items.groups, sizes):
+            raise ValueError(f"items must have {len(sizes)} columns of indices into the groups' names")
+        return self
+
+    @property
+    def stored_rules(self) -> tuple[StoredRule, ...]:
+        """The target, which may bound nothing, and then `rules`: the order of the items' columns."""
+        count = len(self.prices)
+        bounds = self.target or StoredBounds(low=(0.0,) * count, high=(1.0,) * count, divides=True)
+        groups = {name: getattr(self, name) for name in MAIN_GROUP_FIELDS}
+        return StoredRule(label="target", **dict(bounds), **groups), *self.rules
+
+
+# The fields of a `StoredRule` that stand at the top of the file for the main groups.
+MAIN_GROUP_FIELDS = ("grouping", "definition", "group_names", "prices", "columns")
+
+
+def _are_indices(columns: tuple[tuple[int, ...], ...], sizes: list[int]) -> bool:
+    return len(columns) == len(sizes) and all(
+        min(column, default=0) >= -1 and max(column, default=0) < size
+        for column, size in zip(columns, sizes, strict=True)
+    )
+
+
+class Account(Options):
+    """What was served under one rule. Exposure is counted in lists, and each list has a number per group."""
+
+    rule: str = Field(description="The rule's label.")
+    grouping: str = Field(description="What its groups go by.")
+    lists: float = Field(ge=0, description="How many lists were served under it.")
+    groups: tuple[str, ...] = Field(description="The groups' names.")
+    low: list[float] = Field(description="The floors in force.")
+    high: list[float] = Field(description="The ceilings in force.")
+    served: list[float] = Field(description="The exposure so far.")
+    forgiven: list[float] = Field(description="What today's bounds would have asked before they applied.")
+    debt: list[float] = Field(description="What is still to be made good; negative for too much.")
+    waiting: list[float] = Field(description="The step of the price that is due, but could not help yet.")
+    idle: list[float] = Field(description="The lists since the group's debt was last worked out.")
+    price: list[float] = Field(description="The prices as moved.")
+    window: list[tuple[float, list[float]]] = Field(
+        [], description="`lists` and `served` at regular points of the recent past, the oldest first."
+    )
+
+    @model_validator(mode="after")
+    def _equally_long(self) -> Self:
+        columns = [self.low, self.high, self.served, self.forgiven, self.debt, self.waiting, self.idle]
+        columns += [self.price, *(served for _, served in self.window)]
+        if any(len(column) != len(self.groups) for column in columns):
+            raise ValueError("its lists differ in length")
+        return self
+
+
+class _CommonState(Options):
+    """The fields that both formats of the state have."""
+
+    prices_digest: str = Field(description="Identifies the prices that the controller started from.")
+    requests: int = Field(ge=0, lt=2**53, description="How many requests got a list.")
+    gain: float = Field(gt=0, description="The factor that brings scores back to the fit's spread.")
+    shift: float = Field(description="What is then added, to bring them back to its level.")
+    recent_scores: list[tuple[float, float]] = Field(
+        min_length=N_RECENT_SCORES,
+        max_length=N_RECENT_SCORES,
+        description="The level and the spread of recent requests' scores.",
+    )
+
+
+class StateFile(_CommonState):
+    """The fields of a controller's state."""
+
+    window: int | None = Field(None, ge=10, description="How many requests count as recent.")
+    counts: dict[str, int] = Field({}, description="As `Controller.counts`.")
+    accounts: list[Account] = Field(description="One for each rule.")
+    updated_prices: PricesFile | None = Field(None, description="The prices, if `update_items` changed them.")
+
+
+class _StateFormat1(_CommonState):
+    """Each list has a number for each price, and an unused one before those of each rule."""
+
+    moved_prices: list[float]
+    served: list[float]
+    debt: list[float]
+    waiting: list[float]
+    last_seen: list[float]
+
+
+def write_json(path: str | PathLike[str], version: int, fields: Mapping[str, Any]) -> None:
+    """Write `fields` as format `version`, one to a line, since some hold a number for every item."""
+    content = {"format": version, **fields}
+    lines = (f'  "{name}": {json.dumps(value, ensure_ascii=False)}' for name, value in content.items())
     write_text(Path(path), "{\n" + ",\n".join(lines) + "\n}\n")
 
 
-def load(
-    path: str | PathLike[str], model: type[Content], versions: Collection[int], what: str, writer: str
-) -> Content:
+def read_prices(path: str | PathLike[str]) -> dict[str, Any]:
+    """The fields of the prices at `path`, whatever their format, as those of today's. Not yet validated."""
+    version, fields = _read_json(path, PricesFile.model_fields, PRICES_FORMAT, "prices", "Prices.save")
+    if version == PRICES_FORMAT:
+        return fields
+    rules = fields.get("rules")
+    for groups in [fields, *(rules if isinstance(rules, list) else [])]:
+        if isinstance(groups, dict):
+            groups["definition"] = _format_2_definition(groups.get("grouping"), groups.get("group_names"))
+    return fields
+
+
+def _format_1_summary(fields: Mapping[str, Any]) -> dict[str, float]:
+    """An estimate of what the fitted scores were like. Prices that part no ties give no hint of it."""
+    try:
+        attention = float(rank_weights(min(fields["k"], MAX_K), fields["weighting"]).sum())
+        unit = fields["tie_width"] / _FORMAT_1_TIE_WIDTH or 2 * attention
+        return {"price_unit": unit, "score_level": 0.0, "score_spread": _FORMAT_1_SPREAD * unit / attention}
+    except (KeyError, TypeError, ValueError, ZeroDivisionError):
+        return {}  # validation then names the field that is wrong
+
+
+def _format_2_definition(label: Any, names: Any) -> dict[str, Any] | None:
+    """Format 2 tells how a `focus` group derives from a table only in its label, such as "age = new".
+
+    None if the label is a column's own name, or may be read in two ways, or has a rounded number. The
+    table then needs a column of that very name.
+    """
+    if not (isinstance(label, str) and isinstance(names, list) and names[:1] in ([FOCUS], [label])):
+        return None
+    if tail := re.fullmatch(r"tail ([\d.]+)%", label):
+        return {"tail": float(tail[1]) / 100}
+    if label.count(" = ") == 1:
+        return dict(zip(("field", "contains"), label.split(" = "), strict=True))
+    least = re.fullmatch(r"(.+) of (-?[\d.]+) or more", label)
+    if least and " = " not in label and len(least[2].replace(".", "").lstrip("-0")) < 6:
+        return {"field": least[1], "at_least": float(least[2])}
+    return None
+
+
+def read_state(path: str | PathLike[str], prices: PricesFile) -> StateFile:
+    """The controller's state at `path`. Format 1 names no groups, so it opens only under its own `prices`."""
+    names = {*StateFile.model_fields, *_StateFormat1.model_fields}
+    version, fields = _read_json(path, names, STATE_FORMAT, "state", "Controller.save")
+    try:
+        if version == STATE_FORMAT:
+            return StateFile.parse(fields, "state")
+        return _state_from_format_1(_StateFormat1.parse(fields, "state"), prices)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _state_from_format_1(old: _StateFormat1, prices: PricesFile) -> StateFile:
+    rules = prices.stored_rules
+    described = [(rule.label, rule.group_names, rule.prices, rule.low, rule.high) for rule in rules]
+    if old.prices_digest != hashlib.sha256(ascii(described).encode()).hexdigest():
+        raise InputError(
+            "it is of format 1, and was saved under other prices. Load it with those, and give that "
+            "controller to the new one as carry_over."
+        )
+    accounts, start = [], 1
+    for rule in rules:
+        places = slice(start, start + len(rule.prices))
+        start = places.stop + 1
+        account = {name: getattr(old, name)[places] for name in ("served", "debt", "waiting")}
+        account |= {"rule": rule.label, "grouping": rule.grouping, "groups": rule.group_names}
+        account |= {"low": rule.low, "high": rule.high, "forgiven": [0.0] * len(rule.prices)}
+        account |= {"lists": old.requests, "idle": [old.requests - seen for seen in old.last_seen[places]]}
+        accounts.append(account | {"price": old.moved_prices[places]})
+    common = {name: getattr(old, name) for name in _CommonState.model_fields}
+    return StateFile.parse(common | {"prices_digest": digest_of(prices), "accounts": accounts}, "state")
+
+
+def digest_of(prices: PricesFile) -> str:
+    """A hash of all that `prices` say. A field that a later format adds changes it only if it is used."""
+    return hashlib.sha256(prices.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+
+
+def _read_json(
+    path: str | PathLike[str], names: Collection[str], newest: int, what: str, writer: str
+) -> tuple[int, dict[str, Any]]:
+    """The format and the fields of a file that should hold `what`: some of `names`, written by `writer`."""
     try:
         content = json.loads(Path(path).read_bytes())
     except OSError as error:
         raise InputError(f"Cannot read the {what} in {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON ({error}). Give a file from {writer}.") from None
-    if not isinstance(content, dict) or "format" not in content or not content.keys() & model.model_fields:
+    if not isinstance(content, dict) or "format" not in content or content.keys().isdisjoint(names):
         raise InputError(f"{path} holds no {what}. Give a file from {writer}.")
-    if (found := content.pop("format")) not in versions:
-        raise InputError(
-            f"{path} has format {found!r}, but this version reads up to {max(versions)}. Upgrade it."
-        )
-    try:
-        return model.parse(content, what)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    version = content.pop("format")
+    if version not in range(1, newest + 1):
+        raise InputError(f"{path} has format {version!r}, but this version reads up to {newest}. Upgrade it.")
+    return version, content

@@ -1,4 +1,4 @@
-"""Rows of scores and of history, in any order and number, reranked user by user."""
+"""Rows of scores and of history, in any order and number, served user by user."""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -6,46 +6,56 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.sparse import csr_array
 
-from recbole_fair.core.exposure import NO_ITEM
+from recbole_fair.core.grouping import UNLABELLED
 from recbole_fair.core.rules import Verdict
-from recbole_fair.core.slots import Reach, Slots
+from recbole_fair.core.slots import Reach
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.serving.controller import Controller
-from recbole_fair.serving.prices import Prices
-from recbole_fair.serving.rules import Catalogue
 from recbole_fair.serving.shuffling import hashes, whole_users
 
-CELLS = 1 << 20  # of lists, or of histories, that are made at a time
+SEEN = "seen"  # the column that is true in a row of history
+SLOTS_PER_BATCH = 1 << 18  # of the lists that are handed on at a time
 SCHEMA = pa.schema(
     {USER: pa.string(), RANK: pa.int32(), ITEM: pa.string(), SCORE: pa.float64(), "group": pa.string()}
 )
 
 
 class Stream:
-    """It also counts what it has served."""
+    """Makes one request of each user's rows, and gives it to a controller.
 
-    def __init__(self, server: Prices | Controller, catalogue: Catalogue, *, keep_seen: bool) -> None:
-        self.server, self.catalogue, self.keep_seen = server, catalogue, keep_seen
-        self.prices = prices = server if isinstance(server, Prices) else server.prices
-        if prices.mean_traffic is not None:
+    Args:
+        server: It makes the lists, counts them and judges them. Its prices must list their items.
+        keep_seen: Whether items from a user's history may be shown, even if they could not in the fit.
+
+    Attributes:
+        server: As given.
+        n_users: The users so far who had a score.
+        n_with_history: How many of them had a known item in their history.
+        n_candidates: The rows of scores so far.
+        n_unknown_seen: The rows of history whose item the catalogue lacks.
+    """
+
+    def __init__(self, server: Controller, *, keep_seen: bool) -> None:
+        if server.prices.mean_traffic is not None:
             raise InputError(
                 "These prices were fitted with traffic weights, but a stream counts each user once. Fit them "
                 "without."
             )
-        runs = zip(prices.ranker.rules, prices.ranker.columns, strict=True)
-        self._rules = [rule.as_rule(catalogue.table[:, columns]) for rule, columns in runs]
-        self._ids, self._labels = pa.array(catalogue.ids), pa.array(self._rules[0].grouping.member_labels)
-        self._exposure = np.zeros(len(catalogue.ids))
-        self.n_users = self.n_lists = self.n_short = self.n_with_history = self.n_unknown_seen = 0
+        self.server, self._keep_seen = server, keep_seen or None
+        self._catalogue, self._rules = server.prices.ranker.listed(), server.prices.all_rules
+        main = self._rules[0].grouping
+        self._labels = pa.array([*main.member_labels, _label_of(main.names, self._catalogue.table[-1, 0])])
+        self._shown = np.zeros(len(self._labels), bool)  # by item, and last for any unknown one
+        self.n_users = self.n_with_history = self.n_candidates = self.n_unknown_seen = 0
 
     @property
     def verdicts(self) -> list[Verdict]:
-        reach = Reach(self._exposure / max(self.n_lists, 1), self._exposure > 0)
-        return [rule.judge(reach) for rule in self._rules if rule.bounded.any()]
+        """The controller's verdicts, and those on the coverage of this stream's lists."""
+        reach = Reach(np.zeros(len(self._shown) - 1), self._shown[:-1])
+        return [*self.server.rules, *(rule.judge(reach) for rule in self._rules if rule.on == "coverage")]
 
     def rows(
         self,
@@ -55,88 +65,96 @@ class Stream:
         seen: np.ndarray,
         place: Callable[[int], str],
     ) -> pa.RecordBatch:
-        """Checked, with items as numbers. The rows of the mask `seen` are history, and get the score NaN."""
-        coded = items.dictionary_encode()
-        numbers = self.catalogue.find(coded.dictionary.to_numpy(False))[coded.indices.to_numpy()]
+        """Some rows, checked, in the form that `lists` takes.
+
+        Args:
+            users: (rows,) their ids, as text.
+            items: (rows,) likewise.
+            scores: (rows,) with NaN for none.
+            seen: (rows,) a mask of the rows that are history.
+            place: Says where a row stands, for a message.
+        """
         faults = {
             "the user or the item is empty. Fill it in or remove the row.": _empty(users) | _empty(items),
-            "the score is missing or infinite. Give a finite one.": ~(seen | (scores < np.inf)),
-            "the groups of item '{}' are not known. List it among the items, and fit again.": ~seen
-            & (numbers < 0),
+            "the score is infinite. Give a finite one.": ~seen & (scores == np.inf),
         }
         for message, where in faults.items():
             if where.any():
-                row = int(where.argmax())
-                raise InputError(f"{place(row)}: {message.format(shorten(items[row].as_py()))}")
-        batch = pa.record_batch([users, numbers, np.where(seen, np.nan, scores)], [USER, ITEM, SCORE])
-        self.n_unknown_seen += (unknown := int(np.count_nonzero(numbers < 0)))
-        return batch.filter(numbers >= 0) if unknown else batch
+                raise InputError(f"{place(int(where.argmax()))}: {message}")
+        return pa.record_batch({USER: users, ITEM: items, SCORE: scores, SEEN: seen})
 
     def lists(self, rows: Iterable[pa.RecordBatch], folder: Path | None = None) -> Iterator[pa.RecordBatch]:
+        """The lists for all `rows`, in `SCHEMA`. Rows beyond the limit of memory wait in `folder`."""
         for table in whole_users(rows, folder):
-            users = table[USER].combine_chunks().dictionary_encode()
-            yield from self._rerank(users.dictionary, *self._matrices(users, table))
+            yield from self._lists_of_whole_users(table)
 
-    def _matrices(self, users: pa.DictionaryArray, table: pa.Table) -> tuple[csr_array, csr_array]:
-        """The scores and the history. Items go in the catalogue's order, so the rows' order has no effect."""
-        shape = len(users.dictionary), len(self._ids)
-        rows, items, values = users.indices.to_numpy(), table[ITEM].to_numpy(), table[SCORE].to_numpy()
-        seen = np.isnan(values)
-        history = csr_array((np.ones(np.count_nonzero(seen)), (rows[seen], items[seen])), shape).sign()
-        pairs = rows[~seen].astype(np.int64) * shape[1] + items[~seen]
-        order = np.argsort(pairs, kind="stable")
-        pairs, values = pairs[order], values[~seen][order]
-        if (repeated := pairs[1:] == pairs[:-1]).any():
-            user, item = divmod(int(pairs[repeated.argmax()]), shape[1])
+    def _lists_of_whole_users(self, table: pa.Table) -> Iterator[pa.RecordBatch]:
+        users = table[USER].combine_chunks().dictionary_encode()
+        item_ids, items, known = self._in_catalogue_order(table[ITEM])
+        rows, scores, seen = users.indices.to_numpy(), table[SCORE].to_numpy(), table[SEEN].to_numpy()
+        self.n_candidates += int(np.count_nonzero(~seen))
+        self.n_unknown_seen += int(np.count_nonzero(seen & ~known[items]))
+
+        # Candidates go in the catalogue's order, so that the order of the rows decides no tie.
+        scored, past = np.flatnonzero(~seen), np.flatnonzero(seen)
+        scored = scored[np.argsort(rows[scored].astype(np.int64) * len(item_ids) + items[scored])]
+        past = past[np.argsort(rows[past], kind="stable")]
+        if (repeated := (np.diff(rows[scored]) == 0) & (np.diff(items[scored]) == 0)).any():
+            row = scored[repeated.argmax()]
             raise InputError(
-                f"User '{shorten(users.dictionary[user].as_py())}' has two scores for item "
-                f"'{shorten(self.catalogue.ids[item])}'. Keep one row for each pair."
+                f"User '{shorten(users[row].as_py())}' has two scores for item "
+                f"'{shorten(item_ids[items[row]])}'. Keep one row for each pair."
             )
-        if len(pairs) and not self.keep_seen:
-            past = rows[seen].astype(np.int64) * shape[1] + items[seen]
-            found = np.minimum(np.searchsorted(pairs, past), len(pairs) - 1)
-            values[found[pairs[found] == past]] = -np.inf
-        starts = np.searchsorted(pairs, np.arange(shape[0] + 1) * shape[1])
-        return csr_array((values, pairs % shape[1], starts), shape), history
+        edges = np.arange(len(users.dictionary) + 1)
+        starts, past_starts = np.searchsorted(rows[scored], edges), np.searchsorted(rows[past], edges)
+        candidates, history, scores = item_ids[items[scored]], item_ids[items[past]], scores[scored]
 
-    def _rerank(self, users: pa.Array, scores: csr_array, history: csr_array) -> Iterator[pa.RecordBatch]:
-        prices, table, rerank = self.prices, self.catalogue.table, self.server.rerank
-        lengths, listed = np.diff(history.indptr), np.flatnonzero(np.diff(scores.indptr))
-        if isinstance(self.server, Controller):  # its lists depend on the order, so the input must not set it
-            listed = listed[np.argsort(hashes(users)[listed], kind="stable")]
-        mixes = self._rules[0].grouping.membership.mix(history) if prices.kl_weight else None
+        # A controller's lists depend on the order of the users, so the input must not set that either.
+        listed = np.flatnonzero(np.diff(starts))
+        listed = listed[np.argsort(hashes(users.dictionary)[listed], kind="stable")]
         self.n_users += len(listed)
-        self.n_with_history += int(np.count_nonzero(lengths[listed]))
-        step = max(CELLS // (prices.k + len(prices.prices)), 1)
+        self.n_with_history += int(np.count_nonzero(np.isin(listed, rows[past[known[items[past]]]])))
+        step = max(SLOTS_PER_BATCH // self.server.prices.k, 1)
         for first in range(0, len(listed), step):
-            rows = listed[first : first + step]
-            places = np.full((len(rows), prices.k), NO_ITEM)
-            shares = [None] * len(rows) if mixes is None else mixes[rows].toarray()
-            spans = (part.tolist() for part in (scores.indptr[rows], scores.indptr[rows + 1], lengths[rows]))
-            for out, key, mix, start, end, length in zip(
-                places, users.take(rows).to_pylist(), shares, *spans, strict=True
-            ):
-                groups = table.take(scores.indices[start:end], axis=0)
-                positions = rerank(scores.data[start:end], groups, mix, key, history_length=length)
-                out[: len(positions)] = positions + start
-            chosen = Slots.of(places)
-            slots = Slots(
-                chosen.starts, chosen.ranks, scores.indices[chosen.items], scores.data[chosen.items]
-            )
-            self._count(slots)
-            columns = [
-                users.take(rows[slots.rows]),
-                slots.ranks + 1,
-                self._ids.take(slots.items),
-                slots.scores,
-            ]
-            yield pa.record_batch([*columns, self._labels.take(slots.items)], schema=SCHEMA)
+            some, served = listed[first : first + step], []
+            keys = users.dictionary.take(some)
+            for user, key in zip(some.tolist(), keys.to_pylist(), strict=True):
+                own, own_past = slice(*starts[user : user + 2]), slice(*past_starts[user : user + 2])
+                request = candidates[own].tolist(), scores[own], history[own_past].tolist(), key
+                served.append(self.server.recommend_with_scores(*request, keep_seen=self._keep_seen))
+            yield self._as_batch(keys, served)
 
-    def _count(self, slots: Slots) -> None:
-        n_lists = int(np.count_nonzero(slots.lengths))
-        self._exposure += slots.reach(self.prices.ranker.weights, len(self._exposure)).exposure * n_lists
-        self.n_lists += n_lists
-        self.n_short += int(np.count_nonzero(slots.lengths < self.prices.k))
+    def _in_catalogue_order(self, column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distinct ids of `column`, each row's index into them, and a mask of those that are known.
+
+        Unknown ids come last, sorted as text.
+        """
+        coded = column.combine_chunks().dictionary_encode()
+        ids, n_known = coded.dictionary.to_numpy(False), len(self._catalogue.ids)
+        numbers = self._catalogue.numbers(ids.tolist()).clip(max=n_known)
+        keys = pa.table({"number": numbers, "id": coded.dictionary})
+        order = pc.sort_indices(keys, [("number", "ascending"), ("id", "ascending")]).to_numpy()
+        return ids[order], np.argsort(order)[coded.indices.to_numpy()], numbers[order] < n_known
+
+    def _as_batch(self, users: pa.Array, served: list[tuple[list[str], np.ndarray]]) -> pa.RecordBatch:
+        """The lists of `users` in long form. Their items are noted as shown."""
+        lengths = np.array([len(ids) for ids, _ in served])
+        ids = [item for own, _ in served for item in own]
+        numbers = self._catalogue.numbers(ids).clip(max=len(self._catalogue.ids))
+        self._shown[numbers] = True
+        ranks = np.arange(len(ids)) - np.repeat(lengths.cumsum() - lengths, lengths) + 1
+        columns = [
+            users.take(np.repeat(np.arange(len(users)), lengths)),
+            ranks.astype(np.int32),
+            pa.array(ids, pa.string()),
+            np.concatenate([scores for _, scores in served]),
+            self._labels.take(numbers),
+        ]
+        return pa.record_batch(columns, schema=SCHEMA)
+
+
+def _label_of(names: tuple[str, ...], group: int) -> str:
+    return names[group] if group >= 0 else UNLABELLED
 
 
 def _empty(cells: pa.Array) -> np.ndarray:

@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -134,8 +136,8 @@ def test_threads_lose_no_request():
 
 def test_refused_and_empty_requests_do_not_count():
     server = rf.Controller(fitted())
-    with pytest.raises(rf.InputError, match="NaN"):
-        server.rerank([np.nan], [0], None)
+    with pytest.raises(rf.InputError, match="inf"):
+        server.rerank([np.inf], [0], None)
     assert len(server.rerank([-np.inf], [0], None)) == len(server.rerank([], [], None)) == 0
     assert (server.requests, server.exposure.tolist(), server.shortfall) == (0, [0, 0], {})
     server.rerank([2, 1], [0, 0], None)
@@ -152,20 +154,43 @@ def test_a_saved_controller_goes_on_as_if_it_had_not_stopped(tmp_path):
     assert np.array_equal(*(serve(one, 5 * scores[400:], history[400:]) for one in (server, resumed)))
     assert np.array_equal(server.exposure, resumed.exposure)
 
-    with pytest.raises(rf.InputError, match="other prices"):
-        rf.Controller.load(path, fitted(neglect=-1.0))
     with pytest.raises(rf.InputError, match="holds no state"):
         rf.Controller.load(tmp_path / "prices.json", fitted())
-    for change, message in [({"format": 2}, "format 2"), ({"debt": []}, "differ in length")]:
-        (tmp_path / "bad.json").write_text(json.dumps(json.loads(path.read_text()) | change))
+    state = json.loads(path.read_text())
+    broken = [state["accounts"][0] | {"debt": []}]
+    for change, message in [({"format": 3}, "format 3"), ({"accounts": broken}, "differ in length")]:
+        (tmp_path / "bad.json").write_text(json.dumps(state | change))
         with pytest.raises(rf.InputError, match=message):
             rf.Controller.load(tmp_path / "bad.json", fitted())
 
 
-def test_details_hold_the_target_and_format_1_does_not():
+def test_a_state_of_0_2_0_goes_on_as_it_did(tmp_path):
+    rf.Prices.load(RELEASED / "rules.json").save(tmp_path / "again.json")
+    for prices in map(rf.Prices.load, [RELEASED / "rules.json", tmp_path / "again.json"]):
+        server, table = rf.Controller.load(RELEASED / "rules-state.json", prices), prices.groups_of(range(40))
+        assert server.requests == 500
+        scores, groups, history = make(1, 3000, 40, 2)
+        lists = [server.rerank(3 * scores[n] - groups, table, history[n], key=n).tolist() for n in range(40)]
+        assert lists == json.loads((RELEASED / "lists.json").read_text())["rules-state"]
+        assert server.shortfall == pytest.approx({"target": 0.0035363194, "brand": 0.0016811207})
+    with pytest.raises(rf.InputError, match="other prices"):
+        rf.Controller.load(RELEASED / "rules-state.json", fitted())
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda server: pickle.loads(pickle.dumps(server))])
+def test_a_copy_goes_on_alike_and_apart(copied):
+    server, (scores, history) = rf.Controller(fitted(), window=100), requests(1, 700, neglect=2)
+    serve(server, 5 * scores[:400], history[:400])
+    twin = copied(server)
+    lists = serve(twin, 5 * scores[400:], history[400:])
+    assert (server.requests, twin.requests) == (400, 700)
+    assert np.array_equal(lists, serve(server, 5 * scores[400:], history[400:]))
+    assert np.array_equal(twin.recent[0].values, server.recent[0].values)
+
+
+def test_floors_that_leave_one_share_are_kept_and_format_1_has_no_bounds():
     scores, history = requests(0, 200)
-    details = rf.rerank(scores, GROUPS, history, rf.Bounds([0.5, 0.5], [1, 1]), "optimal").details
-    server = rf.Controller(rf.Prices.from_details(details))
+    server = rf.Controller(rf.Prices.fit(scores, GROUPS, history, rf.Bounds([0.5, 0.5], [1, 1])))
     assert share(serve(server, *requests(1, 4000, neglect=2))) == pytest.approx(0.5, abs=0.003)
     assert server.shortfall == {}
     with pytest.raises(rf.InputError, match="Fit them again"):

@@ -25,7 +25,7 @@ FILE = {
     "tie_width": 0,
 }
 
-RELEASED = Path(__file__).with_name("released")  # written by 0.1.0
+RELEASED = Path(__file__).with_name("released")  # format 1 as 0.1.0 wrote it, and the others as 0.2.0 did
 
 
 def make(seed, n_users, n_items, n_groups):
@@ -64,7 +64,7 @@ def test_saved_prices_repeat_the_fit_and_carry_over_to_new_users(tmp_path, n_gro
     scores, groups, history = make(0, 4000, 60, n_groups)
     target = np.full(n_groups, 1 / n_groups)
     fitted = rerank(scores[:2000], groups, history[:2000], target, "optimal", scale=scale)
-    Prices.from_details(fitted.details, list("abcd")[:n_groups]).save(tmp_path / "prices.json")
+    Prices.from_result(fitted, list("abcd")[:n_groups]).save(tmp_path / "prices.json")
     prices = Prices.load(tmp_path / "prices.json")
     lists = [prices.rerank(s, groups, p) for s, p in zip(scores, history, strict=True)]
     assert np.all(lists[:2000] == fitted.items, axis=1).mean() > 0.95
@@ -93,7 +93,7 @@ def test_bounds_that_held_serve_the_plain_top_k():
 def test_only_a_successful_optimal_gives_prices():
     scores, groups, history = make(0, 100, 40, 2)
     with pytest.raises(InputError, match="hold no prices"):
-        Prices.from_details(rerank(scores, groups, history, [0.5, 0.5], "pct").details)
+        Prices.from_result(rerank(scores, groups, history, [0.5, 0.5], "pct"))
     with pytest.raises(InputError, match="missed the target or max_c_kl"):
         Prices.fit(scores, groups, history, [0.1, 0.9], max_c_kl=0)
 
@@ -102,10 +102,10 @@ def test_only_a_successful_optimal_gives_prices():
 @pytest.mark.parametrize(
     ("request_", "message"),
     [
-        (([1, np.nan], [0, 1], [1, 0]), "NaN"),
-        (([1, np.inf], [0, 1], [1, 0]), "NaN"),
+        (([1, np.inf], [0, 1], [1, 0]), "holds [+]inf"),
+        (([np.nan, np.inf], [0, 1], [1, 0]), "holds [+]inf"),
         (([1, 2], [0, 2], [1, 0]), "from 0 to 1"),
-        (([1, 2], [0, -1], [1, 0]), "from 0 to 1"),
+        (([1, 2], [0, -2], [1, 0]), "from 0 to 1"),
         (([1, 2], ["big", "big"], [1, 0]), "whole numbers"),
         (([1, 2], [0], [1, 0]), "one entry per candidate"),
         ((["a", "b"], [0, 1], [1, 0]), "list of numbers"),
@@ -122,7 +122,7 @@ def test_bad_requests(tmp_path, kl_weight, request_, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format": 3}, "format 3"),
+        ({"format": 4}, "format 4"),
         ({"prices": [1]}, "one for each price"),
         ({"prices": [1, float("nan")]}, "finite"),
         ({"k": 0}, "prices.k"),
@@ -183,6 +183,25 @@ def test_files_of_0_1_0_give_the_lists_that_they_gave(tmp_path, name, n_groups):
     Prices.load(RELEASED / f"{name}.json").save(tmp_path / "again.json")
     for prices in map(Prices.load, [RELEASED / f"{name}.json", tmp_path / "again.json"]):
         lists = [prices.rerank(scores[user], groups, history[user], key=user).tolist() for user in range(40)]
+        then = json.loads((RELEASED / "lists.json").read_text())[name]
+        # Format 1 drew the side of a near tie by another hash. Those may fall otherwise, and no others.
+        if n_groups:
+            assert np.count_nonzero(np.any(np.not_equal(lists, then), axis=1)) <= 2
+            assert np.array_equal(np.sort(lists), np.sort(then))
+        else:  # all these requests are tied, so only the proportion stays
+            lists = [prices.rerank([2, 1], groups, None, key=user)[0] for user in range(5000)]
+            assert np.mean(lists) == pytest.approx(0.3, abs=0.025)
+
+
+@pytest.mark.parametrize("name", ["rules", "hits", "overlapping"])
+def test_files_of_0_2_0_give_the_lists_that_they_gave(tmp_path, name):
+    Prices.load(RELEASED / f"{name}.json").save(tmp_path / "again.json")
+    for prices in map(Prices.load, [RELEASED / f"{name}.json", tmp_path / "again.json"]):
+        (scores, _, history), table = make(1, 3000, 40, len(prices.prices)), prices.groups_of(range(40))
+        lists = [
+            prices.rerank(scores[user], table, history[user], key=user, history_length=user % 7 + 1).tolist()
+            for user in range(40)
+        ]
         assert lists == json.loads((RELEASED / "lists.json").read_text())[name]
 
 
@@ -190,7 +209,7 @@ GENRES = (np.arange(N_ITEMS)[:, None] % [2, 3, 5] == 0) | (np.arange(3) == np.ar
 
 
 @pytest.mark.parametrize("case", ["rules", "overlapping", "measured", "hits", "traffic"])
-def test_format_2_repeats_the_fit(tmp_path, case):
+def test_saved_prices_repeat_a_fit_of_any_kind(tmp_path, case):
     scores, history = requests(0, 600)
     groups, target, lengths = GROUPS, [0.6, 0.4], np.arange(600) % 7 + 1
     options = {
@@ -230,10 +249,7 @@ def test_a_request_names_a_rules_groups_in_a_further_column():
         prices.rerank(scores[0], GROUPS, history[0])
     with pytest.raises(InputError, match=r"0 to 29 .* 'brand'"):
         prices.rerank(scores[0], table * [1, 2, 1], history[0])
-    with pytest.raises(InputError, match="do not list the item 'new'"):
-        prices.groups_of([0, "new"])
-    with pytest.raises(InputError, match="from_result"):
-        Prices.from_details(rerank(scores, GROUPS, history, None, "optimal", rules=rules).details)
+    assert prices.groups_of([0, "new"]).tolist() == [table[0].tolist(), [-1, -1, -1]]
 
 
 def test_a_matrix_of_0_and_1_is_not_taken_for_indices():

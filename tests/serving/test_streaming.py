@@ -132,7 +132,7 @@ def test_prices_of_0_1_0_take_the_groups_from_the_items(run):
     status, lists = run("--group-column=kind", items="i.csv", **files)
     # Group c's price is worth more than half of the range of u's scores, and less than all of it.
     assert (status, lists.item_id.tolist(), lists.group.tolist()) == (0, list("yxzy"), list("acaa"))
-    with pytest.raises(rf.InputError, match="Give --items"):
+    with pytest.raises(rf.InputError, match=r"list no items.*--items"):
         run(**files)
 
 
@@ -143,8 +143,8 @@ def test_prices_of_0_1_0_take_the_groups_from_the_items(run):
         (["--fair.target=equal"], {}, "does not go with --prices"),
         ([], {"history": None}, "Give --history"),
         ([], {"history": "user_id,item_id\n0,1\n"}, "no known item for any user"),
-        ([], {"scores": "user_id,item_id,score\nu0,1,2\nu0,new,2\n"}, "line 3: the groups of item 'new'"),
-        ([], {"scores": "user_id,item_id,score\nu0,1,\n"}, "line 2: the score is missing"),
+        ([], {"scores": "user_id,item_id,score\nu0,a,2\nu0,b,2\n"}, "No item of .* is in the catalogue"),
+        ([], {"scores": "user_id,item_id,score\nu0,1,inf\n"}, "line 2: the score is infinite"),
         ([], {"scores": "user_id,item_id,score\n,1,1\n"}, "line 2: the user or the item is empty"),
         (
             [],
@@ -152,7 +152,12 @@ def test_prices_of_0_1_0_take_the_groups_from_the_items(run):
             "'u0' has two scores for item '1'",
         ),
         ([], {"scores": "user_id,item_id,score\n"}, "no candidate"),
-        ([], {"items": "item_id,group\n1,Indie\n"}, "Did you mean 'indie'"),
+        ([], {"items": "item_id,group,brand\n1,Indie,0\n"}, "none of the groups of “target”"),
+        (
+            [],
+            {"items": "item_id,group\n1,indie\n"},
+            "no column 'brand', which gives the groups of “each brand",
+        ),
     ],
 )
 def test_mistakes_are_named_and_leave_no_output(run, flags, files, message):

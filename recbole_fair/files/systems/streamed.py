@@ -9,121 +9,96 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_fair.core.grouping import UNLABELLED
 from recbole_fair.core.notes import Notes
-from recbole_fair.errors import InputError, suggest
-from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER, check_named_ids
+from recbole_fair.errors import InputError, option
+from recbole_fair.files.reading.columns import ITEM, USER, check_named_ids
 from recbole_fair.files.reading.formats import RowPlaces
-from recbole_fair.files.reading.header import shorten
-from recbole_fair.files.reading.labels import LabelTable
-from recbole_fair.files.reading.source import PLACE, Source
 from recbole_fair.files.systems.inputs import Inputs
-from recbole_fair.files.systems.rows import Layout, padding_ids
+from recbole_fair.files.systems.layout import TableLayout, padding_ids
+from recbole_fair.files.systems.scored import ScoreColumn
 from recbole_fair.files.writing.tables import write_batches
 from recbole_fair.serving.controller import Controller
 from recbole_fair.serving.prices import Prices
-from recbole_fair.serving.rules import Catalogue, PricedRule
 from recbole_fair.serving.stream import SCHEMA, Stream
 
 
 def stream_table(
     inputs: Inputs, prices: Prices, output: Path, *, group_column: str | None, adapt: bool
 ) -> tuple[Stream, list[str]]:
-    """Write the lists. Returns the stream, which has counted them, and what should be announced."""
+    """Write a list for each user of a table of scores.
+
+    Args:
+        inputs: The scores, the history, and today's items if they are not the fit's.
+        prices: The fitted prices.
+        output: The file for the lists.
+        group_column: The column of the items that names the main groups, if it is not the fit's.
+        adapt: Whether to move the prices on the way.
+
+    Returns:
+        The stream, which has counted the lists, and what should be announced.
+    """
     notes = Notes()
     check_named_ids(inputs.sources)
     if inputs.history is None and prices.needs_history:
-        raise InputError("These prices were fitted with users' histories. Give --history.")
-    catalogue = _catalogue(inputs, prices, group_column, notes)
-    stream = Stream(Controller(prices) if adapt else prices, catalogue, keep_seen=inputs.keep_seen)
-    padding = padding_ids(inputs.padding, pa.array(catalogue.ids))
-    scored = Layout.of(inputs.main)
-    parts = [_rows(stream, scored, scored.order(SCORE, RANK), padding)]
+        raise InputError(f"These prices were fitted with users' histories. Give {option('history')}.")
+    if inputs.items is not None:
+        prices, update = prices.with_table(inputs.items, inputs.separators, notes, group_column)
+        notes.add(update.describe())
+    stream = Stream(Controller(prices, adapt=adapt), keep_seen=inputs.keep_seen)
+    padding = padding_ids(inputs.padding, pa.array(prices.ranker.listed().ids))
+    scores = ScoreColumn.of(inputs, notes)
+    parts = [_rows(stream, scores.layout, scores, padding)]
     if inputs.history:
-        parts.append(_rows(stream, Layout.of(inputs.history), None, padding))
+        history = TableLayout.of(inputs.history)
+        notes.add(history.describe())
+        parts.append(_rows(stream, history, None, padding))
 
     def lists() -> Iterator[pa.RecordBatch]:
         yield from stream.lists(chain(*parts), output.parent)
-        _check_counts(stream, inputs.main, inputs.history)
+        _check_counts(stream, inputs)  # before the file takes the place of an earlier one
 
     notes.extend(write_batches(output, SCHEMA, lists()))
+    amiss = stream.server.counts
     counts = {
-        f"Users with fewer than {prices.k} candidates": stream.n_short,
-        "Users without a history": (stream.n_users - stream.n_with_history) * bool(inputs.history),
-        "Rows of the history with unknown items, counted for no group": stream.n_unknown_seen,
+        f"Lists of fewer than {prices.k} items": amiss["short_lists"],
+        "Candidates left out for having no score": amiss["dropped_scores"],
+        "Candidates that the catalogue lacks, taken as unlabelled": amiss["unknown_candidates"],
+        "Ranks that went to such items": amiss["unknown_shown"],
+        "Users without a history": stream.n_users - stream.n_with_history if inputs.history else 0,
+        "Rows of the history whose item the catalogue lacks": stream.n_unknown_seen,
     }
-    return stream, list(notes) + [f"{subject}: {count:,}." for subject, count in counts.items() if count]
+    notes.extend(f"{subject}: {count:,}." for subject, count in counts.items() if count)
+    return stream, list(notes)
 
 
 def _rows(
-    stream: Stream, layout: Layout, order: dict[str, int] | None, padding: pa.Array
+    stream: Stream, layout: TableLayout, column: ScoreColumn | None, padding: pa.Array
 ) -> Iterator[pa.RecordBatch]:
-    """Without an `order` the rows are history."""
-    source, unnest = layout.source, ITEM if layout.nested else None
-    fillers = pa.concat_arrays([padding, pa.array([""] * layout.nested, pa.string())])
-    for batch, places in source.batches(layout.header, layout.ids, order or {}, unnest):
-        if (padded := pc.is_in(batch[ITEM], fillers).to_numpy(False)).any():
+    """A table as the stream's rows, without padding. With no `column` of scores, they are history."""
+    if layout.nested:
+        padding = pa.concat_arrays([padding, pa.array([""])])
+    for batch, places in layout.batches():
+        if (padded := pc.is_in(batch[ITEM], padding).to_numpy(False)).any():
             batch, places = batch.filter(~padded), places.take(~padded)
-        if order is None:
-            scores = np.zeros(len(batch))
-        else:
-            scores = batch[next(iter(order), PLACE)].to_numpy(False) * (1 if SCORE in order else -1)
-        seen = np.full(len(batch), order is None)
-        yield stream.rows(batch[USER], batch[ITEM], scores, seen, partial(_place, source, places))
+        scores = np.zeros(len(batch)) if column is None else batch[column.role].to_numpy(False)
+        if column is not None and column.negated:
+            scores = -scores
+        seen = np.full(len(batch), column is None)
+        yield stream.rows(batch[USER], batch[ITEM], scores, seen, partial(_place, layout.source.path, places))
 
 
-def _place(source: Source, places: RowPlaces, row: int) -> str:
-    return f"{source.path}, {places[row]}"
+def _place(path: Path, places: RowPlaces, row: int) -> str:
+    return f"{path}, {places[row]}"
 
 
-def _check_counts(stream: Stream, scores: Source, history: Source | None) -> None:
-    if not stream.n_lists:
-        raise InputError(f"{scores.path} has no candidate that may be shown. Check it, or pass --keep-seen.")
-    if history and not stream.n_with_history:
+def _check_counts(stream: Stream, inputs: Inputs) -> None:
+    """Refuse tables that gave no list, or whose ids do not meet."""
+    scores, same_way = inputs.main.path, "Ids are compared as text, so write them the same way in both."
+    if not stream.server.requests:
         raise InputError(
-            f"{history.path} has no known item for any user of {scores.path}. Ids are compared as text, so "
-            "write them the same way in both."
+            f"{scores} has no candidate that may be shown. Check it, or give {option('keep_seen', True)}."
         )
-
-
-def _catalogue(inputs: Inputs, prices: Prices, group_column: str | None, notes: Notes) -> Catalogue:
-    """A grouping that is a column of the items' table is read from there, and any other from the prices."""
-    ranker, stored = prices.ranker, prices.ranker.catalogue
-    if inputs.items is None:
-        if stored is None:
-            raise InputError("These prices list no items. Give --items, with each item's group.")
-        return stored
-    items = LabelTable(inputs.items, ITEM, inputs.separators, notes)
-    known = list(stored.ids) if stored else []
-    ids = list(dict.fromkeys([*known, *items.ids.to_pylist()]))
-    table, complete = np.full((len(ids), ranker.width), -1), np.ones(len(ids), dtype=bool)
-    if stored:
-        table[: len(known)] = stored.table
-    rows = Catalogue(ids, table).find(items.ids.to_pylist())
-    real = ~pc.is_in(items.ids, pa.array(inputs.padding, pa.string())).to_numpy(False)
-    for rule, columns in zip(ranker.rules, ranker.columns, strict=True):
-        named = group_column if rule is ranker.rules[0] else None
-        if stored and not named and items.header.find([rule.grouping]) is None:
-            complete[len(known) :] = False
-            continue
-        labels = [cell for cell, kept in zip(items.labels(named or rule.grouping), real, strict=True) if kept]
-        indices = {cell: _indices(cell, rule, inputs.items.path) for cell in set(labels)}
-        table[rows[real], columns] = [indices[cell] for cell in labels]
-    kept = np.flatnonzero(complete & (table[:, 0] >= 0))
-    return Catalogue([ids[row] for row in kept], table[kept])
-
-
-def _indices(cell: tuple[str, ...], rule: PricedRule, path: Path) -> list[int]:
-    numbers = rule.numbers
-    for name in cell:
-        if name not in numbers:
-            raise InputError(
-                f"{path}: the prices know no group '{shorten(name)}' of '{rule.grouping}'. "
-                f"{suggest(name, rule.group_names)} For a new group, fit again."
-            )
-    found = sorted({numbers[name] for name in cell}) or [numbers.get(UNLABELLED, -1)]
-    if len(found) > rule.columns:
-        raise InputError(
-            f"{path}: an item has more groups of '{rule.grouping}' than any in the fit. Fit again."
-        )
-    return found + [-1] * (rule.columns - len(found))
+    if stream.server.counts["unknown_candidates"] == stream.n_candidates:
+        raise InputError(f"No item of {scores} is in the catalogue. {same_way}")
+    if inputs.history and not stream.n_with_history:
+        raise InputError(f"{inputs.history.path} has no known item for any user of {scores}. {same_way}")
