@@ -96,7 +96,7 @@ def build_config(model: str | type, dataset: str, settings: Mapping[str, Any]) -
     config.unread_keys = unread_keys(settings, model_class)
     del config.model_class  # a user's class could not be unpickled
     config["device"] = ranks.local_device(config["use_gpu"] and config["gpu_id"] != "")
-    own_copy = Path(settings.get("data_path", ""), dataset)
+    own_copy = Path(str(settings.get("data_path", "")), dataset)
     if "data_path" in settings and own_copy.is_dir():
         config["data_path"] = str(own_copy)  # RecBole ignores `data_path` for the name ml-100k
     return config

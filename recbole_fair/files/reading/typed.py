@@ -130,7 +130,7 @@ class ParquetFile(TypedTable):
 
 def _as_spans(column: pa.Array) -> pa.Array:
     """Parquet's intervals, which Arrow leaves as 12 bytes: the months, days and milliseconds."""
-    spans = []
+    spans: list[tuple[int, int, int] | None] = []
     for stored in column.to_pylist():
         if stored is None:
             spans.append(None)
