@@ -65,7 +65,7 @@ def fairdiverse(name: str, labels: np.ndarray) -> Run:
     model.M, model.weights, model.group_num = np.eye(n_groups)[labels], np.ones(n_groups), n_groups
     model.config = {"item_num": len(labels), "group_num": n_groups}
     model.config |= {"lambda": 1, "learning_rate": 0.5, "gamma": 0.2, "para": 0.5}
-    if name == "Welf":  # its shipped settings. Ours takes 100 steps by default, to its 30.
+    if name == "Welf":  # its shipped settings. Ours takes 40 steps by default, to its 30.
         model.item_num = len(labels)
         model.config |= {"alpha1": 0.5, "alpha2": 2, "lambda": 0.4, "iter_num": 30}
     return lambda scores: model.rerank(expit(scores), K)

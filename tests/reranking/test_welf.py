@@ -25,22 +25,20 @@ def frank_wolfe(case, k, traffic, options):
     values, traffic = np.where(allowed, case.scores, 0), traffic * allowed.any(axis=1)
     traffic = traffic / traffic.sum()
 
-    def top_lists(gains):
-        lists = [
-            sorted(oracles.ranking(scores), key=lambda item: -row[item])[:k]
-            for scores, row in zip(case.scores, gains, strict=True)
-        ]
-        return lists, np.array([attention_of(shown, len(case.member), k) for shown in lists])
+    def top_list(user, gains):
+        return sorted(oracles.ranking(case.scores[user]), key=lambda item: -gains[item])[:k]
 
-    lists, mixture = top_lists(values)
-    steps, values = [lists], values / (traffic @ (mixture * values).sum(axis=1))
+    steps = [[top_list(user, row) for user, row in enumerate(values)]]
+    mixture = np.array([attention_of(shown, len(case.member), k) for shown in steps[0]])
+    values, weight = values / (traffic @ (mixture * values).sum(axis=1)), options.item_weight
     for step in range(1, options.steps + 1):
-        users = ((mixture * values).sum(axis=1) + SMOOTHING) ** (options.user_alpha - 1)
-        groups = (traffic @ mixture @ case.member / case.target + SMOOTHING) ** (options.item_alpha - 1)
-        weight = options.item_weight
-        lists, corner = top_lists((1 - weight) * users[:, None] * values + weight * case.member @ groups)
-        mixture = mixture + 2 / (step + 2) * (corner - mixture)
-        steps.append(lists)
+        steps.append([])
+        for user, row in enumerate(values):
+            own = (mixture[user] @ row + SMOOTHING) ** (options.user_alpha - 1)
+            groups = (traffic @ mixture @ case.member / case.target + SMOOTHING) ** (options.item_alpha - 1)
+            shown = top_list(user, (1 - weight) * own * row + weight * case.member @ groups)
+            mixture[user] += 2 / (step + 2) * (attention_of(shown, len(row), k) - mixture[user])
+            steps[-1].append(shown)
     return steps, traffic @ mixture @ case.member
 
 

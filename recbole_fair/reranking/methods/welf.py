@@ -5,15 +5,17 @@
 ψ(x; α) is x^α / α, or log x at α = 0, so its slope is x^(α − 1). The lower α is, the more a gain counts for
 those who have little. The welfare is concave in a mixture of lists, and Frank–Wolfe maximises it: each step
 finds the lists that are best by the present slopes, and gives them the part 2 / (step + 2) of the mixture.
-"""
 
-from functools import partial
+If all users step at once, they all rush to the groups that are short, and a thousand steps pass before their
+own tastes count again. So users step one after another, and the groups' slopes follow each of them. That is
+block-coordinate Frank–Wolfe, which has the same maximum.
+"""
 
 import numpy as np
 from pydantic import Field
 
 from recbole_fair.compiled import kernel
-from recbole_fair.parallel import frozen, map_blocks
+from recbole_fair.parallel import frozen
 from recbole_fair.registry import Knob, Options
 from recbole_fair.reranking.hit_chance import HitChance
 from recbole_fair.reranking.problem import Problem, Selection, register_reranker
@@ -32,7 +34,7 @@ class WelfOptions(Options):
         0, ge=-20, le=1, description="α₁. At 1 all users' gains count alike; less favours the worst off."
     )
     item_alpha: float = Field(0, ge=-20, le=1, description="α₂, the same for the groups of items.")
-    steps: int = Field(100, ge=1, le=100_000, description="The number of Frank–Wolfe steps.")
+    steps: int = Field(40, ge=1, le=100_000, description="How many Frank–Wolfe steps each user takes.")
     seed: int = Field(0, ge=0, description="The seed by which each user's list is drawn from the mixture.")
 
 
@@ -46,23 +48,25 @@ class WelfOptions(Options):
 )
 def welf(problem: Problem, options: WelfOptions) -> Selection:
     """Each user gets one of their lists in the mixture, drawn with the chance that it has there."""
-    queues, weight = Queues.of(problem), options.item_weight
+    queues = Queues.of(problem)
     due = due_shares(problem, equal_shares(problem.policy.groups))
     values, source = _values(problem)
-    best_lists = partial(_best_lists, queues, values)
-    drawn = _drawn_steps(len(values), options)
+    columns, utilities, exposure = queues.empty_lists(), np.zeros(len(values)), np.zeros(len(due))
+    by_queue = np.zeros(queues.heads.shape)
 
-    columns, utilities, exposure = best_lists(np.ones(len(values)), np.zeros(len(due)))  # the model's own
+    def take_step(step: int, user_slopes: np.ndarray, item_weight: float, keeps: np.ndarray) -> None:
+        _step(
+            queues.heads, queues.following, queues.lengths, queues.items, queues.groups, queues.weights,
+            queues.traffic, values, frozen(due, float), user_slopes, item_weight, float(options.item_alpha),
+            2 / (step + 2), keeps, columns, utilities, by_queue, exposure,
+        )  # fmt: skip
+
+    take_step(0, np.ones(len(values)), 0.0, np.ones(len(values), dtype=bool))  # the model's own lists
     usual_utility = float(queues.traffic @ utilities) or 1.0
+    drawn = _drawn_steps(len(values), options)
     for step in range(1, options.steps + 1):
-        user_slopes = (utilities / usual_utility + SMOOTHING) ** (options.user_alpha - 1) / usual_utility
-        group_slopes = np.zeros(len(due))  # a group that is due nothing adds no welfare
-        group_slopes[due > 0] = (exposure[due > 0] / due[due > 0] + SMOOTHING) ** (options.item_alpha - 1)
-        lists, their_utilities, their_exposure = best_lists((1 - weight) * user_slopes, weight * group_slopes)
-        part = 2 / (step + 2)
-        utilities += part * (their_utilities - utilities)
-        exposure += part * (their_exposure - exposure)
-        columns[drawn == step] = lists[drawn == step]
+        slopes = (utilities / usual_utility + SMOOTHING) ** (options.user_alpha - 1) / usual_utility
+        take_step(step, (1 - options.item_weight) * slopes, options.item_weight, drawn == step)
     return Selection(columns, {"values": source, "expected_exposure": exposure.tolist()})
 
 
@@ -92,30 +96,8 @@ def _drawn_steps(n_users: int, options: WelfOptions) -> np.ndarray:
     return np.searchsorted(ends, draws * ends[-1])
 
 
-def _best_lists(
-    queues: Queues, values: np.ndarray, user_slopes: np.ndarray, group_slopes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each user's top K by user slope · value + group slope.
-
-    Returns their columns (users × K), each user's utility, and each group's share of the exposure.
-    """
-    columns, utilities = queues.empty_lists(), np.zeros(len(values))
-
-    def fill(rows: slice) -> np.ndarray:
-        exposure = np.zeros(len(group_slopes))
-        _fill_lists(
-            queues.heads[rows], queues.following[rows], queues.lengths[rows], queues.items[rows],
-            queues.groups, queues.weights, queues.traffic[rows], values[rows], user_slopes[rows],
-            group_slopes, columns[rows], utilities[rows], exposure,
-        )  # fmt: skip
-        return exposure
-
-    exposure = np.sum(map_blocks(fill, len(values), queues.heads.shape[1] * columns.shape[1]), axis=0)
-    return columns, utilities, exposure
-
-
 @kernel
-def _fill_lists(
+def _step(
     heads: np.ndarray,
     following: np.ndarray,
     lengths: np.ndarray,
@@ -124,39 +106,53 @@ def _fill_lists(
     weights: np.ndarray,
     traffic: np.ndarray,
     values: np.ndarray,
+    due: np.ndarray,
     user_slopes: np.ndarray,
-    group_slopes: np.ndarray,
+    item_weight: float,
+    item_alpha: float,
+    part: float,
+    keeps: np.ndarray,
     columns: np.ndarray,
     utilities: np.ndarray,
+    by_queue: np.ndarray,
     exposure: np.ndarray,
 ) -> None:
-    """Merge each user's queues, and write the lists into `columns`, `utilities` and `exposure`.
+    """For each user in turn, find the top K by the slopes and give it `part` of the user's mixture.
 
-    A utility is the mean value of a list's items, weighted by the attention that their ranks get.
+    The first seven arguments are those of `Queues`. The list goes into `columns` for the users that `keeps`
+    marks. The mixture is described by the last three, which are updated: each user's mean value by attention,
+    the attention that each user gives to each of their queues, and each group's share of all exposure.
     """
-    fronts, gains = np.empty(heads.shape[1], np.int32), np.empty(heads.shape[1])
+    fronts, group_of = np.empty(heads.shape[1], np.int32), np.empty(heads.shape[1], np.int32)
+    bonuses, gains = np.empty(heads.shape[1]), np.empty(heads.shape[1])
     for user in range(len(columns)):
-        n_queues = 0
-        while n_queues < heads.shape[1] and heads[user, n_queues] >= 0:
-            column = fronts[n_queues] = heads[user, n_queues]
-            bonus = group_slopes[groups[items[user, column], 0]]
-            gains[n_queues] = user_slopes[user] * values[user, column] + bonus
-            n_queues += 1
-        all_attention = 0.0
-        for rank in range(lengths[user]):
-            all_attention += weights[rank]
+        n_queues = np.count_nonzero(heads[user] >= 0)
+        for queue in range(n_queues):
+            column = fronts[queue] = heads[user, queue]
+            group = group_of[queue] = groups[items[user, column], 0]
+            bonuses[queue] = 0.0  # a group that is due nothing adds no welfare
+            if due[group] > 0:
+                bonuses[queue] = item_weight * (exposure[group] / due[group] + SMOOTHING) ** (item_alpha - 1)
+            gains[queue] = user_slopes[user] * values[user, column] + bonuses[queue]
+            # The earlier lists make room for the new one.
+            exposure[group] -= part * by_queue[user, queue] * traffic[user]
+            by_queue[user, queue] *= 1 - part
+        utilities[user] *= 1 - part
 
+        all_attention = weights[: lengths[user]].sum()
         for rank in range(lengths[user]):
             best, highest = 0, gains[0]
             for queue in range(1, n_queues):
                 if gains[queue] > highest or (gains[queue] == highest and fronts[queue] < fronts[best]):
                     best, highest = queue, gains[queue]
-            column = columns[user, rank] = fronts[best]
-            group, attention = groups[items[user, column], 0], weights[rank] / all_attention
+            column, attention = fronts[best], part * weights[rank] / all_attention
+            if keeps[user]:
+                columns[user, rank] = column
             utilities[user] += attention * values[user, column]
-            exposure[group] += attention * traffic[user]
+            by_queue[user, best] += attention
+            exposure[group_of[best]] += attention * traffic[user]
 
             after = fronts[best] = following[user, column]
             gains[best] = -np.inf
             if after >= 0:
-                gains[best] = user_slopes[user] * values[user, after] + group_slopes[group]
+                gains[best] = user_slopes[user] * values[user, after] + bonuses[best]
