@@ -138,9 +138,12 @@ def plan_jobs(settings: Mapping[str, Any]) -> list[ModelJob]:
         with mistakes.caught():
             models.append(find_model(name))
     models, datasets = list(dict.fromkeys(models)), list(dict.fromkeys(map(str, names["dataset"])))
-    for model in models or [None]:
+    for model in models:
         with mistakes.caught():
             check_settings(settings, model)
+    if not models:
+        with mistakes.caught():
+            check_settings(settings, None)
     with mistakes.caught():
         fair = parse_fair(settings.get("fair"), training_methods)
         _check_fair(fair, models, datasets, mistakes)

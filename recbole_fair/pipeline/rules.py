@@ -56,7 +56,7 @@ def make_policies(known: UsersAndItems, notes: Notes, fair: FairSettings, k: int
         return list(by_label.values())
 
     policy = Policy(main_groups, rank_weights(k, fair.block.weighting), tuple(resolved(fair.rules)))
-    return [policy.with_target(target) for target in resolved(fair.targets) or [None]]
+    return [policy.with_target(target) for target in resolved(fair.targets)] or [policy]
 
 
 def _as_main_groups(groups: Grouping, spec: ItemGrouping, fair: FairSettings) -> Grouping:
