@@ -171,9 +171,9 @@ class FairSettings:
     def targets(self) -> list[RuleSpec]:
         """Each target, as the rule that goes before `rules` in its rows. Empty if the run has no target."""
         if self.block.target:
-            return [RuleSpec(shares=shares) for shares in self.block.target]
+            return [RuleSpec.parse({"shares": shares}, "fair.target") for shares in self.block.target]
         if not self.rules and any(rerankers[name].follows_target for name in self.rerankers):
-            return [RuleSpec(shares="equal")]
+            return [RuleSpec.parse({"shares": "equal"}, "fair.target")]
         return []
 
     @property
@@ -230,7 +230,7 @@ def parse_fair(given: Any, trainings: Mapping[str, Method]) -> FairSettings:
                 variants[key] = _variants(key, methods[key].options, given[key])
         elif key not in FairBlock.model_fields:
             mistakes.add(f"Unknown key 'fair.{key}'. {suggest(key, [*FairBlock.model_fields, *methods])}")
-    block = FairBlock()  # if the real one is refused, the checks below find nothing in this one
+    block = FairBlock.parse({}, "fair")  # stands in for the checks below if the real one is refused
     with mistakes.caught():
         block = FairBlock.parse({key: given[key] for key in given if key in FairBlock.model_fields}, "fair")
 
