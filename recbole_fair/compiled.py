@@ -17,33 +17,73 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, NullCache
 
 logger = logging.getLogger(__name__)
+
+_OPTIONS: dict[str, Any] = {"error_model": "numpy"}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile `function` on first use, and keep it on disk if a folder can be written. It frees the GIL."""
-    compiled = numba.njit(function, nogil=True, error_model="numpy")
+    compiled = numba.njit(function, nogil=True, **_OPTIONS)
     _file_digest(inspect.getfile(function))  # now, as an upgrade may replace the file before the first call
-    with suppress(RuntimeError):  # Numba found no folder for its cache
-        compiled._cache = _CalleeAwareCache(function)
+    compiled._cache = _DiskCaches(function)
     return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compile `function` into its callers. In a hot loop, a real call would count references to arrays."""
     _file_digest(inspect.getfile(function))
-    return numba.njit(function, inline="always", error_model="numpy")
+    return numba.njit(function, inline="always", **_OPTIONS)
 
 
 class _CalleeAwareCache(FunctionCache):
     """Numba's cache on disk, with all that went into a kernel as part of its key."""
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        ingredients = sorted({_file_digest(__file__), *_ingredients(self._py_func, set())})
+        ingredients = sorted({repr(_OPTIONS), *_ingredients(self._py_func, set())})
         digest = hashlib.sha256("\n".join(ingredients).encode()).hexdigest()
         return super()._index_key(signature, codegen), digest
+
+
+class _ReadOnlyLocating(CompileResultCacheImpl):
+    """Finds `NUMBA_CACHE_DIR`, or else the package's own folder, without asking that it can be written."""
+
+    _locator_classes = [
+        type(locator.__name__, (locator,), {"ensure_cache_path": lambda self: None})
+        for locator in CompileResultCacheImpl._locator_classes[:2]
+    ]
+
+
+class _ReadOnlyCache(_CalleeAwareCache):
+    _impl_class = _ReadOnlyLocating
+
+
+class _DiskCaches(NullCache):
+    """The first cache that can be written, if there is one, and behind it one that may only be read.
+
+    Numba alone ignores a cache that it cannot write, such as the one in a container image.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._writable = function, NullCache()
+        with suppress(RuntimeError):  # Numba found no folder
+            self._writable = _CalleeAwareCache(function)
+
+    @property
+    def cache_path(self) -> str | None:
+        return self._writable.cache_path
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        found = self._writable.load_overload(signature, context)
+        if found is None:
+            with suppress(RuntimeError, OSError):
+                return _ReadOnlyCache(self._function).load_overload(signature, context)
+        return found
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        self._writable.save_overload(signature, compiled)
 
 
 def _ingredients(function: Any, visited: set[Any]) -> Iterator[str]:

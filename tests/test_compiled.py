@@ -92,3 +92,14 @@ def test_the_host_may_compile_functions_that_belong_to_no_module():
     with event.install_listener("numba:compile", listener):
         assert numba.njit(made["half"])(3) == 1.5
     assert not listener.made
+
+
+def test_a_cache_that_cannot_be_written_is_still_read(tmp_path):
+    installed_copy(tmp_path)
+    python(CALLS, tmp_path)
+    # Permissions do not stop root, so this fails the way in which Numba tries a folder out.
+    read_only = (
+        "import tempfile\ndef refuse(**where): raise PermissionError\ntempfile.TemporaryFile = refuse\n"
+    )
+    finished = python(f"{read_only}{CALLS}; print(twice.stats.cache_path)", tmp_path)
+    assert (finished.stdout.split(), finished.stderr) == (["4", "0.5", "None"], "")

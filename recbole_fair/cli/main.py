@@ -21,6 +21,7 @@ COMMANDS = {
     "rerank": ("rerank", "main"),
     "report": ("report", "main"),
     "convert": ("convert", "main"),
+    "compile": ("compile", "main"),
 }
 
 

@@ -24,6 +24,7 @@ other commands (each has its own --help):
   recbole-fair rerank    rerank any system's scores, from file to file
   recbole-fair report    rebuild the report and tables from stored results
   recbole-fair convert   turn CSV files into RecBole's atomic files
+  recbole-fair compile   compile the kernels ahead, as for a container image
 """
 
 
