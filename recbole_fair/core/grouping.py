@@ -10,7 +10,7 @@ from recbole_fair.core.exposure import Membership
 from recbole_fair.core.group_definitions import FOCUS, OTHER, UNLABELLED, ItemGrouping, UserGrouping
 from recbole_fair.errors import InputError, suggest
 
-__all__ = ["FOCUS", "OTHER", "UNLABELLED", "Grouping"]
+__all__ = ["FOCUS", "OTHER", "UNLABELLED", "Grouping", "by_activity"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,3 +71,24 @@ class Grouping:
         """The same groups behind `count` places that hold no member, as RecBole numbers them."""
         table = np.pad(self.membership.groups, ((count, 0), (0, 0)), constant_values=-1)
         return replace(self, membership=Membership(table, len(self.names)))
+
+
+def by_activity(lengths: np.ndarray, count: int, n_held_out_only: int = 0) -> Grouping:
+    """`count` groups of users of about equal size, by the `lengths` of their histories.
+
+    Users with equally long histories stay together, so there may be fewer groups. The last `n_held_out_only`
+    users have no say in where the groups end.
+    """
+    deciding = lengths[: len(lengths) - n_held_out_only]
+    longest = np.unique(np.quantile(deciding, np.arange(1, count + 1) / count, method="inverted_cdf"))
+    group = np.searchsorted(longest, lengths)
+    shortest = [lengths[group == place].min() for place in range(len(longest))]
+    names = tuple(map(_lengths_in_words, shortest, longest))
+    definition = UserGrouping.parse({"activity": count}, "")
+    return Grouping("activity", names, Membership.from_labels(group, len(names)), definition=definition)
+
+
+def _lengths_in_words(shortest: int, longest: int) -> str:
+    if shortest < longest:
+        return f"{shortest} to {longest} items"
+    return "1 item" if longest == 1 else f"{longest} items"

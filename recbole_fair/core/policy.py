@@ -44,6 +44,11 @@ class Policy:
         """The rules other than the target."""
         return self.all_rules if self.target is None else self.all_rules[1:]
 
+    @property
+    def loss_rules(self) -> tuple[Rule, ...]:
+        """The rules on what groups of users may lose."""
+        return tuple(rule for rule in self.all_rules if rule.on == "loss")
+
     def with_target(self, target: Rule | None) -> Self:
         """The same further rules under another target, or under none."""
         if target is None:
@@ -87,6 +92,7 @@ class Audience:
         personal_targets: lists × main groups, PCT's q̂_u, where a caller supplied them.
         arrival: the order in which users come, if it is not that of the rows.
         groupings: the user groups that results are given for.
+        users: the list's user, as rules on users number them. By default each list has a user of its own.
     """
 
     history: Any
@@ -96,9 +102,15 @@ class Audience:
     personal_targets: np.ndarray | None = None
     arrival: np.ndarray | None = None
     groupings: tuple[Grouping, ...] = ()
+    users: np.ndarray | None = None
 
     def __len__(self) -> int:
         return self.history.shape[0]
+
+    @property
+    def user_numbers(self) -> np.ndarray:
+        """`users`, or else their default."""
+        return np.arange(len(self)) if self.users is None else self.users
 
     @property
     def advantaged(self) -> np.ndarray | None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from recbole_fair.core.bounds_formula import BoundsFormula
 from recbole_fair.core.grouping import Grouping
-from recbole_fair.core.slots import Reach
+from recbole_fair.core.slots import ListAccuracy, Reach
 from recbole_fair.core.verdicts import ROUNDING, Quantity, RuleResult
 
-__all__ = ["ROUNDING", "Bounds", "Rule", "Verdict", "excess"]
+__all__ = ["ROUNDING", "Bounds", "Rule", "Verdict", "excess", "losses"]
 
 
 def excess(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -22,6 +22,13 @@ def excess(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """
     below = np.where(low > 0, low - values, -np.inf)
     return np.fmax(below, np.where(high < 1, values - high, -np.inf))
+
+
+def losses(users: Grouping, accuracy: ListAccuracy) -> np.ndarray:
+    """The share of its `accuracy` that each group of `users` loses; 0 for a group that had none."""
+    by_list = users.take(accuracy.users).membership
+    own, lost = (by_list.totals(part, split=False) for part in (accuracy.own, accuracy.own - accuracy.kept))
+    return np.divide(lost, own, out=np.zeros(len(own)), where=own > 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +60,8 @@ class Rule:
         low: each group's floor, or 0 for none.
         high: each group's ceiling, or 1 for none.
         on: what is bounded. `exposure` is a group's share of all exposure, and `coverage` is the share of
-            its items that are shown to somebody.
+            its items that are shown to somebody. `loss` is about groups of users: it is the share of their
+            expected accuracy that they lose, against the model's own lists.
         divides: the rule gives exact shares that sum to 1, so an item in several groups splits its exposure
             among them. Otherwise it counts in full for each.
         is_target: the rule is on the main grouping, and is the one that the published rerankers follow.
@@ -112,6 +120,9 @@ class Rule:
 
     def values(self, reach: Reach) -> np.ndarray:
         """Each group's value of the bounded quantity, in the lists that `reach` describes."""
+        if self.on == "loss":
+            assert reach.accuracy is not None
+            return losses(self.grouping, reach.accuracy)
         membership = self.grouping.membership
         if self.on == "coverage":
             return membership.totals(reach.shown, split=False) / np.maximum(membership.sizes, 1)
@@ -127,6 +138,8 @@ class Rule:
 
     def part_way(self, values: np.ndarray, part: float) -> Self:
         """The rule that asks for `part` of the change from `values` that this one asks for."""
+        if self.on == "loss":  # it asks for no change, but limits those that other rules ask for
+            return self
         low = np.where(values < self.low, values + part * (self.low - values), self.low)
         high = np.where(values > self.high, values + part * (self.high - values), self.high)
         if self.divides:

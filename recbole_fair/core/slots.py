@@ -3,12 +3,26 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from recbole_fair.core.exposure import NO_ITEM
+
+
+class ListAccuracy(NamedTuple):
+    """The accuracy that each list is expected to have. Every array has one number for each list.
+
+    Attributes:
+        users: the list's user, as a rule on users numbers them.
+        own: the expected accuracy of the model's own list.
+        kept: that of the list which is shown.
+    """
+
+    users: np.ndarray
+    own: np.ndarray
+    kept: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +31,7 @@ class Reach:
 
     exposure: np.ndarray  # each item's share; they sum to 1, unless nothing is shown
     shown: np.ndarray  # for each item, whether any list holds it
+    accuracy: ListAccuracy | None = None  # what the users get; only rules on their loss need it
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 ROUNDING = 1e-9  # a difference this small is floating point's, and misses no bound
 
-Quantity = Literal["exposure", "coverage"]
+Quantity = Literal["exposure", "coverage", "loss"]
 
 
 def percent(share: float, low: float = 0, high: float = 1) -> str:
@@ -87,6 +87,7 @@ class RuleResult(BaseModel):
         gets = {
             "exposure": f"gets {self.reached} of the exposure",
             "coverage": f"has {self.reached} of its items shown",
+            "loss": f"is expected to lose {self.reached} of its accuracy",
         }[self.on]
         return f"“{self.rule}” is {self.status}: “{self.group}” {gets}, and the rule asks for {self.wanted}."
 

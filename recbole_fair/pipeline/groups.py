@@ -17,7 +17,7 @@ from recbole_fair.core.group_definitions import (
     UserGrouping,
     as_numbers,
 )
-from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED, Grouping
+from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED, Grouping, by_activity
 from recbole_fair.core.users_and_items import Labels, UsersAndItems
 from recbole_fair.errors import InputError, suggest
 from recbole_fair.settings.fair import FairSettings
@@ -33,7 +33,8 @@ def main_grouping(known: UsersAndItems, fair: FairSettings) -> ItemGrouping:
     """
     if fair.item_grouping:
         return fair.item_grouping
-    return fair.rules[0].grouping if fair.rules and not known.counts.nnz else DEFAULT_ITEM_GROUPS
+    on_items = [rule for rule in fair.rules if rule.users is None]
+    return on_items[0].grouping if on_items and not known.counts.nnz else DEFAULT_ITEM_GROUPS
 
 
 def group_items(
@@ -113,7 +114,7 @@ def group_users(
         membership = Membership.from_labels(np.array([spec.advantaged not in values for values in labels]), 2)
         groups = Grouping(spec.label, (spec.advantaged, f"not {spec.advantaged}"), membership, advantaged=0)
     elif spec.activity is not None:
-        groups = _by_activity(spec.label, lengths, spec.activity, n_held_out_only)
+        groups = by_activity(lengths, spec.activity, n_held_out_only)
     elif spec.bins is not None:
         numbers = as_numbers(labels, f"user_groups.bins needs one number per user, and '{spec.field}'")
         middle = (f"{low:g} to under {high:g}" for low, high in pairwise(spec.bins))
@@ -187,22 +188,6 @@ def _by_labels(label: str, labels: Labels) -> Grouping:
     members = np.repeat(np.arange(len(labels)), [len(values) for values in labels])
     groups = np.array([index[name] for values in labels for name in values])
     return Grouping(label, tuple(names), Membership.from_pairs(members, groups, len(labels), len(names)))
-
-
-def _by_activity(label: str, lengths: np.ndarray, count: int, n_held_out_only: int) -> Grouping:
-    """Users with equally long histories stay together, so there may be fewer groups than `count`."""
-    deciding = lengths[: len(lengths) - n_held_out_only]
-    longest = np.unique(np.quantile(deciding, np.arange(1, count + 1) / count, method="inverted_cdf"))
-    group = np.searchsorted(longest, lengths)
-    shortest = [lengths[group == place].min() for place in range(len(longest))]
-    names = tuple(map(_lengths_in_words, shortest, longest))
-    return Grouping(label, names, Membership.from_labels(group, len(names)))
-
-
-def _lengths_in_words(shortest: int, longest: int) -> str:
-    if shortest < longest:
-        return f"{shortest} to {longest} items"
-    return "1 item" if longest == 1 else f"{longest} items"
 
 
 def _share_of(total: int, share: float) -> int:

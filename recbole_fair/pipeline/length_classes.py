@@ -8,7 +8,7 @@ import numpy as np
 from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.rules import ROUNDING, Rule
 from recbole_fair.core.scores import Scores, SparseScores
-from recbole_fair.core.slots import Slots
+from recbole_fair.core.slots import ListAccuracy, Slots
 from recbole_fair.reranking.solving import Reranked
 
 ALWAYS_FITS = 20_000_000  # cells
@@ -55,7 +55,7 @@ def what_is_left(
     )
 
     def remainder(rule: Rule) -> Rule:
-        if rule.on == "coverage" or left <= 0:
+        if rule.on != "exposure" or left <= 0:
             return rule
         given = sum(share * rule.values(one.reach) for share, one in zip(served, done, strict=True))
         low, high = (
@@ -79,6 +79,9 @@ def joined(
     order = np.argsort(np.concatenate([part.rows for part in parts]))
     slots = Slots.concatenate([one.slots for one in done]).take(order)
     whole = Reranked(slots, policy, everyone, done[-1].aims, {"parts": [one.details for one in done]})
+    if accuracies := [one.accuracy for one in done if one.accuracy is not None]:
+        columns = (np.concatenate(column)[order] for column in zip(*accuracies, strict=True))
+        whole = replace(whole, accuracy=ListAccuracy(*columns))
     feasible = all(one.feasible for one in done)
     if takes_rules:
         budgets = [one.fit.max_c_kl for one in done if one.fit and one.fit.max_c_kl is not None]

@@ -15,7 +15,7 @@ from recbole_fair.core.policy import Policy
 from recbole_fair.core.rules import ROUNDING, Rule
 from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError, option
-from recbole_fair.pipeline.groups import doubtful_labels, group_items, main_grouping
+from recbole_fair.pipeline.groups import doubtful_labels, group_items, main_grouping, user_groups
 from recbole_fair.reranking.problem import MAX_GROUPS
 from recbole_fair.settings.fair import FairSettings
 from recbole_fair.settings.rules import RuleSpec, Shares, as_bounds
@@ -48,6 +48,10 @@ def make_policies(known: UsersAndItems, notes: Notes, fair: FairSettings, k: int
     def resolved(specs: Sequence[RuleSpec]) -> list[Rule]:
         by_label = {}  # a rule that is given twice counts once
         for spec in specs:
+            if spec.users is not None:
+                rule = loss_rule(user_groups(known, spec.users), spec.max_loss or 0.0)
+                by_label[rule.label] = rule
+                continue
             groups = grouped(spec.grouping) if spec.names_groups else main_groups
             for rule in resolve_rules(spec, groups, _merit(spec, groups, known)):
                 by_label[rule.label] = rule
@@ -145,6 +149,12 @@ def resolve_rules(spec: RuleSpec, groups: Grouping, merit: np.ndarray | None = N
         floors = np.where(bounded, spec.coverage, 0.0)
         rules.append(Rule(label, groups, floors, np.ones(len(bounded)), "coverage"))
     return rules
+
+
+def loss_rule(users: Grouping, max_loss: float) -> Rule:
+    """The rule that no group of `users` loses more than `max_loss`. It leaves unlabelled users alone."""
+    label = f"users by {users.label}: loss ≤ {max_loss * 100:g}%"
+    return Rule(label, users, np.zeros(len(users.names)), np.where(users.labelled, max_loss, 1.0), "loss")
 
 
 def _on_exposure(

@@ -87,6 +87,7 @@ class Study:
             self.traffic,
             self.user_weights,
             groupings=self.user_groups,
+            users=np.arange(history.shape[0]),
         )
 
     def audience(self, split: Split) -> Audience:
@@ -113,6 +114,11 @@ class Study:
     def check(self, split: Split, validates: bool) -> None:
         """Refuse what the methods cannot do here, before any work is spent. The rest goes to the notes."""
         audience, fair = self.audience(split), self.fair
+        if split.served is not None and self.policy.loss_rules:
+            raise InputError(
+                f"“{self.policy.loss_rules[0].label}” compares lists with the model's own, and an audit has "
+                "only those that were served. Leave the rule out, or use `compare`, which has the scores."
+            )
         if self.traffic is not None and not self.traffic[split.users].any():
             raise InputError(f"fair.traffic: '{fair.block.traffic}' is 0 for every user who has a list.")
         for name in fair.rescorers:

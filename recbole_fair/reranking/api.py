@@ -37,6 +37,7 @@ def rerank(
     traffic: Any = None,
     validation: tuple[Any, Any] | None = None,
     history_length: Any = None,
+    user_groups: Any = None,
     tradeoff: float | None = None,
     max_c_kl: float | str | None = None,
     user_weights: Any = None,
@@ -58,7 +59,9 @@ def rerank(
         rules: further rules, from `rule`.
         traffic: how much each user's list counts in exposure.
         validation: the same users' scores at an earlier time, and a users × items matrix of what they chose.
-        history_length: each user's number of past items, which helps to tell the chance of a hit.
+        history_length: each user's number of past items, which helps to tell the chance of a hit. `optimal`
+            spreads its cost evenly over the quartiles of these.
+        user_groups: one label for each user, such as a country. `optimal` spreads its cost over these too.
         tradeoff: λ, the weight of relevance. Left out, it is tuned to the target.
         max_c_kl: `optimal`'s budget for C_KL.
         user_weights: how much each user's calibration counts.
@@ -87,7 +90,10 @@ def rerank(
         raise InputError(f"'{method}' needs a target. Give one share per group.")
     groups = Grouping.numbered(inputs.as_membership(labels.item_groups(item_groups), n_groups), minority)
     rules = tuple(labels.rule(rule) for rule in rules)
-    for grouping in (groups, *(rule.grouping for rule in rules)):
+    for one in rules:
+        if one.on == "loss" and (n_labels := len(one.grouping.membership.groups)) != n_users:
+            raise InputError(f"scores has {n_users:,} rows, but '{one.label}' has {n_labels:,} users.")
+    for grouping in (groups, *(rule.grouping for rule in rules if rule.on != "loss")):
         if len(grouping.membership.groups) != scores.shape[1]:
             given = "item_groups" if grouping is groups else "a rule"
             raise InputError(
@@ -108,6 +114,11 @@ def rerank(
         }.items()
     )
     audience = Audience(history, lengths, traffic, user_weights)
+    if user_groups is not None:
+        grouping = inputs.as_user_groups(labels.by_user(user_groups, "user_groups"), "user_groups")
+        if len(grouping.membership.groups) != n_users:
+            raise InputError(f"user_groups must be one label for each of the {n_users:,} users.")
+        audience = replace(audience, groupings=(grouping,))
 
     policy = Policy(groups, rank_weights(k, weighting), rules)  # type: ignore[arg-type]
     policy = policy.with_target(_as_rule(target, groups))
@@ -125,17 +136,43 @@ def rerank(
     for message in ignored_inputs(method, settings, policy, split.audience):
         logger.warning(message)
     result = solve(method, settings, policy, split, earlier)
+    if result.fit is not None and result.fit.cost_note:  # a warning only for those who asked for it by name
+        logger.log(logging.WARNING if "cost" in options else logging.INFO, result.fit.cost_note)
     _log_misses(result, method, split.n_masked)
     return result
 
 
-def rule(item_groups: Any, *, min: Any = 0, max: Any = 1, coverage: Any = None, label: str = "") -> Rule:
-    """A rule for `rerank`: a floor and a ceiling on exposure, or the least share of items to show.
+def rule(
+    item_groups: Any = None,
+    *,
+    min: Any = 0,
+    max: Any = 1,
+    coverage: Any = None,
+    users: Any = None,
+    max_loss: Any = None,
+    label: str = "",
+) -> Rule:
+    """A rule for `rerank`: on the exposure or the coverage of groups of items, or on the loss of users.
 
-    `item_groups` is a mask of the items that the rule is about, or one integer per item (-1 for none), or an
-    items × groups matrix of 0 and 1. Each limit is one number for all groups, or one for each.
+    Each limit is one number for all groups, or one for each.
+
+    Args:
+        item_groups: a mask of the items that the rule is about, or one integer per item (-1 for none), or an
+            items × groups matrix of 0 and 1.
+        min: the least share of exposure.
+        max: the greatest share of exposure.
+        coverage: the least share of a group's items that is shown to somebody.
+        users: in place of `item_groups`, a mask of the users that the rule is about, or one label per user.
+            Groups are in the sorted order of their labels. A user with -1, None or NaN is in none.
+        max_loss: with `users`, the greatest share of its expected accuracy that a group may lose.
+        label: the rule's name in results.
     """
-    return inputs.as_rule(item_groups, min, max, coverage, label)
+    if users is None and max_loss is None:
+        return inputs.as_rule(item_groups, min, max, coverage, label)
+    on_items = item_groups is not None or coverage is not None or np.any(min) or np.any(np.not_equal(max, 1))
+    if on_items or users is None or max_loss is None:
+        raise InputError("rule: a rule on users takes `users` and `max_loss`, and nothing about items.")
+    return inputs.as_loss_rule(users, max_loss, label)
 
 
 def personal_targets(

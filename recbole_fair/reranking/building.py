@@ -15,6 +15,8 @@ from recbole_fair.reranking.candidates import DEFAULT_TOP_N, select_candidates, 
 from recbole_fair.reranking.problem import Candidates, Labelled, Problem, Reranker, Wanted
 from recbole_fair.sparse import holds
 
+FIRST_ROWS, ROW_STEP = 16, 256  # the rows that are read whole for a sign of negative scores
+
 
 @dataclass(eq=False)
 class ScoredSplit:
@@ -30,6 +32,7 @@ class ScoredSplit:
         top_n: the number of overall best candidates, in place of what a reranker asks for.
         n_masked: how many scores lay so far below the rest that they were taken as masks.
         n_cut: how many rows lost candidates to `widest`.
+        signed: whether some score is negative, as far as the candidates and a sample of whole rows show.
     """
 
     scores: Scores
@@ -40,6 +43,7 @@ class ScoredSplit:
     top_n: int | None = None
     n_masked: int = field(default=0, init=False)
     n_cut: int = field(default=0, init=False)
+    signed: bool = field(default=False, init=False)
     _kept: dict[tuple[Wanted, int], Candidates] = field(default_factory=dict, init=False)
 
     def scan(
@@ -86,7 +90,7 @@ class ScoredSplit:
                 for c, w in zip(found, widths, strict=True)
             ]
             n_cut = max(cuts, default=0)
-        return _Picked(batch.rows, found, n_masked, n_cut, also(batch))
+        return _Picked(batch.rows, found, n_masked, n_cut, _is_signed(batch, found), also(batch))
 
     def _select(self, batch: Batch, wanted: Wanted, k: int) -> Candidates:
         top_n = wanted.top_n if self.top_n is None else max(self.top_n, k)
@@ -102,6 +106,7 @@ class ScoredSplit:
             whole = Candidates.concatenate([part.found[position] for part in picked])
             self._kept[kind, k] = whole if in_order else whole.take(np.argsort(rows))
         self.n_cut = max(self.n_cut, sum(part.n_cut for part in picked))
+        self.signed = self.signed or any(part.signed for part in picked)
         if n_masked := sum(part.n_masked for part in picked):
             self.n_masked += n_masked
             self.scores = ChangedScores(self.scores, without_masks)
@@ -116,7 +121,15 @@ class _Picked:
     found: list[Candidates]
     n_masked: int
     n_cut: int
+    signed: bool
     also: Any
+
+
+def _is_signed(batch: Batch, found: list[Candidates]) -> bool:
+    """Whether a score is negative among the candidates that were `found`, or in a sample of whole rows."""
+    sampled = np.flatnonzero((batch.rows < FIRST_ROWS) | (batch.rows % ROW_STEP == 0))
+    whole = replace(batch, scores=batch.scores[sampled]).on_host() if len(sampled) else np.empty(0)
+    return any(((scores < 0) & (scores > -np.inf)).any() for scores in [whole, *(c.scores for c in found)])
 
 
 def without_masks(batch: Batch) -> np.ndarray:
@@ -135,6 +148,7 @@ def build_problem(
     """
     wanted = reranker.wants(options, policy)
     problem = Problem(split.candidates(wanted, policy.k), policy, split.audience, split.scores)
+    problem = replace(problem, signed=split.signed)
     if reranker.validation != "unused" and validation is not None:
         labelled = validation.labelled(wanted, policy.k)
         counts = labelled.n_relevant

@@ -6,11 +6,13 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from recbole_fair.core.exposure import Weighting
+from recbole_fair.core.group_definitions import UserGrouping
 from recbole_fair.core.policy import Policy
 from recbole_fair.core.verdicts import Conflict
 from recbole_fair.reranking.hit_chance import HitChance
 
 Scale = Literal["none", "range"]
+Cost = Literal["even", "least_total"]
 
 
 class RulePrices(BaseModel):
@@ -27,6 +29,21 @@ class TargetBounds(BaseModel):
     low: list[float] = Field(description="Each main group's floor.")
     high: list[float] = Field(description="Each main group's ceiling.")
     divides: bool = Field(description="An item in several groups splits its exposure among them.")
+
+
+class GroupWeights(BaseModel):
+    """What each group of one grouping of users adds to the weight on its users' values.
+
+    A user's weight is 1, plus their group's number in each of the fit's `group_weights`.
+    """
+
+    rule: str | None = Field(description="The label of the rule on users, or None for the even cost.")
+    grouping: str = Field(description="The grouping's label.")
+    definition: UserGrouping | None = Field(description="How users are grouped; None if by an array.")
+    names: list[str] = Field(description="The groups' names.")
+    longest: list[float] | None = Field(description="For groups by activity, the longest history in each.")
+    weights: list[float] = Field(description="What each group adds. It may be negative.")
+    losses: list[float] = Field(description="The share of its expected accuracy that each group loses.")
 
 
 class OptimalFit(BaseModel):
@@ -55,6 +72,9 @@ class OptimalFit(BaseModel):
     k: int = Field(description="The length of a list.")
     weighting: Weighting = Field(description="The attention by rank.")
     overlapping: bool = Field(description="Whether some item is in several main groups.")
+    cost: Cost = Field("least_total", description="How the cost of the rules was spread over the users.")
+    cost_note: str | None = Field(None, description="Why it was not spread evenly, if that was asked for.")
+    group_weights: list[GroupWeights] = Field([], description="The weights on the users' values.")
 
     def prices_of(self, policy: Policy) -> list[np.ndarray]:
         """For each of `all_rules` of the policy that was fitted, an array with one price for each group."""

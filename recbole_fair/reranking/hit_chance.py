@@ -22,7 +22,7 @@ from recbole_fair.compiled import kernel
 from recbole_fair.core.exposure import NO_ITEM, rank_weights
 from recbole_fair.parallel import map_blocks
 from recbole_fair.registry import Options
-from recbole_fair.reranking.problem import Candidates, Labelled
+from recbole_fair.reranking.problem import Labelled
 
 # Scores are taken as they are, or as the exponentials or probabilities of such scores, whichever fits best.
 Link = Literal["identity", "log", "logit"]
@@ -137,12 +137,12 @@ class HitChance(Options):
         usual = self.usual_level, self.usual_spread, self.usual_length
         return np.array([LINKS.index(self.link), *usual, self.intercept, self.lead, self.level, self.length])
 
-    def of(self, candidates: Candidates, history_length: np.ndarray | None) -> np.ndarray:
-        """The chance of each of `candidates` (users × width), with -inf for padding.
+    def of(self, scores: np.ndarray, history_length: np.ndarray | None) -> np.ndarray:
+        """The chance of each of `scores` (users × width), with -inf for padding.
 
         `history_length` has each user's number of past items, if those are known.
         """
-        scores, chances = candidates.scores, np.empty(candidates.scores.shape)
+        chances = np.empty(scores.shape)
         lengths = np.full(len(scores), np.nan) if history_length is None else history_length.astype(float)
 
         def fill(rows: slice) -> None:

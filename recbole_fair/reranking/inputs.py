@@ -1,12 +1,14 @@
 """Checking what callers of the array interface give, and bringing it into one form."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from recbole_fair.core.exposure import Membership
-from recbole_fair.core.grouping import FOCUS, Grouping
+from recbole_fair.core.group_definitions import MAX_USER_GROUPS
+from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED, Grouping
 from recbole_fair.core.rules import Bounds, Rule
 from recbole_fair.errors import InputError
 from recbole_fair.reranking.candidates import as_scores
@@ -107,6 +109,49 @@ def as_rule(item_groups: Any, low: Any, high: Any, coverage: Any, label: str) ->
     grouping = Grouping(label or "group", names, membership, members=axis_of(item_groups, 0))
     on: Any = "exposure" if coverage is None else "coverage"
     return Rule(label or f"{on} from {low.max():g} to {high.min():g}", grouping, low, high, on)
+
+
+def as_user_groups(labels: Any, name: str) -> Grouping:
+    """From a mask, or one label per user with -1, None or NaN for none. `name` is the argument's."""
+    given = np.asarray(on_host(labels))
+    if given.ndim != 1 or not len(given):
+        raise InputError(f"{name} must be a mask of users, or one label for each user.")
+    if given.dtype.kind == "b":
+        names, numbers = [FOCUS, OTHER], np.where(given, 0, 1)
+    else:
+        if given.dtype.kind in "iuf":
+            known = (given != -1) & ~np.isnan(given)
+        else:
+            known = ~np.isin(given.astype(str), ["None", "nan", "<NA>", "-1", ""])
+            given = given.astype(str)
+        distinct, places = np.unique(given[known], return_inverse=True)
+        names, numbers = [str(label) for label in distinct.tolist()], np.full(len(given), len(distinct))
+        numbers[known] = places
+        if not known.all():
+            names.append(UNLABELLED)
+    if len(names) > MAX_USER_GROUPS + 1:
+        raise InputError(f"{name} has {len(names):,} groups, and the limit is {MAX_USER_GROUPS}. Merge some.")
+    membership = Membership.from_labels(numbers, len(names))
+    return Grouping(name, tuple(names), membership, members=axis_of(labels, 0))
+
+
+def as_loss_rule(users: Any, max_loss: Any, label: str) -> Rule:
+    """The rule on users that `api.rule` describes."""
+    grouping = as_user_groups(users, "users")
+    is_mask = np.asarray(on_host(users)).dtype.kind == "b"
+    bounded = np.array([True, False]) if is_mask else grouping.labelled
+    if not grouping.sizes[bounded].any():
+        raise InputError("rule: it is about no user.")
+    ceilings = _non_negative(max_loss, "max_loss")
+    if ceilings.shape not in [(), (bounded.sum(),)] or ceilings.max() >= 1:
+        raise InputError(
+            f"rule: max_loss is a share under 1, such as 0.02: one for all, or one for each of the "
+            f"{bounded.sum():,} groups."
+        )
+    high = np.ones(len(bounded))
+    high[bounded] = ceilings
+    label = label or f"loss ≤ {ceilings.max() * 100:g}%"
+    return Rule(label, replace(grouping, label=label), np.zeros(len(high)), high, "loss")
 
 
 def as_validation(validation: Any, axes: LabelOrder, shape: tuple[int, ...]) -> tuple[Any, csr_array]:

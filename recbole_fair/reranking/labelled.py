@@ -74,7 +74,8 @@ class LabelOrder:
     def rule(self, rule: Rule) -> Rule:
         if not isinstance(rule, Rule):
             raise InputError(f"rules: make each with recbole_fair.rule(...), not as {type(rule).__name__}.")
-        order = _order(rule.grouping.members, self.items, f"the rule '{rule.label}'")
+        members = self.users if rule.on == "loss" else self.items
+        order = _order(rule.grouping.members, members, f"the rule '{rule.label}'")
         return rule if order is None else replace(rule, grouping=rule.grouping.take(order))
 
 

@@ -113,6 +113,7 @@ class Problem(UnderPolicy):
         validation: the validation split, for a reranker that declares `validation`.
         n_validation: with it, the number of validation items of each row's user.
         oracle: the problem's own labels, only for a reranker that declares `reads_test_labels`.
+        signed: whether some scores are negative, so that a share of a list's score means nothing.
     """
 
     candidates: Candidates
@@ -122,6 +123,7 @@ class Problem(UnderPolicy):
     validation: Labelled | None = None
     n_validation: np.ndarray | None = None
     oracle: Labelled | None = None
+    signed: bool = False
 
     @cached_property
     def history(self) -> np.ndarray:

@@ -9,14 +9,24 @@ import numpy as np
 from recbole_fair.core.exposure import NO_ITEM, defined_mean, sparse_kl
 from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.rules import Verdict
-from recbole_fair.core.slots import Reach, Slots
+from recbole_fair.core.slots import ListAccuracy, Reach, Slots
 from recbole_fair.errors import InputError
 from recbole_fair.registry import Options
 from recbole_fair.reranking.building import ScoredSplit, build_problem
 from recbole_fair.reranking.candidates import group_quota
+from recbole_fair.reranking.expected import check_measurable, expected_accuracy
 from recbole_fair.reranking.fit import OptimalFit
+from recbole_fair.reranking.hit_chance import TOP, HitChance
 from recbole_fair.reranking.personal_targets import SolverOptions
-from recbole_fair.reranking.problem import MAX_GROUPS, Candidates, Problem, Selection, check_k, rerankers
+from recbole_fair.reranking.problem import (
+    MAX_GROUPS,
+    Candidates,
+    Problem,
+    Selection,
+    Wanted,
+    check_k,
+    rerankers,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +40,7 @@ class Reranked:
         aims: whether the reranker aimed at the target.
         details: what the reranker chose or found, as plain JSON values.
         fit: the details of `optimal` as a typed result; None for other rerankers.
+        accuracy: what each list is expected to give. It is there only if a rule limits users' loss.
     """
 
     slots: Slots
@@ -38,6 +49,7 @@ class Reranked:
     aims: bool
     details: dict[str, Any]
     fit: OptimalFit | None = None
+    accuracy: ListAccuracy | None = None
 
     @cached_property
     def items(self) -> np.ndarray:
@@ -52,7 +64,8 @@ class Reranked:
     @cached_property
     def reach(self) -> Reach:
         """What the lists together give each item."""
-        return self.slots.reach(self.policy.weights, self.policy.n_items, self.audience.traffic)
+        reach = self.slots.reach(self.policy.weights, self.policy.n_items, self.audience.traffic)
+        return replace(reach, accuracy=self.accuracy)
 
     @cached_property
     def exposure(self) -> np.ndarray:
@@ -156,7 +169,7 @@ def solve(
     """
     check_reranker(method, options, policy, split.audience, validation is not None)
     if lacks_target(method, policy):
-        return solve("none", Options(), policy, split)
+        return solve("none", Options(), policy, split, validation)
     reranker = rerankers[method]
     problem = build_problem(reranker, options, policy, split, validation)
     selection = _in_order(problem, method, options) if reranker.in_order else reranker.run(problem, options)
@@ -169,7 +182,27 @@ def solve(
     groups = reranker.wants(options, policy).groups
     if reranker.follows_target and groups is not None and (quota := group_quota(groups, policy.k)) < policy.k:
         details["candidates_per_group"] = quota
-    return Reranked(slots, policy, split.audience, reranker.follows_target, details, selection.fit)
+    accuracy = None
+    if policy.loss_rules:
+        accuracy = _accuracy(replace(selection, candidates=candidates), policy, split, validation)
+    return Reranked(slots, policy, split.audience, reranker.follows_target, details, selection.fit, accuracy)
+
+
+def _accuracy(
+    selection: Selection, policy: Policy, split: ScoredSplit, validation: ScoredSplit | None
+) -> ListAccuracy:
+    """The selection's expected accuracy. Every reranker is judged by the measure that `optimal` uses."""
+    assert selection.candidates is not None
+    chance = None
+    if selection.fit is not None:
+        chance = selection.fit.hit_chance
+    elif validation is not None:
+        optimal = rerankers["optimal"]
+        chance = HitChance.fit(validation.labelled(optimal.wants(optimal.options(), policy), policy.k))
+    check_measurable(policy, chance, split.signed)
+    best = split.candidates(Wanted(TOP), policy.k) if chance is not None and policy.k < TOP else None
+    columns = np.asarray(selection.columns)
+    return expected_accuracy(selection.candidates, columns, best, chance, split.audience, policy.weights)
 
 
 def lacks_target(method: str, policy: Policy) -> bool:

@@ -182,6 +182,7 @@ class FairSettings:
         return (
             self.needs_validation
             or bool(self.block.frontier)
+            or any(rule.users for rule in self.rules)
             or any(rerankers[name].validation != "unused" for name in self.rerankers)
         )
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from recbole_fair.core.group_definitions import (
     DEFAULT_ITEM_GROUPS,
     ItemGrouping,
     ItemGroupKeys,
     Label,
+    UserGrouping,
     as_label,
 )
 from recbole_fair.errors import InputError
@@ -37,11 +38,17 @@ def _is_share_or_bounds(wanted: Any) -> bool:
     return is_number(wanted)
 
 
+def _as_user_groups(given: Any) -> Any:
+    """`users` may be written as in the short form: `country` stands for `{field: country}`."""
+    return _named_users(given) if isinstance(given, str) else given
+
+
 class RuleSpec(ItemGroupKeys):
     """One of `fair.rules`, or the target. It says which groups it is about, and what it asks of them.
 
     A rule is about the items in `focus`, or else about every value of its `field`. The target is the rule
-    that names no groups of its own: it gives `shares` to the main groups.
+    that names no groups of its own: it gives `shares` to the main groups. A rule with `users` is about
+    groups of users instead.
     """
 
     min: float | None = Field(None, ge=0, description="The least share of exposure.")
@@ -57,9 +64,19 @@ class RuleSpec(ItemGroupKeys):
     shares: Annotated[Any, AfterValidator(checked_shares)] | None = Field(
         None, description="In place of the others: anything that `fair.target` takes, for these groups."
     )
+    users: Annotated[UserGrouping, BeforeValidator(_as_user_groups)] | None = Field(
+        None, description="In place of groups of items: groups of users, written as in `fair.user_groups`."
+    )
+    max_loss: float | None = Field(
+        None, ge=0, lt=1, description="With `users`: no group loses more than this share of its accuracy."
+    )
 
     @model_validator(mode="after")
     def _asks_something_possible(self) -> Self:
+        if self.users is not None or self.max_loss is not None:
+            if self.model_dump(exclude_none=True).keys() != {"users", "max_loss"}:
+                raise ValueError("a rule on users has `users` and `max_loss`, and no other key")
+            return self
         bounds = [bound for bound in (self.min, self.max) if bound is not None]
         if self.shares is None or self.names_groups:
             self.check_one_grouping()
@@ -78,11 +95,11 @@ class RuleSpec(ItemGroupKeys):
     @property
     def names_groups(self) -> bool:
         """False for the target, which is about the main groups."""
-        return any(getattr(self, key) is not None for key in ItemGroupKeys.model_fields)
+        return any(getattr(self, key) is not None for key in (*ItemGroupKeys.model_fields, "users"))
 
     @property
     def grouping(self) -> ItemGrouping:
-        """The groups that the rule names."""
+        """The groups of items that the rule names."""
         return ItemGrouping(**self.model_dump(include=set(ItemGroupKeys.model_fields)))
 
     @property
@@ -103,7 +120,7 @@ def rule_from_text(text: str, where: str) -> dict[str, Any]:
 
     Args:
         text: Such as `brand<=1.5%`, `genre=Jazz>=0.1`, `tail=80%>=30%`, `coverage(brand)>=50%`,
-            `brand<=2*demand`, or a whole rule in YAML.
+            `brand<=2*demand`, `loss(country)<=2%`, or a whole rule in YAML.
         where: The flag or key under which the user wrote it.
     """
     text = text.strip()
@@ -117,9 +134,14 @@ def _short_rule(text: str, where: str) -> dict[str, Any]:
     if not parts or len(re.findall("[<>]=|[≥≤]", text)) > 1:
         raise InputError(
             f"{where}: '{text}' is not a rule. Write one like 'brand<=1.5%', 'genre=Jazz>=10%', 'tail>=30%', "
-            "'brand<=2*demand' or 'coverage(brand)>=50%' (in quotes, or the shell takes the < or >)."
+            "'brand<=2*demand', 'coverage(brand)>=50%' or 'loss(country)<=2%' (in quotes, or the shell takes "
+            "the < or >)."
         )
     subject, key = parts["subject"], _SIDES[parts["sign"]]
+    if users := re.fullmatch(r"loss\((.+)\)", subject):
+        if key == "min" or parts["of"]:
+            raise InputError(f"{where} '{text}': a loss takes a plain ceiling, as in 'loss(country)<=2%'.")
+        return {"users": _named_users(users[1].strip()), "max_loss": _number(parts)}
     if covered := re.fullmatch(r"coverage\((.+)\)", subject):
         if key == "max":
             raise InputError(f"{where} '{text}': coverage takes a floor. Write >=.")
@@ -136,6 +158,18 @@ def _named_groups(subject: str) -> dict[str, Any]:
         return {"tail": _number(tail) if tail["number"] else DEFAULT_ITEM_GROUPS.tail}
     field, equals, value = map(str.strip, subject.partition("="))
     return {"field": field, "contains": value} if equals else {"field": field}
+
+
+def _named_users(subject: str) -> dict[str, Any]:
+    """The keys that `country`, `country=DE`, `sex,age`, `activity`, `activity=10` or `top=5%` stands for."""
+    if "," in subject:
+        return {"cross": [_named_users(part.strip()) for part in subject.split(",")]}
+    if activity := re.fullmatch(r"activity(?:\s*[=:]\s*(\d+))?", subject):
+        return {"activity": int(activity[1] or 4)}
+    if top := re.fullmatch(rf"top\s*[=:]\s*{_NUMBER}", subject):
+        return {"top": _number(top)}
+    field, equals, value = map(str.strip, subject.partition("="))
+    return {"field": field, "advantaged": value} if equals else {"field": field}
 
 
 def target_from_texts(texts: Sequence[str], where: str) -> Shares:

@@ -45,7 +45,7 @@ def test_it_keeps_each_order_and_serves_a_request_from_json_with_short_rows():
     scores = SCORES.copy()
     scores[::5, 3:], scores[1] = -np.inf, -np.inf
     chance, candidates = fitted(scores)
-    chances = chance.of(candidates, None)
+    chances = chance.of(candidates.scores, None)
     assert np.all(chances[:, :-1] >= chances[:, 1:])
     assert np.array_equal(chances > 0, candidates.items >= 0)
     served = HitChance(**json.loads(json.dumps(chance.model_dump())))

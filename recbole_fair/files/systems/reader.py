@@ -64,6 +64,7 @@ class UsersAndItemsReader:
         self.padding = padding_ids(inputs.padding, self._items.ids)
 
         user_specs = [spec for specs in fair.user_groupings for spec in specs]
+        user_specs += [rule.users for rule in fair.rules if rule.users]
         user_specs += [part for spec in user_specs for part in spec.cross or ()]
         self._user_weights = [field for field in (fair.block.traffic, fair.block.user_weights) if field]
         self._numeric_users = [

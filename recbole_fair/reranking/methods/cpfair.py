@@ -67,7 +67,7 @@ def cpfair(problem: Problem, options: CpFairOptions) -> Selection:
     values = scores + unit * options.item_weight * np.repeat([1, -1], depth)
     if not isinstance(chance, str):
         kept = Candidates(given.items[places], scores, given.ranks[places])
-        hits = chance.of(kept, problem.audience.history_length).clip(0, 1)
+        hits = chance.of(kept.scores, problem.audience.history_length).clip(0, 1)
         values += unit * user_weight * np.where(np.asarray(problem.audience.advantaged)[:, None], -hits, hits)
     chosen = np.take_along_axis(columns, np.lexsort((columns, -values))[:, :k], 1)
     details = {

@@ -75,7 +75,7 @@ def _values(problem: Problem) -> tuple[np.ndarray, str]:
     scores = problem.candidates.scores.astype(float)
     chance = None if problem.validation is None else HitChance.fit(problem.validation)
     if chance is not None:
-        return frozen(chance.of(problem.candidates, problem.audience.history_length)), "hits"
+        return frozen(chance.of(problem.candidates.scores, problem.audience.history_length)), "hits"
     is_candidate = np.isfinite(scores)
     if scores.min(initial=0, where=is_candidate) >= 0:
         return frozen(scores), "scores"

@@ -3,12 +3,17 @@
 import numpy as np
 
 from recbole_fair.core.exposure import Weighting, rank_weights
-from recbole_fair.core.rules import Rule
-from recbole_fair.reranking.fit import OptimalFit, RulePrices, TargetBounds
+from recbole_fair.core.group_definitions import UserGrouping
+from recbole_fair.core.grouping import Grouping
+from recbole_fair.core.rules import Rule, losses
+from recbole_fair.reranking.fit import GroupWeights, OptimalFit, RulePrices, TargetBounds
 from recbole_fair.reranking.hit_chance import LINKS, linked
 from recbole_fair.reranking.methods.optimal.conflicts import find_conflicts
+from recbole_fair.reranking.methods.optimal.limits.even_cost import groups_at_stake
+from recbole_fair.reranking.methods.optimal.limits.kept_shares import KeptShares
 from recbole_fair.reranking.methods.optimal.limits.kl_budget import budget_of, c_kl_of, kl_weight_of
 from recbole_fair.reranking.methods.optimal.limits.limit import SLACK
+from recbole_fair.reranking.methods.optimal.priced_lists import PricedLists
 from recbole_fair.reranking.methods.optimal.stages import Solution, value_gap
 from recbole_fair.reranking.methods.optimal.task import OptimalTask
 
@@ -18,7 +23,6 @@ def describe_fit(task: OptimalTask, solution: Solution, asked_budget: float | No
     problem, best, values = task.problem, solution.best, task.values
     policy, weights, limits = problem.policy, problem.weights, best.limits
     unit = values.unit * float(weights.sum())
-    attention = np.cumsum(weights)[np.minimum(task.users.counts, problem.k) - 1]
     budget = None
     if budget_of(limits) < np.inf:
         budget = budget_of(limits) if asked_budget is None else asked_budget
@@ -30,7 +34,7 @@ def describe_fit(task: OptimalTask, solution: Solution, asked_budget: float | No
         feasible=within_budget and not conflicts,
         conflicts=conflicts,
         aim="score" if task.chance is None else "hits",
-        score=float(np.mean(values.base * attention) + best.totals.value * unit),
+        score=float(task.users.offsets.mean() + best.totals.value) * unit,
         gap=value_gap(solution) * unit,
         max_c_kl=budget,
         least_c_kl=solution.least_c_kl,
@@ -47,7 +51,65 @@ def describe_fit(task: OptimalTask, solution: Solution, asked_budget: float | No
         k=problem.k,
         weighting=_weighting(weights),
         overlapping=problem.membership.overlapping,
+        cost="even" if task.even_groupings else "least_total",
+        cost_note=_cost_note(task),
+        group_weights=_group_weights(task, best),
     )
+
+
+def _cost_note(task: OptimalTask) -> str | None:
+    """Why the cost is not spread evenly, if that was asked for."""
+    if task.cost != "even" or task.even_groupings:
+        return None
+    if task.positive:
+        cause = "it sees no groups of users. Give their histories, or user groups"
+    else:
+        cause = (
+            "some scores are negative, so a share of them means nothing. Give validation data with at least "
+            "50 hits and keep the aim `hits`, or give scores that are not negative"
+        )
+    return f"'optimal' kept the plain aim, the least total loss, because {cause}, for `cost: even` to apply."
+
+
+def _group_weights(task: OptimalTask, best: PricedLists) -> list[GroupWeights]:
+    """The weights of each grouping under the even cost, and then of each rule on users."""
+    users, rules = task.users, task.problem.policy.loss_rules
+    parts = [(None, one, groups_at_stake(one.membership, users)) for one in task.even_groupings]
+    parts += [(rule.label, rule.grouping.take(users.ids), rule.bounded) for rule in rules]
+    if not parts:
+        return []
+    priced = [pair for pair in best.limits.each(best.pricing.prices) if isinstance(pair[0], KeptShares)]
+    priced.sort(key=lambda pair: pair[0].is_rule)  # into the order of `parts`
+    added = np.concatenate([limit.added_weights(prices) for limit, prices in priced])
+    accuracy, found = task.accuracy(best)._replace(users=users.everyone), []
+    for label, grouping, has_row in parts:
+        weights = np.zeros(len(has_row))
+        weights[has_row], added = np.split(added, [np.count_nonzero(has_row)])
+        definition = grouping.definition if isinstance(grouping.definition, UserGrouping) else None
+        found.append(
+            GroupWeights(
+                rule=label,
+                grouping=grouping.label,
+                definition=definition,
+                names=list(grouping.names),
+                longest=_longest_histories(task, grouping, definition),
+                weights=weights.tolist(),
+                losses=losses(grouping, accuracy).tolist(),
+            )
+        )
+    return found
+
+
+def _longest_histories(
+    task: OptimalTask, grouping: Grouping, definition: UserGrouping | None
+) -> list[float] | None:
+    """The longest history in each group, for a grouping of the task's rows that goes by activity."""
+    lengths = task.problem.audience.history_length
+    if lengths is None or definition is None or not (definition.activity or definition.top):
+        return None
+    longest = np.zeros(len(grouping.names))
+    np.maximum.at(longest, grouping.membership.labels, lengths[task.rows])
+    return longest.tolist()
 
 
 def _usual_scores(task: OptimalTask) -> tuple[float, float]:

@@ -7,7 +7,8 @@ from pydantic import Field
 
 from recbole_fair.core.exposure import NO_ITEM
 from recbole_fair.registry import Options
-from recbole_fair.reranking.fit import Scale
+from recbole_fair.reranking.expected import check_measurable
+from recbole_fair.reranking.fit import Cost, Scale
 from recbole_fair.reranking.hit_chance import HitChance
 from recbole_fair.reranking.methods.optimal.fitting import describe_fit
 from recbole_fair.reranking.methods.optimal.rule_candidates import for_all_rules, widened
@@ -16,10 +17,15 @@ from recbole_fair.reranking.problem import Problem, Selection, register_reranker
 
 
 class OptimalOptions(Options):
-    max_c_kl: Annotated[float, Field(ge=0)] | Literal["least"] | None = Field(
+    cost: Cost = Field(
+        default="even",
+        description="Who pays for the rules. With `even`, the quartiles of activity and all user groups give "
+        "up like shares of their accuracy. `least_total` loses the least in total.",
+    )
+    max_c_kl: Annotated[float, Field(ge=0)] | Literal["least", "own"] | None = Field(
         default=None,
-        description="The budget for C_KL; `least` is 0.005 above the least reachable. By default that of the "
-        "model's own lists, or `least` if that is out of reach.",
+        description="The budget for C_KL. `own` is that of the model's own lists, and `least` is 0.005 "
+        "above the least reachable. By default it is as far below `own` as costs next to nothing.",
     )
     aim: Literal["hits", "score"] = Field(
         default="hits", description="What to maximise. Without validation data it is always the score."
@@ -50,8 +56,9 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
     chance = None
     if problem.validation is not None and options.aim == "hits" and options.scale == "none":
         chance = HitChance.fit(problem.validation)
-    task = OptimalTask(problem, widened(problem), chance, options.scale)
-    solution = task.solution(problem.policy.all_rules, options.max_c_kl)
+    check_measurable(problem.policy, chance, problem.signed)
+    task = OptimalTask(problem, widened(problem), chance, options.scale, options.cost)
+    solution = task.solution(problem.policy.all_rules, options.max_c_kl, task.even_groupings)
     columns[task.rows] = solution.best.lists.columns
     fit = describe_fit(task, solution, options.max_c_kl if isinstance(options.max_c_kl, float) else None)
     return Selection(columns, fit.model_dump(mode="json"), task.candidates, fit)

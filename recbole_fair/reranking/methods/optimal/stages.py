@@ -16,6 +16,7 @@ from recbole_fair.reranking.methods.optimal.limits.limit_set import LimitSet
 from recbole_fair.reranking.methods.optimal.list_maker import TIE_WIDTH, Pricing
 from recbole_fair.reranking.methods.optimal.priced_lists import PricedLists
 from recbole_fair.reranking.methods.optimal.rounding import Rounding
+from recbole_fair.reranking.methods.optimal.tight_budget import tight_pricing
 
 KL_ROOM = 0.005  # above the least C_KL, where the lists are all but fixed
 USUAL_KL_WEIGHT = 10.0  # with that room
@@ -29,23 +30,32 @@ class Solution:
         best: the lists to show. Their limits are widened where those asked for could not be kept.
         free: the lists for the rules as they were asked for, without a budget.
         least_c_kl: the least C_KL that the rules allow, if it had to be found.
+        is_tight: a weight on KL has brought C_KL below the budget.
     """
 
     best: PricedLists
     free: PricedLists
     least_c_kl: float | None = None
+    is_tight: bool = False
 
 
-def solve_in_stages(limits: LimitSet, budget: float | Literal["least"]) -> Solution:
+def solve_in_stages(
+    limits: LimitSet, budget: float | Literal["least"], *, tighten: bool = False, positive: bool = False
+) -> Solution:
     """The most valuable lists within `limits`, which have no budget yet, and within `budget`.
 
-    Rules that cannot be kept are widened to the nearest that can. So is the budget, with some room.
+    Rules that cannot be kept are widened to the nearest that can. So is the budget, with some room. With
+    `tighten`, C_KL goes as far below the budget as is cheap; `positive` says whether the values are.
     """
     first = PricedLists.sought(limits, limits.unpriced())
     free = _within_reach(first)
     limits, last = free.limits, free
     if budget != "least":
         budgeted = with_budget(limits, budget)
+        if tighten and (tight := tight_pricing(free, positive)) and tight[1] < budget:
+            found = replace(PricedLists.sought(limits, tight[0], free.lists), limits=budgeted)
+            if found.holds:
+                return Solution(found, first, is_tight=True)
         if budgeted.hold(free.totals):
             return Solution(replace(free, limits=budgeted), first)
         last = PricedLists.sought(budgeted, free.pricing)
@@ -86,7 +96,8 @@ def _least_kl(limits: LimitSet, near: Pricing) -> PricedLists:
     if kl_weight_of(limits, near) > 0:
         prices = np.where(limits.by_row("follows_level"), near.prices * heaviest / limits.level(near), 0)
     prices[kl_row(limits)] = -heaviest
-    return PricedLists.sought(limits, Pricing(prices, TIE_WIDTH * heaviest))
+    held = replace(limits, limits=tuple(limit.held() for limit in limits.limits))
+    return PricedLists.sought(held, Pricing(prices, TIE_WIDTH * heaviest))
 
 
 def _usual_pricing(free: PricedLists, calm: PricedLists) -> Pricing:
@@ -101,7 +112,8 @@ def _usual_pricing(free: PricedLists, calm: PricedLists) -> Pricing:
 def value_gap(solution: Solution) -> float:
     """The most value that any lists can gain on the solution's, if they keep each limit at least as well.
 
-    Any prices give such a bound, provided that each user's list at them is the very best.
+    Any prices give such a bound, provided that each user's list at them is the very best. Under the even
+    cost, the other lists must also leave each group of users at least as well off.
     """
     best, asked = solution.best, solution.free.limits
     budget, reached = budget_of(best.limits), asked.totals(best.lists)
@@ -113,4 +125,8 @@ def value_gap(solution: Solution) -> float:
     sure = best if limits.maker.exact and budget < np.inf else solution.free
     pricing = Pricing(sure.pricing.prices, tie_width=0.0)
     bound = PricedLists(limits, pricing, limits.maker.best_lists(pricing, limits.users.everyone)).dual
-    return max(bound - reached.value, 0)
+    # The bound is on the weighted values, and a gain counts least where the weight is lowest.
+    in_aim = np.where(limits.by_row("is_rule"), 0, pricing.prices)
+    lowest_weight = limits.maker.user_weights(in_aim)[0].min()
+    value = limits.aim(Pricing(np.where(limits.by_row("bounded"), 0, pricing.prices)), reached)
+    return max(bound - value, 0) / lowest_weight

@@ -9,12 +9,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from recbole_fair.core.exposure import NO_ITEM
+from recbole_fair.core.grouping import Grouping, by_activity
 from recbole_fair.core.rules import Rule, Verdict
-from recbole_fair.core.slots import Slots
-from recbole_fair.reranking.fit import Scale
+from recbole_fair.core.slots import ListAccuracy, Slots
+from recbole_fair.reranking.fit import Cost, Scale
 from recbole_fair.reranking.hit_chance import HitChance
 from recbole_fair.reranking.methods.optimal.coverage import cover
 from recbole_fair.reranking.methods.optimal.limits import FOR_RULES
+from recbole_fair.reranking.methods.optimal.limits.even_cost import EvenCost, groups_at_stake
 from recbole_fair.reranking.methods.optimal.limits.kl_budget import KlBudget, c_kl_of, with_budget
 from recbole_fair.reranking.methods.optimal.limits.limit_set import LimitSet
 from recbole_fair.reranking.methods.optimal.priced_lists import PricedLists
@@ -22,6 +24,8 @@ from recbole_fair.reranking.methods.optimal.stages import Solution, solve_in_sta
 from recbole_fair.reranking.methods.optimal.users import UserCandidates
 from recbole_fair.reranking.methods.optimal.values import CandidateValues
 from recbole_fair.reranking.problem import Candidates, Problem
+
+Budget = float | Literal["least", "own"] | None  # as the option `max_c_kl`
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +37,14 @@ class OptimalTask:
         candidates: its candidates, and any more that the rules call for.
         chance: the map from scores to expected hits; None if the scores are the values.
         scale: how each user's scores are rescaled.
+        cost: how the cost of the rules should be spread over the users.
     """
 
     problem: Problem
     candidates: Candidates
     chance: HitChance | None = None
     scale: Scale = "none"
+    cost: Cost = "least_total"
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -58,7 +64,7 @@ class OptimalTask:
         """What the candidates of `rows` are worth."""
         values = self.candidates.scores
         if self.chance is not None:
-            values = self.chance.of(self.candidates, self.problem.audience.history_length)
+            values = self.chance.of(values, self.problem.audience.history_length)
         return CandidateValues.of(values[self.rows], self.counts[self.rows], self.problem.k, self.scale)
 
     @cached_property
@@ -69,39 +75,67 @@ class OptimalTask:
             traffic = given[rows] / given[rows].mean(dtype=float)
         history = csr_array(problem.audience.history[rows], dtype=float, copy=True)
         history.eliminate_zeros()
+        weights = problem.weights / problem.weights.sum()
+        attention = np.cumsum(weights)[np.minimum(self.counts[rows], problem.k) - 1]
         return UserCandidates(
             values=self.values.relative,
             items=self.candidates.items[rows],
             counts=self.counts[rows],
             traffic=traffic.astype(float),
             history=history,
-            weights=problem.weights / problem.weights.sum(),
+            weights=weights,
             main=problem.membership,
+            offsets=self.values.base * attention / self.values.unit,
+            ids=problem.audience.user_numbers[rows],
         )
 
-    def limits(self, rules: Sequence[Rule]) -> LimitSet:
-        """A limit for each of the `priced` rules, in their order, and then one for C_KL with no budget."""
+    @cached_property
+    def positive(self) -> bool:
+        """Whether no value is negative, so that a share of a list's value means something."""
+        return self.chance is not None or not self.problem.signed
+
+    @cached_property
+    def even_groupings(self) -> list[Grouping]:
+        """The groupings of `rows` that are to bear like costs; none for the plain aim."""
+        if self.cost != "even" or not self.positive:
+            return []
+        audience = self.problem.audience
+        groupings = [grouping.take(self.rows) for grouping in audience.groupings]
+        if audience.history_length is not None:
+            quartiles = by_activity(audience.history_length[self.rows], 4)
+            if all(grouping.definition != quartiles.definition for grouping in groupings):
+                groupings.insert(0, quartiles)
+        return [one for one in groupings if groups_at_stake(one.membership, self.users).sum() > 1]
+
+    def limits(self, rules: Sequence[Rule], even: Sequence[Grouping] = ()) -> LimitSet:
+        """The limits of the `priced` rules, then the even cost for the groupings `even`, then C_KL's."""
         limits = [FOR_RULES[rule.on](rule, self.users) for rule in priced(rules)]
+        if even:
+            limits.append(EvenCost.of([grouping.membership for grouping in even], self.users))
         return LimitSet.of([*limits, KlBudget.of(self.users)], self.users)
 
-    def solution(self, rules: Sequence[Rule], max_c_kl: float | Literal["least"] | None) -> Solution:
-        """The best lists under `rules` and the budget `max_c_kl`, which is as in `OptimalOptions`."""
-        limits = self.limits(rules)
+    def solution(self, rules: Sequence[Rule], max_c_kl: Budget, even: Sequence[Grouping] = ()) -> Solution:
+        """The best lists under `rules` and `max_c_kl`, at like costs to the groups of `even`."""
+        limits = self.limits(rules, even)
         own = PricedLists(limits, limits.unpriced()._replace(tie_width=0.0), limits.maker.top_lists())
-        budget = c_kl_of(limits, own.totals) if max_c_kl is None else max_c_kl
+        budget = c_kl_of(limits, own.totals) if max_c_kl is None or max_c_kl == "own" else max_c_kl
         if not self.users.has_history.any():
             budget = np.inf
 
         # By default a rule that counts as met will do. A budget of the caller's asks for a close fit.
         met = all(limit.counts_as_met(totals) for limit, totals in limits.each(own.totals.by_row))
-        if met and max_c_kl is None:
+        if met and max_c_kl in (None, "own"):
             limits = limits.stretched(own.totals)
         if budget != "least" and with_budget(limits, budget).hold(own.totals):
             solution = Solution(replace(own, limits=with_budget(limits, budget)), own)
         else:
-            solution = solve_in_stages(limits, budget)
+            solution = solve_in_stages(limits, budget, tighten=max_c_kl is None, positive=self.positive)
         if on_coverage := [rule for rule in rules if rule.on == "coverage"]:
             solution = replace(solution, best=cover(solution.best, on_coverage))
+        if solution.is_tight and solution.best.holds:  # the budget is what the weight on KL has led to
+            best = solution.best
+            tight = with_budget(best.limits, c_kl_of(limits, best.totals))
+            solution = replace(solution, best=replace(best, limits=tight))
         return solution
 
     def judge(self, rules: Sequence[Rule], found: PricedLists) -> list[Verdict]:
@@ -109,7 +143,13 @@ class OptimalTask:
         columns, users, policy = found.lists.columns, self.users, self.problem.policy
         items = np.where(columns == NO_ITEM, NO_ITEM, np.take_along_axis(users.items, columns, axis=1))
         reach = Slots.of(items).reach(policy.weights, policy.n_items, users.traffic)
+        if policy.loss_rules:
+            reach = replace(reach, accuracy=self.accuracy(found))
         return [rule.judge(reach) for rule in rules]
+
+    def accuracy(self, found: PricedLists) -> ListAccuracy:
+        """The expected accuracy of the lists that were `found`, in the solver's unit."""
+        return ListAccuracy(self.users.ids, self.users.own_accuracy, self.users.offsets + found.lists.values)
 
     def prices(self, found: PricedLists) -> dict[Rule, np.ndarray]:
         """Each group's price in the solver's units, by rule, for lists `found` under all of the rules."""

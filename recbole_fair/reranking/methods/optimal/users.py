@@ -24,6 +24,8 @@ class UserCandidates:
         history: users × main groups, each user's mix of past items.
         weights: the attention at each of the K ranks. It sums to 1.
         main: the items' main groups, which KL is measured over.
+        offsets: for each user, what to add to the value of a list to get its whole value, in the same unit.
+        ids: each row's user, as rules on users number them.
     """
 
     values: np.ndarray
@@ -33,6 +35,8 @@ class UserCandidates:
     history: csr_array
     weights: np.ndarray
     main: Membership
+    offsets: np.ndarray
+    ids: np.ndarray
 
     def __len__(self) -> int:
         return len(self.values)
@@ -56,6 +60,17 @@ class UserCandidates:
     def has_history(self) -> np.ndarray:
         """A mask of the users whose lists have a KL."""
         return np.diff(self.history.indptr) > 0
+
+    @cached_property
+    def own_values(self) -> np.ndarray:
+        """The value of each user's own list, which is their best K in order."""
+        top = self.values[:, : self.k]
+        return np.where(self.items[:, : self.k] >= 0, top, 0) @ self.weights[: top.shape[1]]
+
+    @cached_property
+    def own_accuracy(self) -> np.ndarray:
+        """The whole value of each user's own list, of which a loss is a share."""
+        return self.offsets + self.own_values
 
     @cached_property
     def highest_price(self) -> float:

@@ -135,6 +135,10 @@ class Limit:
 
     # How the search moves its prices. It works on a point, in which equal steps have like effects.
 
+    def held(self) -> Self:
+        """The limit for a search that only asks what the rules allow. A mere aim then keeps its prices."""
+        return self
+
     def point(self, prices: np.ndarray) -> np.ndarray:
         """The point of these prices. It must rise with them."""
         return prices
