@@ -10,7 +10,7 @@ from recbole_fair.core.exposure import NO_ITEM, defined_mean, sparse_kl
 from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.rules import Verdict
 from recbole_fair.core.slots import ListAccuracy, Reach, Slots
-from recbole_fair.errors import InputError
+from recbole_fair.errors import InputError, option
 from recbole_fair.registry import Options
 from recbole_fair.reranking.building import ScoredSplit, build_problem
 from recbole_fair.reranking.candidates import group_quota
@@ -152,7 +152,7 @@ def check_reranker(
     if reranker.validation == "required" and not validates:
         raise InputError(
             f"'{method}' is fitted on validation data. Give eval_args.split a validation part, or give "
-            "`compare` a --validation file."
+            f"{option('validation')}."
         )
     if reranker.needs_advantaged and audience.advantaged is None:
         raise InputError(f"'{method}' needs user groups. Use it in a run or in `compare`, with a history.")

@@ -38,7 +38,8 @@ def test_the_poisson_fit_finds_known_coefficients():
 @pytest.mark.parametrize("change", [lambda s: s * 1e-9, lambda s: s * 1e6 - 1e3, np.exp, expit])
 def test_the_scale_of_the_scores_does_not_matter(change):
     (plain, candidates), (other, changed) = fitted(SCORES), fitted(change(SCORES))
-    assert np.corrcoef(other.of(changed, None).ravel(), plain.of(candidates, None).ravel())[0, 1] > 0.97
+    chances = other.of(changed.scores, None).ravel(), plain.of(candidates.scores, None).ravel()
+    assert np.corrcoef(*chances)[0, 1] > 0.97
 
 
 def test_it_keeps_each_order_and_serves_a_request_from_json_with_short_rows():

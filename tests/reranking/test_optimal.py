@@ -143,9 +143,9 @@ def test_shares_that_count_as_met_change_no_list():
     )
 
 
-def test_by_default_c_kl_does_not_rise_unless_the_target_forces_it():
+def test_under_its_own_budget_c_kl_does_not_rise_unless_the_target_forces_it():
     inputs = make(0, 500, 60, 2)
-    own, mild = rerank(*inputs, None, "none"), rerank(*inputs, [0.55, 0.45], "optimal")
+    own, mild = rerank(*inputs, None, "none"), rerank(*inputs, [0.55, 0.45], "optimal", max_c_kl="own")
     assert mild.feasible and own.c_kl - 0.01 < mild.c_kl <= own.c_kl + 1e-9
     assert rerank(*inputs, [0.55, 0.45], "optimal", max_c_kl=50).c_kl > own.c_kl
     harsh = rerank(*inputs, [0.2, 0.8], "optimal")
@@ -154,7 +154,9 @@ def test_by_default_c_kl_does_not_rise_unless_the_target_forces_it():
 
 def test_only_a_bound_that_binds_has_a_price():
     scores, groups, history = make(0, 500, 60, 3)
-    result = rerank(scores, groups, history, Bounds([0.05, 0.05, 0.4], [0.9, 0.9, 0.9]), "optimal")
+    result = rerank(
+        scores, groups, history, Bounds([0.05, 0.05, 0.4], [0.9, 0.9, 0.9]), "optimal", max_c_kl="own"
+    )
     assert 0.4 - 1e-9 <= result.exposure[2] <= 0.401
     assert result.prices[:2].tolist() == [0, 0]
     assert result.prices[2] > 0
