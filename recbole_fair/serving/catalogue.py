@@ -1,7 +1,10 @@
 """Items by id, and the rules' groups and bounds under a later table of items."""
 
+import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -57,30 +60,44 @@ class Catalogue:
             unknown = np.full(groups.shape[1], -1)
             unknown[0] = _group_of_unknown(rule.grouping)
             runs.append(np.vstack([groups, unknown]))
-        self.table = np.hstack(runs).astype(np.int64)
-        # Joining bytes is the quickest way from many dictionary look-ups to an array.
-        self._codes = dict(zip(ids, np.arange(len(ids), dtype=np.int32).view("V4").tolist(), strict=True))
+        self.table = np.hstack(runs).astype(np.int32)
+        self._rows = {item: row for row, item in enumerate(ids)}
 
-    def numbers(self, ids: list[Any]) -> np.ndarray:
-        """Each id's row in `table`, read-only. Unknown ids are numbered on from the last row, one each."""
-        if ids and isinstance(ids[0], int):
-            ids = list(map(str, ids))
+    def numbers(self, *lists: list[Any]) -> np.ndarray:
+        """The row in `table` of each id in the `lists`, one list after the other, read-only.
+
+        Unknown ids are numbered on from the last row, each with a number of its own.
+        """
+        packed, unknown = b"", dict[str, int]()
+        for ids in filter(None, lists):
+            if isinstance(ids[0], int):
+                ids = list(map(str, ids))
+            try:
+                rows = itemgetter(*ids)(self._rows) if len(ids) > 1 else [self._rows[ids[0]]]
+            except (KeyError, TypeError):
+                rows = self._rows_of_any(ids, unknown)
+            packed += struct.pack(f"{len(rows)}i", *rows)  # several times as fast as np.array
+        return np.frombuffer(packed, np.int32)
+
+    def _rows_of_any(self, ids: list[Any], unknown: dict[str, int]) -> list[int]:
+        """The slower way, for ids that may not be text or not be listed. It adds the latter to `unknown`."""
         try:
-            codes = list(map(self._codes.get, ids))
+            rows = list(map(self._rows.get, ids, repeat(-1)))
         except TypeError:
             raise InputError("Each item id must be text or a whole number.") from None
-        try:
-            return np.frombuffer(b"".join(codes), np.int32)  # type: ignore[arg-type]
-        except TypeError:  # some are None
-            unknown: dict[str, bytes] = {}
-            for at in [at for at, code in enumerate(codes) if code is None]:
-                text, fresh = as_text(ids[at]), np.int32(len(self.ids) + len(unknown)).tobytes()
-                codes[at] = self._codes.get(text) or unknown.setdefault(text, fresh)
-            return np.frombuffer(b"".join(codes), np.int32)  # type: ignore[arg-type]
+        at = -1
+        for _ in range(rows.count(-1)):
+            at = rows.index(-1, at + 1)
+            text = as_text(ids[at])
+            if text in self._rows:
+                rows[at] = self._rows[text]
+            else:
+                rows[at] = unknown.setdefault(text, len(self.ids) + len(unknown))
+        return rows
 
     def groups(self, ids: list[Any]) -> np.ndarray:
         """(ids, columns): the rows of `table` for `ids`."""
-        return self.table.take(self.numbers(ids), axis=0, mode="clip")
+        return self.table.take(self.numbers(ids), axis=0, mode="clip").astype(np.int64)
 
 
 def _group_of_unknown(grouping: Grouping) -> int:

@@ -12,7 +12,6 @@ from recbole_fair.serving.ranker import Page, Ranker, Request
 from recbole_fair.serving.steering import (
     DEBT,
     FORGIVEN,
-    HAS_FLOOR,
     HIGH,
     LAST_SEEN,
     LOW,
@@ -20,6 +19,7 @@ from recbole_fair.serving.steering import (
     SERVED,
     SHARE,
     WAITING,
+    WATCHED,
     steer,
 )
 from recbole_fair.serving.stored import Account
@@ -48,8 +48,8 @@ class Ledger:
         for number in self._kept:
             rule, entries = ranker.rules[number], self._entries[ranker.places[number]]
             entries[:, LOW], entries[:, HIGH] = rule.low, np.where(rule.bounded, rule.high, NO_CEILING)
-        self._tally = np.zeros((len(self.prices), HAS_FLOOR + 1), np.int32)
-        self._tally[:, HAS_FLOOR] = self._entries[:, LOW] > 0
+        self._tally = np.zeros((len(self.prices), WATCHED + 1), np.int32)
+        self._watch()
         self._marks: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=N_MARKS)  # past clocks and SERVED
         # By rule: the rows of groups that were served and that these rules lack. They may come back.
         self._absent: dict[int, dict[str, np.ndarray]] = {}
@@ -140,6 +140,7 @@ class Ledger:
                         self._open(number, spare.pop(at), with_prices)
                         waiting.remove(number)
                         break
+        self._watch()
 
     def add(self, other: "Ledger") -> None:
         """Add the books of `other`, which has the same rules and groups. The prices stay this ledger's."""
@@ -151,6 +152,10 @@ class Ledger:
         if oldest:
             clocks, served = zip(*oldest, strict=True)
             self._marks.append((np.sum(clocks, axis=0), np.sum(served, axis=0)))
+
+    def _watch(self) -> None:
+        """Tell the kernel which groups it must look at even when they are not shown."""
+        self._tally[:, WATCHED] = (self.prices != 0) | (self._entries[:, LOW] > 0)
 
     def _open(self, number: int, account: Account, with_prices: bool) -> None:
         """Fill the books of the rule with this `number` from `account`."""

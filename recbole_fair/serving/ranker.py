@@ -190,7 +190,7 @@ class Ranker:
         if scores.shape != (len(ids),):
             raise InputError(f"There are {len(ids):,} item_ids, but scores has the shape {scores.shape}.")
 
-        numbers = catalogue.numbers(ids + past + shown)
+        numbers = catalogue.numbers(ids, past, shown)
         table = np.empty((len(ids), self._width), np.int64)
         shares = np.zeros(self._n_groups) if fitted.kl_weight else _EMPTY
         keep_seen = fitted.keep_seen if keep_seen is None else bool(keep_seen)

@@ -13,7 +13,8 @@ from recbole_fair.serving.kernels import DIVIDES, END_COLUMN, FIRST_COLUMN, FIRS
 # LAST_SEEN is the rule's clock when the group was last touched, and SHARE its part of the list at hand.
 SERVED, DEBT, WAITING, LOW, HIGH, FORGIVEN, LAST_SEEN, SHARE = range(8)
 # The columns of the tally, which every candidate touches. It is kept small, so that it stays in the cache.
-N_CANDIDATES, SHOWN, HAS_FLOOR = range(3)
+# A group is WATCHED if it has a price or a floor, or is in the list at hand. Of others nothing can be due.
+N_CANDIDATES, WATCHED = range(2)
 
 NO_CEILING = 2.0  # the HIGH of a group that has no bounds: above any share
 STEP = 0.02  # of a price's size, for each list's worth of exposure missed; more for a small group
@@ -53,35 +54,39 @@ def steer(
         prices: (prices,) each group's price.
         clocks: (rules,) the lists served under each rule.
         entries: (prices, columns above) each group's bounds and standing.
-        tally: (prices, columns above) scratch space, but for HAS_FLOOR.
+        tally: (prices, columns above) N_CANDIDATES is 0 between calls.
     """
     length, touched = len(positions), np.empty(table.size + 1, np.uint64)
+    n_usable = 0
+    for candidate in range(len(scores)):
+        n_usable += scores[candidate] > -np.inf
     for rule in range(len(layout)):
         first, end = layout[rule, FIRST_COLUMN], layout[rule, END_COLUMN]
-        start, before, n_touched, n_usable = layout[rule, FIRST_PRICE], clocks[layout[rule, RULE]], 0, 0
+        start, before = layout[rule, FIRST_PRICE], clocks[layout[rule, RULE]]
         clocks[layout[rule, RULE]] = before + size
-        for column in range(first, end):
-            for candidate in range(len(scores)):
-                if scores[candidate] > -np.inf and (column == first or table[candidate, column] >= 0):
-                    place = touched[n_touched] = np.uint64(start + table[candidate, column])
-                    n_touched += tally[place, N_CANDIDATES] == 0  # it stays written only the first time
-                    tally[place, N_CANDIDATES] += 1
-                    n_usable += column == first
         for rank in range(length):
             count = count_groups(table, positions[rank], first, end)
             for column in range(first, first + count):
                 row = start + table[positions[rank], column]
                 entries[row, SHARE] += shares[rank] / count if layout[rule, DIVIDES] else shares[rank]
-                tally[row, SHOWN] = True
-        lowest, highest = np.inf, -np.inf
+                tally[row, WATCHED] = True
+        n_touched, any_at_0 = 0, False
+        for column in range(first, end):
+            for candidate in range(len(scores)):
+                if scores[candidate] > -np.inf and (column == first or table[candidate, column] >= 0):
+                    place = np.uint64(start + table[candidate, column])
+                    if tally[place, WATCHED]:
+                        touched[n_touched] = place
+                        n_touched += tally[place, N_CANDIDATES] == 0  # it stays only the first time
+                        tally[place, N_CANDIDATES] += 1
+                    else:
+                        any_at_0 = True
+        lowest, highest = (0.0, 0.0) if any_at_0 else (np.inf, -np.inf)
         for place in touched[:n_touched]:
             lowest, highest = min(lowest, prices[place]), max(highest, prices[place])
 
         for place in touched[:n_touched]:
-            price, count, shown = prices[place], tally[place, N_CANDIDATES], tally[place, SHOWN]
-            tally[place, N_CANDIDATES] = tally[place, SHOWN] = 0
-            if not (price or shown or tally[place, HAS_FLOOR]):  # true of most brands: nothing can be due
-                continue
+            price, count = prices[place], tally[place, N_CANDIDATES]
             share, low, high = entries[place, SHARE], entries[place, LOW], entries[place, HIGH]
             debt, step, entries[place, SHARE] = entries[place, DEBT], entries[place, WAITING], 0.0
             debt, step = _after(before - entries[place, LAST_SEEN], 0.0, debt, step, price, low, high)
@@ -97,6 +102,7 @@ def steer(
                 entries[place, WAITING], prices[place] = 0.0, _moved(price, step, unit, low == high > 0)
             entries[place, DEBT], entries[place, LAST_SEEN] = debt, before + size
             entries[place, SERVED] += size * share
+            tally[place, N_CANDIDATES], tally[place, WATCHED] = 0, prices[place] != 0 or low > 0
 
 
 @inlined
