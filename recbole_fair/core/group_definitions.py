@@ -24,6 +24,13 @@ def as_label(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
+def as_text(value: Any) -> str:
+    """An id or a label as a table would hold it: 7, 7.0 and "7" are the same."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
 Label = Annotated[str, BeforeValidator(as_label)]
 
 
@@ -153,6 +160,25 @@ class UserGrouping(Options):
             return "activity"
         subject = " by ".join(part.label for part in self.cross) if self.cross else str(self.field)
         return subject if self.advantaged is None else f"{subject} = {self.advantaged}"
+
+    @property
+    def fields(self) -> list[str]:
+        """The columns of the users' table that it reads."""
+        if self.field is not None:
+            return [self.field]
+        return [field for part in self.cross or () for field in part.fields]
+
+    @property
+    def goes_by_activity(self) -> bool:
+        """Whether the length of a user's history has a say in their group."""
+        return bool(self.top or self.activity) or any(part.goes_by_activity for part in self.cross or ())
+
+    @property
+    def bin_names(self) -> list[str]:
+        """The names of the groups that `bins` makes, from the lowest numbers to the highest."""
+        assert self.bins is not None
+        middle = (f"{low:g} to under {high:g}" for low, high in pairwise(self.bins))
+        return [f"under {self.bins[0]:g}", *middle, f"{self.bins[-1]:g} and over"]
 
     @property
     def numeric_fields(self) -> set[str]:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
-from itertools import pairwise
 
 import numpy as np
 
@@ -117,8 +116,7 @@ def group_users(
         groups = by_activity(lengths, spec.activity, n_held_out_only)
     elif spec.bins is not None:
         numbers = as_numbers(labels, f"user_groups.bins needs one number per user, and '{spec.field}'")
-        middle = (f"{low:g} to under {high:g}" for low, high in pairwise(spec.bins))
-        names = [f"under {spec.bins[0]:g}", *middle, f"{spec.bins[-1]:g} and over", UNLABELLED]
+        names = [*spec.bin_names, UNLABELLED]
         places = np.where(
             np.isnan(numbers), len(names) - 1, np.searchsorted(spec.bins, numbers, side="right")
         )

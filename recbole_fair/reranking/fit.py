@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from recbole_fair.core.exposure import Weighting
-from recbole_fair.core.group_definitions import UserGrouping
 from recbole_fair.core.policy import Policy
+from recbole_fair.core.user_placement import UserPlacement
 from recbole_fair.core.verdicts import Conflict
 from recbole_fair.reranking.hit_chance import HitChance
 
@@ -31,17 +31,13 @@ class TargetBounds(BaseModel):
     divides: bool = Field(description="An item in several groups splits its exposure among them.")
 
 
-class GroupWeights(BaseModel):
+class GroupWeights(UserPlacement):
     """What each group of one grouping of users adds to the weight on its users' values.
 
     A user's weight is 1, plus their group's number in each of the fit's `group_weights`.
     """
 
     rule: str | None = Field(description="The label of the rule on users, or None for the even cost.")
-    grouping: str = Field(description="The grouping's label.")
-    definition: UserGrouping | None = Field(description="How users are grouped; None if by an array.")
-    names: list[str] = Field(description="The groups' names.")
-    longest: list[float] | None = Field(description="For groups by activity, the longest history in each.")
     weights: list[float] = Field(description="What each group adds. It may be negative.")
     losses: list[float] = Field(description="The share of its expected accuracy that each group loses.")
 

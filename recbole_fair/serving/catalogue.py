@@ -11,7 +11,7 @@ import numpy as np
 
 from recbole_fair.core.bounds_formula import BoundsFormula
 from recbole_fair.core.exposure import Membership
-from recbole_fair.core.group_definitions import FOCUS, OTHER, UNLABELLED, ItemGrouping, as_numbers
+from recbole_fair.core.group_definitions import FOCUS, OTHER, UNLABELLED, ItemGrouping, as_numbers, as_text
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.rules import Rule
@@ -35,13 +35,6 @@ def as_list(values: Any, name: str) -> list[Any]:
     if hasattr(values, "to_pylist"):
         return values.to_pylist()
     return values.tolist() if hasattr(values, "tolist") else list(values)
-
-
-def as_text(value: Any) -> str:
-    """An id or a label as a table would hold it: 7, 7.0 and "7" are the same."""
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 class Catalogue:

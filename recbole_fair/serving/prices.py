@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from recbole_fair.core.exposure import Membership
-from recbole_fair.core.group_definitions import FOCUS, OTHER, ItemGrouping
+from recbole_fair.core.group_definitions import FOCUS, OTHER, ItemGrouping, as_text
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.rules import Bounds, Rule
@@ -24,7 +24,7 @@ from recbole_fair.reranking.inputs import as_target
 from recbole_fair.reranking.labelled import LabelOrder
 from recbole_fair.reranking.solving import Reranked
 from recbole_fair.serving import stored
-from recbole_fair.serving.catalogue import CatalogueUpdate, as_list, as_text, by_name
+from recbole_fair.serving.catalogue import CatalogueUpdate, as_list, by_name
 from recbole_fair.serving.ranker import Ranker
 from recbole_fair.serving.stored import MAIN_GROUP_FIELDS, FitSummary, PricesFile, StoredBounds
 

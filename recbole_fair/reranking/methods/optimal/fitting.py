@@ -3,8 +3,6 @@
 import numpy as np
 
 from recbole_fair.core.exposure import Weighting, rank_weights
-from recbole_fair.core.group_definitions import UserGrouping
-from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.rules import Rule, losses
 from recbole_fair.reranking.fit import GroupWeights, OptimalFit, RulePrices, TargetBounds
 from recbole_fair.reranking.hit_chance import LINKS, linked
@@ -82,34 +80,14 @@ def _group_weights(task: OptimalTask, best: PricedLists) -> list[GroupWeights]:
     priced.sort(key=lambda pair: pair[0].is_rule)  # into the order of `parts`
     added = np.concatenate([limit.added_weights(prices) for limit, prices in priced])
     accuracy, found = task.accuracy(best)._replace(users=users.everyone), []
+    lengths = task.problem.audience.history_length
+    lengths = None if lengths is None else lengths[task.rows]
     for label, grouping, has_row in parts:
         weights = np.zeros(len(has_row))
         weights[has_row], added = np.split(added, [np.count_nonzero(has_row)])
-        definition = grouping.definition if isinstance(grouping.definition, UserGrouping) else None
-        found.append(
-            GroupWeights(
-                rule=label,
-                grouping=grouping.label,
-                definition=definition,
-                names=list(grouping.names),
-                longest=_longest_histories(task, grouping, definition),
-                weights=weights.tolist(),
-                losses=losses(grouping, accuracy).tolist(),
-            )
-        )
+        lost = losses(grouping, accuracy).tolist()
+        found.append(GroupWeights.of(grouping, lengths, rule=label, weights=weights.tolist(), losses=lost))
     return found
-
-
-def _longest_histories(
-    task: OptimalTask, grouping: Grouping, definition: UserGrouping | None
-) -> list[float] | None:
-    """The longest history in each group, for a grouping of the task's rows that goes by activity."""
-    lengths = task.problem.audience.history_length
-    if lengths is None or definition is None or not (definition.activity or definition.top):
-        return None
-    longest = np.zeros(len(grouping.names))
-    np.maximum.at(longest, grouping.membership.labels, lengths[task.rows])
-    return longest.tolist()
 
 
 def _usual_scores(task: OptimalTask) -> tuple[float, float]:
