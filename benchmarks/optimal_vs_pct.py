@@ -22,7 +22,7 @@ from recbole_fair.core.policy import Policy
 from recbole_fair.core.rules import Rule
 from recbole_fair.core.scores import DenseScores
 from recbole_fair.experiment.plan import plan_jobs
-from recbole_fair.measures.significance import by_user, paired_test
+from recbole_fair.measures.significance import GroupedLists, paired_test
 from recbole_fair.plugin.checkpoints import Checkpoint
 from recbole_fair.plugin.fitting import rebuild_model
 from recbole_fair.reranking.building import ScoredSplit
@@ -100,13 +100,18 @@ def report(arguments: argparse.Namespace, case: str) -> dict[str, dict[str, floa
             ndcg, rest = measure(result, test)
             ndcgs[label].append(ndcg)
             others[label].append(rest)
-    each, rows = {label: by_user(values, users) for label, values in ndcgs.items()}, {}
+    lists, rows = GroupedLists(users), {}
+    each = {label: np.concatenate(values) for label, values in ndcgs.items()}
+    means = {label: float(lists.means(values).means[0]) for label, values in each.items()}
     for label, ndcg in each.items():
-        difference, (c_kl, covered, off) = paired_test(ndcg - each["pct"]), np.mean(others[label], axis=0)
-        won = difference.mean / (each["none"] - each["pct"]).mean()
-        rows[label] = {"ndcg": ndcg.mean(), "won": won, "p": difference.p, "covered": covered}
+        difference, (c_kl, covered, off) = (
+            paired_test(ndcg - each["pct"], lists),
+            np.mean(others[label], axis=0),
+        )
+        won = difference.mean / (means["none"] - means["pct"])
+        rows[label] = {"ndcg": means[label], "won": won, "p": difference.p, "covered": covered}
         against = " | " if label in ("none", "pct") else f"{won:.0%} | {difference.p:.2g}"
-        figures = f"{ndcg.mean():.4f} | {c_kl:.3f} | {covered:.3f} | {off:.4f}"
+        figures = f"{means[label]:.4f} | {c_kl:.3f} | {covered:.3f} | {off:.4f}"
         print(f"| {case * (label == 'none')} | {label} | {figures} | {against} |", flush=True)
     return rows
 

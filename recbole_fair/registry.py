@@ -54,12 +54,14 @@ class Knob:
     """The option that trades a method's accuracy for fairness.
 
     Attributes:
-        option: The option's name.
-        values: The values that a frontier tries.
+        option: the option's name.
+        values: the values that a frontier tries.
+        metric: the metric that a stronger setting improves, if that is not the fairness of exposure.
     """
 
     option: str
     values: tuple[float, ...]
+    metric: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

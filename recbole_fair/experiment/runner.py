@@ -8,16 +8,20 @@ from recbole_fair.experiment.checkpoint_checks import stored_reference
 from recbole_fair.experiment.plan import ModelJob, TrainingSetup
 from recbole_fair.experiment.store import Store
 from recbole_fair.experiment.training import TrainedModel, obtain
-from recbole_fair.pipeline.assessment import Assessment, References
+from recbole_fair.pipeline.assessment import Assessment, FairnessJudge, References, choice_told
 from recbole_fair.pipeline.column_choice import choose_columns
-from recbole_fair.pipeline.frontier import knob_values, point
+from recbole_fair.pipeline.console import Display
+from recbole_fair.pipeline.prepared import UNCHANGED, PreparedSplit
 from recbole_fair.pipeline.recording import Recorder
 from recbole_fair.pipeline.rows import defined
+from recbole_fair.pipeline.selection import TriedSetting, best_setting
+from recbole_fair.pipeline.sweeps import SweepStep, frontier_points, knob_values
 from recbole_fair.pipeline.system import System
 from recbole_fair.plugin import ranks
 from recbole_fair.plugin.scenario import Scenario
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.results import Trial
+from recbole_fair.settings.fair import Variant
 
 
 @dataclass
@@ -77,24 +81,30 @@ class ModelRunner:
     ) -> TrainedModel:
         """Train each setup of the contest, and return the one that does best on validation data."""
         method, display = contest[0].variant.method, self.recorder.display
+        if len(contest) == 1:
+            return obtain(job, scenario, contest[0], base, self.store, display)
         goal = scenario.study.goal.for_method(method)
-        best, scores = None, []
+        judge = None if goal.is_fairness else _strength_judge(job, scenario, contest[0].variant)
+        tried = []
         for setup in contest:
             trained = obtain(job, scenario, setup, base, self.store, display)
-            scores.append(trained.checkpoint.record.valid_score)
-            if best is None or goal.merit(scores[-1]) > goal.merit(best.checkpoint.record.valid_score):
-                best = trained
-            if len(contest) > 1:
-                trained.release()
-        assert best is not None
-        if len(contest) > 1:
-            display.say(f"{job.model}/{method}: validation chose {best.swept}")
-            common: dict[str, Any] = {**job.identity, "train": method, "rerank": "none", "metric": goal.key}
-            self.recorder.results.trials += [
-                Trial(**common, options=setup.swept, value=score, chosen=setup.swept == best.swept)
-                for setup, score in zip(contest, scores, strict=True)
-            ]
-        return best
+            record = trained.checkpoint.record
+            one = TriedSetting(record.valid_score, record.validation.get(goal.guard_key or ""))
+            if judge:
+                split = scenario.split(scenario.splits.valid, trained.model)
+                stage = PreparedSplit(scenario.study, split, ranked=judge.choice.needs_ranking)
+                one = judge.judged(one, stage, stage.rerank())
+            tried.append(one)
+            trained.release()
+        place = best_setting(tried, goal)
+        display.say(f"{job.model}/{method}: {choice_told(contest[place].swept, tried[place])}")
+        common: dict[str, Any] = {**job.identity, "train": method, "rerank": "none", "metric": goal.key}
+        self.recorder.results.trials += [
+            Trial(**common, options=a.swept, value=one.value, unfairness=one.unfairness, chosen=i == place)
+            for i, (a, one) in enumerate(zip(contest, tried, strict=True))
+        ]
+        # The winner is read back from the store, so that only one model is in memory at a time.
+        return obtain(job, scenario, contest[place], base, self.store, Display(quiet=True, animate=False))
 
     def _assess(self, trained: TrainedModel, base: References | None) -> References:
         """Add the model's rows, and return its references. The model is let go, to make room for the next."""
@@ -122,9 +132,10 @@ class ModelRunner:
             trained = obtain(job, scenario, setup, base, self.store, display)
             assessment = Assessment(study, self._system(trained), display, base)
             if ranks.rank() == 0:
-                setting: dict[str, Any] = {"knob": knob.option if knob else "", "value": value}
-                found = point(assessment, assessment.rescored[0], self.recorder.folder, **setting)
-                self.recorder.results.frontier.append(found)
+                setting = {"knob": knob.option if knob else "", "value": value}
+                step = SweepStep(assessment.rescored[0], UNCHANGED, setting)
+                self.recorder.results.frontier += frontier_points(assessment, [step], self.recorder.folder)
+                del step
             del assessment
             trained.release()
 
@@ -155,3 +166,18 @@ class ModelRunner:
             about=about,
             own_metrics=scenario.own_metrics(reported, choose_columns(scenario.study, reported).columns),
         )
+
+
+def _strength_judge(job: ModelJob, scenario: Scenario, variant: Variant) -> FairnessJudge | None:
+    """A judge of fairness, if what is swept is the strength of a method that trades accuracy for exposure.
+
+    A method that works on user groups alone is meant to raise accuracy, and is tuned for it.
+    """
+    method, study = training_methods[variant.method], scenario.study
+    if not (method.knob and method.knob.option in variant.swept):
+        return None
+    is_for_items = "item_groups" in method.reads and job.fair.asks_about_items
+    if "user_groups" in method.reads and not (is_for_items or method.knob.metric):
+        return None
+    choice = choose_columns(study, scenario.split(job.held_out(scenario.splits)))
+    return FairnessJudge(study, choice, method.knob.metric)

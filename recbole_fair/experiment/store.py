@@ -83,19 +83,8 @@ class Store:
         with their paths relative to that top.
         """
         results.save(self.run / RESULTS)
-        moved = {key: [one.model_copy() for one in getattr(results, key)] for key in ("rows", "frontier")}
-        shown = results.model_copy(update=moved)
         here = self.run.relative_to(self.root)
-
-        def from_root(path: str) -> str:
-            return path and Path(os.path.normpath(here / path)).as_posix()
-
-        for row in shown.rows:
-            for name in ("recommendations", "per_user", "rule_values", "checkpoint"):
-                setattr(row, name, from_root(getattr(row, name)))
-            row.plans = {name: from_root(path) for name, path in row.plans.items()}
-        for point in shown.frontier:
-            point.per_user = from_root(point.per_user)
+        shown = results.with_paths(lambda path: Path(os.path.normpath(here / path)).as_posix())
         written = write_report(self.run / RESULTS, console, figures=results.kind in DRAWN_KINDS)
         files = {file.relative_to(self.run).as_posix(): file.read_bytes() for file in written}
         with self.lock(RESULTS):

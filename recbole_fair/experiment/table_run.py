@@ -108,7 +108,7 @@ class TableRun:
             lists = scores.stage.rerank(method)
             measured = scores.stage.measure(lists, assessment.choice.columns, assessment.reference)
             results.rows.append(row_of(assessment, scores, method, lists, measured))
-        results.metrics = {key: assessment.choice.describe(key) for key in results.rows[-1].metrics}
+        results.describe_metrics({key: assessment.choice.describe(key) for key in results.rows[-1].metrics})
         results.complete = True
         for note in [*study.notes, *rescored.stage.notes, *_write(lists, variant, assessment, output)]:
             recorder.note(note)

@@ -59,7 +59,8 @@ class TrainedModel:
 
 def reference_conditions(job: ModelJob, scenario: Scenario) -> str:
     """A digest of the candidates and the advantaged users. ξ-UOF's reference P_A holds only for the same."""
-    return _digest([scenario.splits.protocol(job.fair.block.report_on), scenario.advantaged.tobytes()])
+    protocol = scenario.splits.protocol(job.fair.block.report_on, as_asked=True)
+    return _digest([protocol, scenario.advantaged.tobytes()])
 
 
 def obtain(
@@ -113,7 +114,7 @@ def obtain(
             "train_options": setup.variant.options.model_dump(mode="json"),
             "backbone_options": setup.backbone,
             "valid_score": float(trainer.best_valid_score) if validation else None,
-            "validation": {goal.key: validation[goal.key]} if validation else {},
+            "validation": {key: validation[key] for key in (goal.key, goal.guard_key) if key and validation},
             "curves": trainer.curves,
             "plans": {kind: file.name for kind, file in trainer.plan_files.items()},
             "seconds": time.perf_counter() - started,
@@ -163,7 +164,7 @@ def _fingerprint(
         [file.read_bytes() for file in pretrained if file.is_file()],
         [data_digest(config), scenario.splits.digest],
         [own_code(job.model_class), training_digest(method, job.model_class, config)],
-        [method, setup.variant.options.model_dump(mode="json"), goal.key],
+        [method, setup.variant.options.model_dump(mode="json"), goal.key, goal.guard_key],
         [__version__, version("recbole")],
     ]
     study, reads = scenario.study, set(training_methods[method].reads)

@@ -2,17 +2,21 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from recbole_fair.core.policy import Policy
-from recbole_fair.pipeline.column_choice import ColumnChoice, choose_columns
+from recbole_fair.pipeline.column_choice import ColumnChoice, choose_columns, column_named
 from recbole_fair.pipeline.console import Display
 from recbole_fair.pipeline.prepared import UNCHANGED, PreparedSplit
-from recbole_fair.pipeline.selection import wanted_exposure
+from recbole_fair.pipeline.selection import TriedSetting, best_setting, distance_from_target
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split, System
+from recbole_fair.registry import Method
+from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked
 from recbole_fair.rescoring.stage import Rescoring, RescoringContext, Validation, rescorers
 from recbole_fair.results import Trial
@@ -21,7 +25,12 @@ from recbole_fair.settings.fair import Variant
 
 @dataclass(frozen=True)
 class References:
-    """P_A, what ξ-UOF measures against, from the untouched backbone."""
+    """P_A, which ξ-UOF measures against: the advantaged users' accuracy under the untouched backbone.
+
+    Attributes:
+        valid: on the validation split, by accuracy key.
+        reported: on the reported split.
+    """
 
     valid: Mapping[str, float] | None = None
     reported: Mapping[str, float] | None = None
@@ -29,6 +38,15 @@ class References:
 
 @dataclass(frozen=True, eq=False)
 class Rescored:
+    """A system's scores after one rescorer, ready to be reranked.
+
+    Attributes:
+        variant: the rescorer and its options.
+        stage: the reported split's candidates, which lead on to those of the validation split.
+        details: what the rescorer fitted.
+        seconds: the time taken by "rescore" and "score".
+    """
+
     variant: Variant
     stage: PreparedSplit
     details: dict[str, object]
@@ -36,9 +54,21 @@ class Rescored:
 
 
 class Assessment:
-    """Making one scores the system, which all processes do together. The rest is for the first alone.
+    """One system in one study, scored under each rescorer.
 
-    `base` is None if this system is the untouched backbone.
+    Making one scores the system, which under `torchrun` all processes do together. The rest is for the first
+    process alone.
+
+    Args:
+        study: what is asked.
+        system: the scores or the served lists.
+        display: shows the progress.
+        base: the untouched backbone's references; None if this system is that backbone.
+
+    Attributes:
+        choice: the columns to measure.
+        rescored: one for each rescorer that gets rows. The first leaves the scores as they are.
+        trials: the settings that have been tried on the validation split.
     """
 
     def __init__(
@@ -53,11 +83,12 @@ class Assessment:
             tried = [self._rescore(variant) for variant in variants]
             if self._selects(variants):
                 settings = [(one.stage, UNCHANGED, study.policy) for one in tried]
-                tried = [tried[self._select(variants, "rescore", {}, settings)]]
+                tried = [tried[self._select(rescorers[variants[0].method], variants, {}, settings)]]
             self.rescored += tried
 
     @cached_property
     def reference(self) -> dict[str, float]:
+        """P_A on the reported split, by accuracy key."""
         own = (
             self.rescored[0].stage.reference(self.choice.columns) if self.base is None else self.base.reported
         )
@@ -65,24 +96,26 @@ class Assessment:
 
     @cached_property
     def valid_reference(self) -> Mapping[str, float]:
+        """P_A on the validation split, by accuracy key."""
         stage = self.rescored[0].stage.validation
         if self.base is not None:
             return self.base.valid or {}
         return stage.reference(self.choice.columns) if stage else {}
 
     def choose(self, rescored: Rescored, variants: list[Variant], policy: Policy) -> list[Variant]:
-        """The reranker's variants that get a row."""
+        """Those of one reranker's `variants` that get a row, on the scores `rescored` under `policy`."""
         if not self._selects(variants):
             return variants
-        about = {"rescore": rescored.variant.method}
-        return [
-            variants[self._select(variants, "rerank", about, [(rescored.stage, v, policy) for v in variants])]
-        ]
+        settings = [(rescored.stage, variant, policy) for variant in variants]
+        before = {"rescore": rescored.variant.method}
+        return [variants[self._select(rerankers[variants[0].method], variants, before, settings)]]
 
     def title(self, *methods: str) -> str:
+        """The system followed by `methods`, as the terminal names them."""
         return " + ".join([f"{self.system.model}/{self.system.train}", *(m for m in methods if m != "none")])
 
     def _selects(self, variants: Sequence[Variant]) -> bool:
+        """Whether one of these is to be chosen."""
         return len(variants) > 1 and self.study.fair.block.sweep == "select"
 
     def _rescore(self, variant: Variant) -> Rescored:
@@ -95,50 +128,116 @@ class Assessment:
             stage = prepare(
                 study, system.reported, validation, rerankings, rescoring, self.choice.needs_ranking
             )
-        seconds = {"score": time.perf_counter() - fitted} | (
-            {"rescore": fitted - started} if rescoring else {}
-        )
+        seconds = {"score": time.perf_counter() - fitted}
+        if rescoring:
+            seconds["rescore"] = fitted - started
         return Rescored(variant, stage, rescoring.details if rescoring else {}, seconds)
 
     def _select(
         self,
+        method: Method,
         variants: list[Variant],
-        kind: str,
-        about: dict[str, str],
+        before: dict[str, str],
         settings: list[tuple[PreparedSplit, Variant, Policy]],
     ) -> int:
-        """Which is best by the goal on the validation split, of those that meet target and rules."""
-        values, merits, goal = [], [], self.goal
+        """The index of the variant that does best on the validation split.
+
+        Args:
+            method: the rescorer or reranker whose `variants` these are.
+            before: for a reranker, the rescorer that it follows, as a field of `Trial`.
+            settings: for each variant, the scores, the reranker and the policy that make its lists.
+        """
+        study, goal, is_reranker = self.study, self.goal, bool(before)
+        if method.knob:
+            is_strength = method.knob.option in variants[0].swept
+        else:  # any option of a reranker may be its strength
+            is_strength = is_reranker and (study.fair.asks_about_items or bool(settings[0][2].all_rules))
+        judge = None
+        if is_strength and not goal.is_fairness:
+            judge = FairnessJudge(study, self.choice, method.knob.metric if method.knob else "")
+
+        tried = []
         for stage, reranker, policy in settings:
             assert stage.validation is not None
             reranked = stage.validation.rerank(reranker, policy)
-            columns = self.study.columns([goal.name])
+            columns = study.columns(goal.names)
             measured = stage.validation.measure(reranked, columns, self.valid_reference, topk=[goal.k or 1])
-            values.append(goal.value(measured.metrics, wanted_exposure(reranked.policy)))
-            meets_rules = reranker is UNCHANGED or all(verdict.met for verdict in reranked.rules)
-            merits.append((complies(reranked), meets_rules, goal.merit(values[-1])))
-        place = merits.index(max(merits))
+            one = TriedSetting(
+                goal.value(measured.metrics, policy),
+                feasible=reached_its_aims(reranked),
+                complies=not is_reranker or all(verdict.met for verdict in reranked.rules),
+            )
+            tried.append(judge.judged(one, stage.validation, reranked) if judge else one)
+
+        untouched = -np.inf
+        if judge and is_reranker and (earlier := settings[0][0].validation):
+            untouched = judge.unfairness(earlier, earlier.rerank(UNCHANGED, settings[0][2]))
+        place = best_setting(tried, goal, untouched)
         best = variants[place]
-        self.display.say(f"{self.title(*about.values(), best.method)}: validation chose {best.swept}")
-        common: dict[str, Any] = {
-            **self.system.identity,
-            "rerank": "none",
-            **about,
-            kind: best.method,
-            "metric": goal.key,
-        }
+        self.display.say(
+            f"{self.title(*before.values(), best.method)}: {choice_told(best.swept, tried[place])}"
+        )
+        steps = (
+            {**before, "rerank": best.method} if is_reranker else {"rescore": best.method, "rerank": "none"}
+        )
+        common: dict[str, Any] = {**self.system.identity, **steps, "metric": goal.key}
         self.trials += [
-            Trial(**common, options=variant.swept, value=value, chosen=variant is best)
-            for variant, value in zip(variants, values, strict=True)
+            Trial(**common, options=v.swept, value=one.value, unfairness=one.unfairness, chosen=v is best)
+            for v, one in zip(variants, tried, strict=True)
         ]
         return place
 
 
-def complies(reranked: Reranked) -> bool:
+@dataclass(frozen=True, eq=False)
+class FairnessJudge:
+    """Says how fair the lists are that a method makes at one strength.
+
+    Attributes:
+        study: what is asked.
+        choice: the study's columns.
+        own_metric: the metric that the method's strength improves, if it is not the fairness of exposure.
+    """
+
+    study: Study
+    choice: ColumnChoice
+    own_metric: str = ""
+
+    def judged(self, tried: TriedSetting, stage: PreparedSplit, reranked: Reranked) -> TriedSetting:
+        """`tried`, with the fairness of its lists `reranked` on `stage`.
+
+        Lists that meet all that is asked of them are fair enough, and are not compared any further.
+        """
+        if self.own_metric:
+            return replace(tried, unfairness=self.unfairness(stage, reranked))
+        if reranked.verdicts and reranked.complies:
+            return replace(tried, complies=True)
+        return replace(tried, complies=False, unfairness=self.unfairness(stage, reranked))
+
+    def unfairness(self, stage: PreparedSplit, reranked: Reranked) -> float:
+        """A number that is smaller the fairer the lists `reranked` on `stage` are."""
+        study = self.study
+        if reranked.verdicts and not (self.own_metric or study.fair.frontier):
+            return float(sum(v.rule.excess(v.values).clip(min=0).sum() for v in reranked.verdicts))
+        column = self.choice.fairness
+        if self.own_metric:
+            column = column_named(study, self.own_metric, self.choice.leading)
+        value = stage.measure(reranked, [column], None, topk=[study.k]).metrics[f"{column.key}@{study.k}"]
+        return -column.direction * value if column.direction else distance_from_target(value, reranked.policy)
+
+
+def choice_told(options: Mapping[str, Any], chosen: TriedSetting) -> str:
+    """What the terminal says when the setting `chosen`, with these `options`, has won."""
+    reason = "" if chosen.unfairness is None else ", the fairest. Use fair.frontier to compare strengths"
+    return f"validation chose {options}{reason}"
+
+
+def reached_its_aims(reranked: Reranked) -> bool:
+    """Whether the reranker met the target, if it aims at one, and its own constraints."""
     return reranked.target_met is not False and reranked.feasible
 
 
 def fit_rescorer(study: Study, variant: Variant, validation: Split | None, seed: int) -> Rescoring | None:
+    """The rescorer `variant`, fitted with `seed` and, if it needs that, on `validation`. None for `none`."""
     if variant.method == "none":
         return None
     rescorer, given = rescorers[variant.method], None
@@ -156,6 +255,10 @@ def prepare(
     rescoring: Rescoring | None,
     ranked: bool,
 ) -> PreparedSplit:
+    """Score `split`, and `validation` if one is given, and keep the candidates that the `rerankings` want.
+
+    `rescoring` is applied to the scores first. With `ranked`, what NDCG_each needs is kept too.
+    """
     earlier = None
     if validation is not None:
         earlier = PreparedSplit(study, validation, rerankings, rescoring=rescoring, ranked=ranked)

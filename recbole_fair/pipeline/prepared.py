@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
+import pyarrow as pa
 
 from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.scores import Batch, ChangedScores, Scores
@@ -12,6 +13,7 @@ from recbole_fair.core.slots import Slots
 from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.measuring import Measured, measure
 from recbole_fair.measures.metric import MetricColumn
+from recbole_fair.measures.resampling import folds_of
 from recbole_fair.pipeline.length_classes import LengthClass, joined, length_classes, what_is_left
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
@@ -27,9 +29,16 @@ UNCHANGED = Variant("none", Options(), {})
 
 
 class PreparedSplit:
-    """Making one scores the split, which under `torchrun` all processes do together.
+    """One split's candidates. Making one scores the split, which under `torchrun` all processes do together.
 
-    `variants` are the rerankers that it prepares for. With `ranked`, it keeps what NDCG_each needs.
+    Args:
+        study: what is asked.
+        split: the scores or the served lists.
+        variants: the rerankers whose candidates are kept.
+        rescoring: what is done to the scores first.
+        validation: the validation split's candidates, for the rerankers that are fitted on them.
+        ranked: whether to keep how each ranking goes on after the list, which NDCG_each needs.
+        policy: the only policy that lists will be made for, in place of the study's.
     """
 
     def __init__(
@@ -66,6 +75,7 @@ class PreparedSplit:
 
     @property
     def notes(self) -> list[str]:
+        """What the user should know of how the scores were read."""
         masked = sum(scored.n_masked for scored in self.scored)
         cut, in_parts = sum(scored.n_cut for scored in self.scored), len(self.parts) > 1
         notes = {
@@ -76,7 +86,10 @@ class PreparedSplit:
         return [note for note, applies in notes.items() if applies]
 
     def rerank(self, variant: Variant = UNCHANGED, policy: Policy | None = None) -> Reranked:
-        """Served lists are returned as they are, and held to the target."""
+        """The lists of the reranker `variant` under `policy`: by default, the best-scored items.
+
+        Served lists are returned as they are, and held to the target.
+        """
         policy = policy or self.policy
         if self.split.served is not None:
             return Reranked(self.split.served, policy, self.audience, True, {})
@@ -108,8 +121,16 @@ class PreparedSplit:
         policy: Policy | None = None,
         topk: Sequence[int] | None = None,
     ) -> Measured:
-        """`policy` is what the lists are judged by, if not what they were made for."""
-        lists = Lists(
+        """Measure `columns` on the lists `reranked`, at each length in `topk`: by default, the study's.
+
+        `reference` is P_A for ξ-UOF, or None for the untouched backbone's lists. `policy` is what the lists
+        are judged by, if not what they were made for.
+        """
+        return measure(self.lists(reranked, policy), columns, topk or self.study.topk, reference)
+
+    def lists(self, reranked: Reranked, policy: Policy | None = None) -> Lists:
+        """`reranked` as a metric is given it, under its own policy or else under `policy`."""
+        return Lists(
             reranked.slots,
             policy or reranked.policy,
             self.audience,
@@ -117,16 +138,25 @@ class PreparedSplit:
             self.ranking,
             gains=self.split.gains,
             judged=self.split.judged,
+            known=self.study.known,
+            known_reach=reranked.reach,
         )
-        vars(lists)["reach"] = reranked.reach  # already known, and costly for many lists
-        return measure(lists, columns, topk or self.study.topk, reference)
+
+    @cached_property
+    def folds(self) -> np.ndarray:
+        """(lists,): the fold of each list's user, by which the users are resampled."""
+        ids = pa.array(self.study.known.user_ids).cast(pa.large_string())
+        _, offsets, text = ids.buffers()
+        starts = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
+        return folds_of(np.frombuffer(text, np.uint8), starts)[self.split.users]
 
     def reference(self, columns: Sequence[MetricColumn]) -> dict[str, float]:
-        """P_A, what ξ-UOF measures against, if these are the untouched backbone's scores."""
+        """P_A for the ξ-UOF among `columns`, if these are the untouched backbone's scores."""
         advantaged = [column for column in columns if column.facet == "adv"]
         return self.measure(self.rerank(), advantaged, None).reference if advantaged else {}
 
     def _prepare(self, part: LengthClass, rescoring: Rescoring | None) -> ScoredSplit:
+        """The rescored scores, the audience and the labels of one class of lists."""
         whole, relevant = len(part.rows) == len(self.split.users), self.split.relevant
         users = self.split.users[part.rows]
         scores: Scores = part.scores
@@ -139,7 +169,10 @@ class PreparedSplit:
         )
 
     def _head(self, rows: np.ndarray, batch: Batch) -> tuple[np.ndarray, Slots]:
-        """Each row's best items, so many that K are left without the held-out ones. No reranker sees them."""
+        """The batch's rows, and for each so many best items that K are left without the held-out ones.
+
+        Their number depends on the labels, so no reranker sees them.
+        """
         rows = rows[batch.rows]
         depths = self.policy.k + self.split.n_relevant[rows]
         best = Slots.of(

@@ -1,5 +1,6 @@
 """From an assessment to its rows, with the files that each row points to."""
 
+import math
 import re
 import time
 from collections.abc import Mapping
@@ -14,8 +15,9 @@ from recbole_fair.core.policy import Policy
 from recbole_fair.core.rules import Verdict
 from recbole_fair.files.writing.recommendations import write_lists
 from recbole_fair.files.writing.tables import write_table
-from recbole_fair.measures.gaps import means_by_group
-from recbole_fair.measures.measuring import Measured
+from recbole_fair.measures.definitions.accuracy import accuracy_by_item_group
+from recbole_fair.measures.measuring import Measured, means_by_group
+from recbole_fair.measures.resampling import without_each_fold
 from recbole_fair.pipeline.assessment import Assessment, Rescored
 from recbole_fair.pipeline.prepared import PreparedSplit
 from recbole_fair.reranking.problem import rerankers
@@ -23,9 +25,8 @@ from recbole_fair.reranking.solving import Reranked
 from recbole_fair.results import GroupExposure, Row, UserGroupMeans, Values
 from recbole_fair.settings.fair import Variant
 
-LARGE_AUDIT = (
-    1_000_000  # served rows beyond which their copy is Parquet: CSV would take longer than the audit
-)
+# Served rows beyond which their copy is Parquet: CSV would take longer than the audit.
+LARGE_AUDIT = 1_000_000
 
 
 def make_row(
@@ -40,7 +41,12 @@ def make_row(
     name = file_name(f"{number:03d}", system.model, system.dataset, system.seed, *methods, mark)
     measured, paths = _measure_and_write(assessment, rescored.stage, reranked, folder, name)
     row = row_of(assessment, rescored, variant, reranked, measured)
-    return row.model_copy(update={**paths, "seconds": seconds})
+    stage = rescored.stage
+    left_out = without_each_fold(
+        stage.lists(reranked), stage.folds, assessment.choice.columns, measured, reranked.rules
+    )
+    resampled = {key: list(map(_number, values)) for key, values in left_out.items()}
+    return row.model_copy(update={**paths, "seconds": seconds, "resampled": resampled})
 
 
 def row_of(
@@ -60,9 +66,8 @@ def row_of(
         }
         swept |= variant.swept
     groups, target = policy.groups, policy.target
-    low, high = (
-        (target.low, target.high) if target else (np.zeros(len(groups.names)), np.ones(len(groups.names)))
-    )
+    for key in (key for key, value in measured.metrics.items() if np.isinf(value)):
+        study.notes.add(f"{key} is infinite for some lists, so it has no mean and is not tested.")
     return Row(
         **system.identity,
         **system.about,
@@ -75,12 +80,10 @@ def row_of(
         variant=", ".join(f"{k}={v}" for k, v in swept.items()),
         protocol=stage.split.protocol,
         metrics=defined(measured.metrics),
-        exposure=[
-            GroupExposure(group=group, exposure=share, low=floor, high=ceiling)
-            for group, share, floor, ceiling in zip(groups.names, reranked.exposure, low, high, strict=True)
-        ],
+        exposure=_item_groups(stage, reranked),
         minority=groups.names[groups.minority or 0],
         target_met=reranked.target_met,
+        target_rule=reranked.verdicts[0].summary if target else None,
         rules=[verdict.summary for verdict in reranked.rules],
         obeys_rules=reranker.takes_rules if policy.rules and variant.method != "none" else None,
         user_means=_user_means(assessment, stage, measured),
@@ -93,16 +96,41 @@ def row_of(
 
 
 def defined(metrics: Mapping[str, float]) -> Values:
-    """JSON has no NaN."""
-    return {key: None if np.isnan(value) else float(value) for key, value in metrics.items()}
+    """`metrics` with None for each value that JSON cannot hold."""
+    return {key: _number(value) for key, value in metrics.items()}
+
+
+def _number(value: float) -> float | None:
+    """`value`, or None if it is NaN or infinite."""
+    return float(value) if math.isfinite(value) else None
 
 
 def file_name(*parts: object) -> str:
-    """Readable and safe on any file system, whatever the labels hold."""
+    """The `parts` joined into a name that is readable and safe on any file system, whatever they hold."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", "-".join(str(part) for part in parts if part != ""))[:120]
 
 
+def _item_groups(stage: PreparedSplit, reranked: Reranked) -> list[GroupExposure]:
+    """Each main group's exposure, its verdict under the target, and the accuracy on its items."""
+    target = reranked.policy.target
+    held_out, recall, discounted = accuracy_by_item_group(stage.lists(reranked))
+    return [
+        GroupExposure(
+            group=name,
+            exposure=reranked.exposure[group],
+            low=target.low[group] if target else 0,
+            high=target.high[group] if target else 1,
+            met=bool(reranked.verdicts[0].met_by_group[group]) if target else None,
+            held_out=int(held_out[group]),
+            recall=_number(recall[group]),
+            discounted_recall=_number(discounted[group]),
+        )
+        for group, name in enumerate(reranked.policy.groups.names)
+    ]
+
+
 def _user_means(assessment: Assessment, stage: PreparedSplit, measured: Measured) -> list[UserGroupMeans]:
+    """Each user group's mean of the metrics by which users are compared."""
     compared = dict.fromkeys(column.metric.key for column in assessment.choice.columns if column.facet)
     keys = [f"{name}@{k}" for name in compared for k in assessment.study.topk]
     found = []
@@ -113,6 +141,7 @@ def _user_means(assessment: Assessment, stage: PreparedSplit, measured: Measured
             UserGroupMeans(
                 grouping=grouping.label,
                 group=name,
+                advantaged=group == grouping.advantaged,
                 lists=int(counts[group]),
                 metrics=defined({key: values[group] for key, values in means.items()}),
             )
@@ -124,23 +153,16 @@ def _user_means(assessment: Assessment, stage: PreparedSplit, measured: Measured
 def _measure_and_write(
     assessment: Assessment, stage: PreparedSplit, reranked: Reranked, folder: Path, name: str
 ) -> tuple[Measured, dict[str, Any]]:
-    known, split, audience = stage.study.known, stage.split, stage.audience
+    """Measure the lists and write their files. Returns the values, and the paths by their fields in `Row`."""
+    known, split = stage.study.known, stage.split
     suffix = ".parquet" if split.served is not None and len(split.served.items) > LARGE_AUDIT else ".csv"
     paths = {"recommendations": f"lists/{name}{suffix}", "per_user": f"users/{name}{suffix}"}
     user_ids, labels = known.user_ids.take(split.users), reranked.policy.groups.member_labels
     lists = reranked.slots, user_ids, known.item_ids, labels, split.request_ids
-    side = np.full(len(audience), 2) if audience.advantaged is None else audience.advantaged.astype(int)
-    about = {
-        "user_id": user_ids,
-        "user_group": pa.array(["disadvantaged", "advantaged", ""]).take(side),
-        "history_length": audience.history_length,
-        "held_out": split.n_relevant,
-        **{f"group: {g.label}": pa.array(g.names).take(g.membership.labels) for g in audience.groupings},
-    }
     with ThreadPoolExecutor(1) as worker:  # writing the lists takes as long as measuring them
         writing = worker.submit(write_lists, folder / paths["recommendations"], *lists)
         measured = stage.measure(reranked, assessment.choice.columns, assessment.reference)
-        notes = write_table(folder / paths["per_user"], about | measured.per_user) + writing.result()
+        notes = write_per_user(folder / paths["per_user"], stage, measured.per_user) + writing.result()
     if reranked.rules:
         paths["rule_values"] = f"rules/{name}.csv"
         tables = [_rule_table(verdict) for verdict in reranked.rules]
@@ -155,7 +177,22 @@ def _measure_and_write(
     return measured, paths
 
 
+def write_per_user(path: Path, stage: PreparedSplit, values: Mapping[str, np.ndarray]) -> list[str]:
+    """Write a line for each list of `stage`: whose it is, and its `values`. Returns the writer's notes."""
+    split, audience = stage.split, stage.audience
+    side = np.full(len(audience), 2) if audience.advantaged is None else audience.advantaged.astype(int)
+    about = {
+        "user_id": stage.study.known.user_ids.take(split.users),
+        "user_group": pa.array(["disadvantaged", "advantaged", ""]).take(side),
+        "history_length": audience.history_length,
+        "held_out": split.n_relevant,
+        **{f"group: {g.label}": pa.array(g.names).take(g.membership.labels) for g in audience.groupings},
+    }
+    return write_table(path, {**about, **values})
+
+
 def _rule_table(verdict: Verdict) -> dict[str, np.ndarray]:
+    """The columns of the rules' file, for the groups that this rule bounds."""
     rule = verdict.rule
     columns = {
         "rule": np.full(len(rule.low), rule.label, dtype=object),

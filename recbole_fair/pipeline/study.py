@@ -13,7 +13,7 @@ from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.users_and_items import UsersAndItems
-from recbole_fair.errors import InputError
+from recbole_fair.errors import InputError, option
 from recbole_fair.measures.metric import Metric, MetricColumn, columns_for, metrics
 from recbole_fair.pipeline.groups import user_groups
 from recbole_fair.pipeline.rules import bounded_alone, make_policies
@@ -125,14 +125,14 @@ class Study:
             if rescorers[name].needs_validation and not validates:
                 raise InputError(
                     f"'{name}' is fitted on validation data. Give eval_args.split a validation part, or give "
-                    "`compare` a --validation file."
+                    f"`compare` {option('validation')}."
                 )
             if check := rescorers[name].check:
                 for variant in fair.rescorers[name]:
                     check(self.known, self.user_groups, variant.options)
         for name, variants in fair.rerankers.items():
             if rerankers[name].needs_history and not self.known.counts.nnz:
-                raise InputError(f"'{name}' keeps lists near each user's history. Give --history.")
+                raise InputError(f"'{name}' keeps lists near each user's history. Give {option('history')}.")
             for variant, policy in product(variants, [self.policy_for(name, p) for p in self.policies]):
                 check_reranker(name, variant.options, policy, audience, validates)
                 if name != "none":

@@ -18,7 +18,6 @@ from recbole_fair.measures.measuring import Measured
 from recbole_fair.measures.metric import MetricColumn
 from recbole_fair.pipeline.groups import user_groups
 from recbole_fair.pipeline.prepared import PreparedSplit
-from recbole_fair.pipeline.selection import wanted_exposure
 from recbole_fair.pipeline.study import Study, make_studies
 from recbole_fair.pipeline.system import Split
 from recbole_fair.plugin.data.dataset import read_labels
@@ -82,7 +81,7 @@ class Scenario:
     def validate(self, model: Any, reference: Mapping[str, float] | None) -> Measured:
         """The model's own lists on the validation split."""
         study, goal = self.study, validation_goal(self.config)
-        names, topk = [goal.for_method("base").name, goal.name], {goal.k or 1}
+        names, topk = goal.names, {goal.k or 1}
         if self.validates_all:
             names, topk = [*self.config["metrics"], *names], topk | set(study.topk)
         columns, split = study.columns(names), self.split(self.splits.valid, model, reseed=False)
@@ -107,9 +106,6 @@ class Scenario:
         assert isinstance(split.scores, ModelScores)
         return metrics.gauc(self.config, np.concatenate(split.scores.map(split.scores.mean_ranks)))
 
-    def wanted_exposure(self) -> tuple[float, float]:
-        return wanted_exposure(self.study.policy)
-
     def missing_reference(self, columns: list[MetricColumn], reference: Mapping[str, float]) -> list[str]:
         """A note on the ξ-UOF values that lack a P_A. Refuses if all do."""
         wanted = {f"{c.metric.key}@{k}" for c in columns if c.facet == "xi_uof" for k in self.study.topk}
@@ -120,7 +116,7 @@ class Scenario:
                 f"Set fair.reference, as in {{{missing[-1]}: 0.07}}, or leave XiUOF out."
             )
         note = f"There is no P_A, and so no ξ-UOF, for {', '.join(missing)}. Add them to fair.reference."
-        return [note] * bool(missing)
+        return [note] if missing else []
 
 
 def make_scenarios(splits: Splits, fair: FairSettings, asked: list[str] | None) -> list[Scenario]:

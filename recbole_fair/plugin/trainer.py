@@ -10,7 +10,7 @@ from recbole.utils import get_trainer
 
 from recbole_fair.errors import InputError
 from recbole_fair.measures.measuring import Measured
-from recbole_fair.pipeline.selection import ValidationGoal
+from recbole_fair.pipeline.selection import LEAST_ACCURACY_KEPT, ValidationGoal
 from recbole_fair.plugin import ranks
 from recbole_fair.plugin.checkpoints import TrainingRecord, restore_weights, save_state, saved_state
 from recbole_fair.plugin.data.dataset import CheckedDataset
@@ -36,6 +36,7 @@ class ValidationMixin(_Trainer):
     valid_reference: Mapping[str, float] | None
     saved_model_file: str | None
     best_state: dict[str, Any] | None = None
+    best_accuracy: float = -np.inf  # on the validation split, under a goal that is no accuracy
 
     def restore_best(self) -> None:
         if self.best_state is None:
@@ -52,7 +53,23 @@ class ValidationMixin(_Trainer):
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> tuple[float, dict[str, float]]:
         # Rounded as RecBole rounds it, so that training stops at the same epoch.
         result = self.rounded(self.scenario.validate(self.model, self.valid_reference))
-        return self.goal.value(result, self.scenario.wanted_exposure()), result
+        score = self.goal.value(result, self.scenario.study.policy)
+        guard = self.goal.guard_key
+        return (self._guarded(score, result[guard], guard) if guard else score), result
+
+    def _guarded(self, score: float, accuracy: float, key: str) -> float:
+        """The score that early stopping sees, when an untrained model could win by the goal.
+
+        Only epochs that have nearly the best `accuracy` so far compete, and training goes on while it rises.
+        `key` is its name among the validation results.
+        """
+        worst = -np.inf if self.goal.bigger_is_better else np.inf
+        if accuracy > self.best_accuracy:
+            self.best_accuracy, self.cur_step = accuracy, -1  # RecBole is about to count this epoch
+        floor = LEAST_ACCURACY_KEPT * self.best_accuracy
+        if self.best_valid_result and self.best_valid_result[key] < floor:
+            self.best_valid_score = worst
+        return score if accuracy >= floor else worst
 
     def _save_checkpoint(self, epoch: int, verbose: bool = True, **_: Any) -> None:
         self.best_state = {

@@ -1,11 +1,15 @@
 """Entries, gathered into blocks within which they may be compared."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from recbole_fair.core.grouping import FOCUS
 from recbole_fair.errors import InputError
+from recbole_fair.measures.measuring import LIKE_FAIRNESS
 from recbole_fair.report.columns import ResultColumn, in_order
 from recbole_fair.report.entries import Entry, best_of
 from recbole_fair.results import Results, Row
@@ -15,7 +19,17 @@ SIDES = ["advantaged", "disadvantaged"]
 
 @dataclass(eq=False)
 class ResultBlock:
-    """The entries that share data, model, target and user groups. Those held to the target are last."""
+    """The methods that may be compared: they share the data, the model, the target and the user groups.
+
+    Attributes:
+        results: all that is stored.
+        dataset: the data set's name.
+        model: the model's name.
+        target: the target's label, or nothing.
+        user_groups: the labels of the user groupings.
+        entries: the methods. Those that are held to the target or the rules come last.
+        columns: all that are stored. `panels` picks those that are shown.
+    """
 
     results: Results
     dataset: str
@@ -23,54 +37,66 @@ class ResultBlock:
     target: str
     user_groups: str
     entries: list[Entry]
-    columns: list[ResultColumn]  # all that are stored; `panels` picks those that are shown
+    columns: list[ResultColumn]
 
     @property
     def kind(self) -> str:
+        """That of the results: a run, a comparison or an audit."""
         return self.results.kind
 
     @property
     def subject(self) -> str:
+        """What was measured, in a few words."""
         forms = {"run": "{} on {}", "audit": "Audit of {}", "compare": "Reranking {}"}
         return forms[self.kind].format(self.model, self.dataset)
 
     @property
     def title(self) -> str:
+        """The subject, with the target and the user groups."""
         parts = {"target": self.target, "user groups": self.user_groups if self.groupings else ""}
         return "; ".join([self.subject, *(f"{name}: {text}" for name, text in parts.items() if text)])
 
     @cached_property
     def rows(self) -> list[Row]:
+        """The rows of every method and seed."""
         return [row for entry in self.entries for row in entry.rows.values()]
 
     @property
     def seeds(self) -> list[int]:
+        """The seeds that any method has."""
         return sorted({row.seed for row in self.rows})
 
     @property
     def protocol(self) -> str:
+        """The split and the candidates, in words."""
         return "; ".join(dict.fromkeys(row.protocol.rstrip(".") for row in self.rows))
 
     @property
     def minority(self) -> str:
+        """The name of the group that E_m and COV_m are about."""
         return self.rows[0].minority
 
     @property
     def rules(self) -> list[str]:
+        """The labels of the rules other than the target."""
         return list(dict.fromkeys(label for entry in self.entries for label in entry.rules))
 
     @property
     def demands(self) -> str:
         """What the lists are held to, in words."""
-        rules = ["the rules" if len(self.rules) > 1 else "the rule"] * bool(self.rules)
-        return " and ".join(["the target"] * bool(self.target) + rules)
+        demands = ["the target"] if self.target else []
+        if self.rules:
+            demands.append("the rules" if len(self.rules) > 1 else "the rule")
+        return " and ".join(demands)
 
     @property
     def item_groups(self) -> str:
+        """The label of the main grouping of items."""
         return self.results.grouping_of(self.dataset)[0]
 
     @property
     def focus(self) -> str:
+        """What the item group `focus` holds, in words."""
         return self.results.grouping_of(self.dataset)[1]
 
     def describe(self, group: str) -> str:
@@ -88,10 +114,19 @@ class ResultBlock:
             return {self.user_groups: SIDES}
         return {label: list(names) for label, names in found.items()}
 
+    @cached_property
+    def all_groupings(self) -> dict[str, list[str]]:
+        """Like `groupings`, but also where no metric compares the groups."""
+        found: dict[str, dict[str, None]] = defaultdict(dict)
+        for size in self.results.groups:
+            if size.dataset == self.dataset and f"; {size.side}; " in f"; {self.user_groups}; ":
+                found[size.side][size.group] = None
+        return self.groupings or {label: list(names) for label, names in found.items()}
+
     @property
     def main_grouping(self) -> str:
         """The one that adv., dis., UOF and ξ-UOF speak of: the first with an advantaged group, if any."""
-        sided = (label for label, g in self.groupings.items() if g in (SIDES, [g[0], f"not {g[0]}"]))
+        sided = (means.grouping for means in self.rows[0].user_means if means.advantaged)
         return next(sided, next(iter(self.groupings), ""))
 
     @cached_property
@@ -105,6 +140,15 @@ class ResultBlock:
         """The accuracy metric that sentences and figures speak of."""
         return next((c for c in self.columns if c.accuracy and c.shown and not c.facet), None)
 
+    @property
+    def fairness(self) -> ResultColumn | None:
+        """The column by which methods count as equally fair, if it is stored."""
+        return self.with_key(self.results.fairness_metrics.get(self.dataset, self.results.frontier_metric))
+
+    def with_key(self, key: str) -> ResultColumn | None:
+        """The column that is stored under `key`."""
+        return next((column for column in self.columns if column.key == key), None)
+
     @cached_property
     def user_metrics(self) -> list[ResultColumn]:
         """One column for each metric by which user groups are compared, the leading one first."""
@@ -116,7 +160,8 @@ class ResultBlock:
     def column(self, metric: str, facet: str = "", *, shown: bool = True) -> ResultColumn | None:
         """The metric at the largest K. With `shown=False`, one that is only stored will do."""
         return next(
-            (c for c in self.columns if (c.metric, c.facet) == (metric, facet) and c.shown >= shown), None
+            (c for c in self.columns if (c.metric, c.facet) == (metric, facet) and (c.shown or not shown)),
+            None,
         )
 
     def facet(self, column: ResultColumn, facet: str) -> ResultColumn | None:
@@ -127,14 +172,56 @@ class ResultBlock:
 
     @property
     def proposed(self) -> list[str]:
+        """The methods that the user marked as their own."""
         return self.results.settings.get("fair", {}).get("proposed", [])
 
+    @property
+    def display_names(self) -> Mapping[str, str]:
+        """What reports call each method, where that is not its own name."""
+        return self.entries[0].display_names
+
+    def unreranked(self, entry: Entry) -> Entry | None:
+        """The method with the same scores as `entry` and no reranker. None if `entry` has no reranker."""
+        if entry.rerank == "none":
+            return None
+        return next((o for o in self.entries if o.rerank == "none" and o.shares_scores_with(entry)), None)
+
     def baselines(self, entry: Entry) -> list[Entry]:
-        """The rivals of its proposed step, or else of its last that has a tier, or else of its rescorer."""
-        step = max(reversed(entry.steps), key=lambda step: (step in self.proposed, self.tier(step) > 0))
-        return self._rivals(entry, step) or self._rivals(entry, entry.rescore)
+        """The rivals of the main step of `entry`, or else of its rescorer."""
+        return self._rivals(entry, self._main_step(entry)) or self._rivals(entry, entry.rescore)
+
+    def like_baselines(self, entry: Entry) -> list[Entry]:
+        """The baselines that are as fair as `entry`, if its main step trades accuracy for fairness; else all.
+
+        Two methods are equally fair if both meet all that is asked, or have about the same `fairness`.
+        """
+        step, fairness, baselines = self._main_step(entry), self.fairness, self.baselines(entry)
+        fair = self.results.settings.get("fair", {})
+        is_about_items = any(fair.get(key) for key in ("item_groups", "target", "rules", "frontier"))
+        trades = step == entry.rerank or (step in self.proposed and is_about_items)
+        if not (fairness and baselines and trades):
+            return baselines
+        values = np.array([other.mean(fairness) for other in self.entries])
+        start = abs((self.base or entry).mean(fairness))
+        leeway = LIKE_FAIRNESS * np.fmax(np.fmax.reduce(values) - np.fmin.reduce(values), start)
+        return [
+            other
+            for other in baselines
+            if (self.demands and entry.complies and other.complies)
+            or abs(entry.mean(fairness) - other.mean(fairness)) <= leeway
+        ]
+
+    def best_baseline(self, entry: Entry, column: ResultColumn) -> Entry | None:
+        """What `entry` is tested against in `column`. All but fairness is compared at like fairness only."""
+        is_fairness = column.fairness or column is self.fairness
+        return best_of(self.baselines(entry) if is_fairness else self.like_baselines(entry), column)
+
+    def _main_step(self, entry: Entry) -> str:
+        """Its proposed step, or else its last that has a tier."""
+        return max(reversed(entry.steps), key=lambda step: (step in self.proposed, self.tier(step) > 0))
 
     def tier(self, *steps: str) -> int:
+        """The highest tier among the methods `steps`."""
         return max(self.results.tiers.get(step, 0) for step in steps)
 
     def _rivals(self, entry: Entry, step: str) -> list[Entry]:
@@ -163,10 +250,14 @@ class ResultBlock:
 
 
 def gather(results: Results) -> list[ResultBlock]:
+    """The blocks of `results`, in the order of their first rows."""
     found: dict[tuple[str, str, str, str], dict[tuple[str, ...], Entry]] = defaultdict(dict)
+    display_names = results.settings.get("fair", {}).get("names", {})
     for row in results.rows:
         entries = found[row.dataset, row.model, row.target, row.user_groups]
-        entry = entries.setdefault((row.train, row.rescore, row.rerank, row.variant), Entry(results.kind, {}))
+        entry = entries.setdefault(
+            (row.train, row.rescore, row.rerank, row.variant), Entry(results.kind, {}, display_names)
+        )
         if row.seed in entry.rows:
             raise InputError(
                 f"The results hold '{entry.name}' twice for {row.model} on {row.dataset} with seed "
@@ -188,7 +279,7 @@ def gather(results: Results) -> list[ResultBlock]:
 
 
 def first_of_each_model(blocks: list[ResultBlock]) -> list[ResultBlock]:
-    """Curves and the rules' costs are measured once for each model, under its first target."""
+    """The first of `blocks` for each model and data set, under which its curves were measured."""
     first: dict[tuple[str, str], ResultBlock] = {}
     for block in blocks:
         first.setdefault((block.model, block.dataset), block)

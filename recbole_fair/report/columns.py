@@ -7,54 +7,50 @@ from typing import Any
 
 from recbole_fair.results import MetricInfo
 
-FACETS = {"": "{}", "adv": "{} adv.", "dis": "{} dis.", "uof": "UOF {}", "xi_uof": "ξ-UOF {}"}
+FACETS = {
+    "": "{}",
+    "adv": "{} adv.",
+    "dis": "{} dis.",
+    "worst": "{} worst",
+    "uof": "UOF {}",
+    "xi_uof": "ξ-UOF {}",
+}
 ITEM_BY_ITEM = "ndcg_each"  # where it was measured, users are compared by it
 WHY_ITEM_BY_ITEM = (
     "Users are compared by NDCG_each, which judges each held-out item alone, because plain NDCG rises with "
     "the number of items that a user holds out."
 )
-MEANINGS = {
-    "ndcg": "Accuracy: whether lists hold what users went on to choose, and how high up.",
-    "hit": "The share of lists that hold something which the user went on to choose.",
-    ITEM_BY_ITEM: "NDCG with each held-out item judged as if it were the user's only one.",
-    "c_kl": "How far the mix of item groups in a user's list is from the mix in their history. 0 is a match.",
-    "e_m": "The minority group's share of exposure.",
-    "cov_m": "The share of the minority group's items that appear in any list.",
-    "group_gini": "How unequal the groups' exposure is: 0 if all get the same, near 1 if one gets all.",
-    "group_entropy": "How widely exposure is spread over the groups, in bits.",
-    "mmf": "The least exposure that a group gets for its share of the items. 1 is proportional.",
-    "min_max_ratio": "The least exposed group's exposure over the most exposed group's.",
-    "ndkl": "How far the top of each list is from the wanted mix of groups, or else the catalogue's.",
-    "target_distance": "The share of exposure that would have to move for the target to be met.",
-    "adv": "Accuracy for the advantaged users.",
-    "dis": "Accuracy for all other users.",
-    "uof": "The gap between the user groups. It also falls when those who are served best lose.",
-    "xi_uof": "How far users fall short of the accuracy that the advantaged have in the untouched lists.",
-}
 
 
 @dataclass(frozen=True)
 class ResultColumn:
+    """One `key` of the stored metrics. Its other fields are those of `MetricInfo`, which describes them."""
+
     key: str
-    metric: str  # the key of the metric beneath, such as "ndcg"
+    metric: str
     label: str
-    facet: str  # one of FACETS
-    k: int | None
-    direction: int  # 1 if larger is better, -1 if smaller is, 0 if the target decides
-    accuracy: bool
-    shown: bool
+    facet: str = ""
+    k: int | None = None
+    direction: int = 0
+    accuracy: bool = False
+    shown: bool = True
+    fairness: bool = False
+    label_free: bool = False
+    description: str = ""
+    heading: str = ""
 
     @classmethod
     def of(cls, key: str, info: MetricInfo | None) -> "ResultColumn":
-        """A key that the results do not describe, or one of several from one metric, is its own name."""
+        """The column `key` as `info` describes it. Undescribed, or one of several, it is its own name."""
         if info is None:
-            return cls(key, key, key, "", None, 0, False, True)
+            return cls(key, key, key)
         name = key.removesuffix(f"@{info.k}")
         own: dict[str, Any] = {} if info.facet or name == info.metric else {"metric": name, "label": name}
         return cls(key, **info.model_dump(include=set(cls.__annotations__)) | own)
 
     @property
     def cutoff(self) -> str:
+        """The length of the lists as a suffix, such as `@10`."""
         return f"@{self.k}" if self.k else ""
 
     @property
@@ -64,14 +60,17 @@ class ResultColumn:
 
     @property
     def is_gap(self) -> bool:
+        """Whether it is UOF or ξ-UOF."""
         return self.facet in ("uof", "xi_uof")
 
     @property
     def metric_title(self) -> str:
+        """The name of the metric beneath, such as `NDCG@10`."""
         return self.label + self.cutoff
 
     @property
     def title(self) -> str:
+        """Its whole name, such as `UOF NDCG@10`."""
         return FACETS[self.facet].format(self.metric_title)
 
     @property
@@ -81,18 +80,25 @@ class ResultColumn:
 
     @property
     def arrow(self) -> str:
+        """Points to the better side, if there is one."""
         return {1: "↑", 0: "", -1: "↓"}[self.direction]
 
 
 @dataclass(frozen=True)
 class Panel:
-    """Columns that are read together."""
+    """Columns that are read together.
+
+    Attributes:
+        title: what they have in common.
+        columns: in the order of the table.
+    """
 
     title: str
     columns: list[ResultColumn]
 
     @property
     def by_user_group(self) -> bool:
+        """Whether its columns are about groups of users."""
         return any(column.facet for column in self.columns)
 
 
@@ -124,6 +130,7 @@ def panels(columns: list[ResultColumn]) -> list[Panel]:
 
 
 def _title(k: int, compared: str, columns: list[ResultColumn]) -> str:
+    """The title of a panel for lists of length `k`. `compared` names its metric, if it is by user group."""
     if compared:
         return f"{compared} by user group"
     sides = dict.fromkeys("accuracy" if column.accuracy or not column.k else "exposure" for column in columns)

@@ -1,19 +1,42 @@
-"""The frontier: accuracy against one fairness metric, for each method along its knob, over the seeds."""
+"""The frontier: one metric against another, for each method along its knob, over the seeds."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.entries import ORACLE_MARK, mean_of, method_label
-from recbole_fair.results import FrontierPoint, Identity, Row
+from recbole_fair.results import TARGET_KNOB, SweepPoint
+
+
+def value_of(point: SweepPoint, column: ResultColumn, *, validation: bool = False) -> float:
+    """`column` at `point`, on the reported split or else on the validation split. NaN if it has none."""
+    value = (point.validation if validation else point.metrics).get(column.key)
+    return np.nan if value is None else value
+
+
+def undominated(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(points,): a mask of the points that no other beats in one merit and equals or beats in the other.
+
+    `first` and `second` have each point's two merits, of which larger values are better.
+    """
+    no_worse = (first >= first[:, None]) & (second >= second[:, None])
+    better = (first > first[:, None]) | (second > second[:, None])
+    return ~np.any(no_worse & better, axis=1)
 
 
 @dataclass(frozen=True)
 class Band:
-    """For each setting: the mean over the seeds, and the least and the greatest of them."""
+    """One column along a curve.
+
+    Attributes:
+        mean: (settings,) over the seeds.
+        low: (settings,) the least of the seeds' values.
+        high: (settings,) the greatest of them.
+    """
 
     mean: np.ndarray
     low: np.ndarray
@@ -22,31 +45,40 @@ class Band:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """One method. One without a knob has a single setting, None."""
+    """One method along its knob.
+
+    Attributes:
+        name: the method's name, without the untouched training in front.
+        knob: the option that is changed; empty for a method that has none.
+        settings: by rising value of the knob, a point for each seed. Without a knob, the one value is None.
+        oracle: whether the method reads test labels.
+    """
 
     name: str
     knob: str
-    settings: dict[float | None, list[FrontierPoint]]  # in rising order, with a point for each seed
+    settings: dict[float | None, list[SweepPoint]]
     oracle: bool = False
 
     @property
     def label(self) -> str:
-        return self.name.removeprefix("base + ") + f" [{ORACLE_MARK}]" * self.oracle
+        """The name, with a warning if the method reads test labels."""
+        return f"{self.name} [{ORACLE_MARK}]" if self.oracle else self.name
 
     def setting(self, value: float | None) -> str:
-        form = "{1:.0%} of the way" if self.knob == "target" else "{0}={1:g}"
-        return "" if value is None else form.format(self.knob, value)
+        """The knob at `value`, in words."""
+        if value is None:
+            return ""
+        return f"{value:.0%} of the way" if self.knob == TARGET_KNOB else f"{self.knob}={value:g}"
 
     @property
-    def first(self) -> FrontierPoint:
+    def first(self) -> SweepPoint:
+        """Any one of its points, which tells whose curve this is."""
         return next(iter(self.settings.values()))[0]
 
     def band(self, column: ResultColumn, *, validation: bool = False) -> Band:
+        """`column` at each setting, on the reported split or else on the validation split."""
         values = [
-            [
-                mean_of([(point.validation if validation else point.metrics).get(column.key)])
-                for point in seeds
-            ]
+            [value_of(point, column, validation=validation) for point in seeds]
             for seeds in self.settings.values()
         ]
         ways = mean_of, np.fmin.reduce, np.fmax.reduce
@@ -55,50 +87,91 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Frontier:
+    """Every method's curve, for one model on one data set.
+
+    Attributes:
+        block: the model's first block.
+        fairness: what is held equal, and drawn along the horizontal axis.
+        accuracy: what is compared. Unless the settings name it, it is the block's accuracy or else C_KL.
+        curves: one for each method.
+    """
+
     block: ResultBlock
     fairness: ResultColumn
-    accuracy: ResultColumn  # without held-out items, C_KL stands in
+    accuracy: ResultColumn
     curves: list[Curve]
 
     @classmethod
     def of(cls, block: ResultBlock) -> "Frontier | None":
-        """None if there is nothing to draw. Each training method joins as the point that its row is."""
+        """The frontier of `block`, if it has one. A training method that was not swept is one point."""
         results = block.results
         points = [p for p in results.frontier if (p.dataset, p.model) == (block.dataset, block.model)]
-        fairness = next((column for column in block.columns if column.key == results.frontier_metric), None)
-        accuracy = block.accuracy or block.column("c_kl")
+        fairness = block.fairness
+        accuracy = block.with_key(results.frontier_accuracy) or block.accuracy or block.column("c_kl")
         if not (points and fairness and accuracy) or fairness is accuracy:
             return None
-        named = [(method_label(block.kind, point), point) for point in points]
-        swept = {point.train for point in points}
+        variants, swept = [""] * len(points), {point.train for point in points}
         for entry in block.entries:
             if entry.train not in swept and entry.rescore == entry.rerank == "none":
-                named += [(entry.name, _as_point(row)) for row in entry.rows.values()]
+                points += [row.as_point() for row in entry.rows.values()]
+                variants += [entry.variant] * len(entry.rows)
 
-        found: dict[tuple[str, str], dict[float | None, list[FrontierPoint]]] = defaultdict(dict)
-        for name, point in named:
+        found: dict[tuple[str, str], dict[float | None, list[SweepPoint]]] = defaultdict(dict)
+        for point, variant in zip(points, variants, strict=True):
+            name = method_label(block.kind, point, variant, block.display_names, short=True)
             found[name, point.knob].setdefault(point.value, []).append(point)
-        oracles = {method_label(block.kind, entry.first) for entry in block.entries if entry.oracle}
+        oracles = {entry.rerank for entry in block.entries if entry.oracle}
         curves = [
-            Curve(name, knob, dict(sorted(settings.items(), key=lambda one: one[0] or 0)), name in oracles)
+            Curve(name, knob, dict(sorted(settings.items(), key=lambda one: one[0] or 0)))
             for (name, knob), settings in found.items()
         ]
-        return cls(block, fairness, accuracy, curves)
+        return cls(block, fairness, accuracy, [replace(c, oracle=c.first.rerank in oracles) for c in curves])
 
     @property
     def n_seeds(self) -> int:
+        """The most seeds that any setting has."""
         return max(len(seeds) for curve in self.curves for seeds in curve.settings.values())
 
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """The fairness of the base, and the fairest of any setting, on validation data if there is any.
+
+        E_m has no better side of its own. Its fairest is where the target lies, or else the furthest point.
+        """
+        base = next(filter(self.is_base, self.curves), self.curves[0])
+        validation = bool(base.first.validation)
+        start = float(base.band(self.fairness, validation=validation).mean[0])
+        values = np.concatenate([c.band(self.fairness, validation=validation).mean for c in self.curves])
+        values = values[np.isfinite(values)]
+        if np.isnan(start):
+            return start, start
+        if direction := self.fairness.direction:
+            return start, direction * float((direction * values).max())
+        bounds = [(s.low, s.high) for s in self.block.rows[0].exposure if s.group == self.block.minority]
+        if self.fairness.metric == "e_m" and bounds and (wanted := np.clip(start, *bounds[0])) != start:
+            return start, float(np.clip(wanted, values.min(), values.max()))
+        return start, float(values[np.abs(values - start).argmax()])
+
+    @property
+    def sign(self) -> int:
+        """1 if larger values of `fairness` are fairer, and -1 if smaller ones are."""
+        start, fairest = self.span
+        return self.fairness.direction or (-1 if fairest < start else 1)
+
+    def without_dominated(self, curve: Curve) -> Curve:
+        """`curve` without each setting that another of its settings beats on both axes."""
+        fairness, accuracy = curve.band(self.fairness).mean, curve.band(self.accuracy).mean
+        kept = undominated(self.sign * fairness, self.accuracy.direction * accuracy)
+        values = [value for value, keep in zip(curve.settings, kept, strict=True) if keep]
+        return replace(curve, settings={value: curve.settings[value] for value in values})
+
     def tier(self, curve: Curve) -> int:
+        """The highest tier among the steps of the method of `curve`."""
         return self.block.tier(curve.first.train, curve.first.rescore, curve.first.rerank)
 
     def is_base(self, curve: Curve) -> bool:
-        return self.block.base is not None and curve.name == method_label(
-            self.block.kind, self.block.base.first
+        """Whether `curve` is the single point of the untouched lists."""
+        base, point = self.block.base, curve.first
+        return (
+            base is not None and (point.train, point.rescore, point.rerank) == base.steps and not curve.knob
         )
-
-
-def _as_point(row: Row) -> FrontierPoint:
-    return FrontierPoint(
-        **row.model_dump(include=set(Identity.model_fields)), knob="", value=None, metrics=row.metrics
-    )

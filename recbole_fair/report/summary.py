@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-from recbole_fair.report import rules
 from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.columns import headline
-from recbole_fair.report.findings import user_findings
+from recbole_fair.report.findings import conflicts, unlike_fairness, user_findings
 from recbole_fair.report.formats.terminal import MOST_LINES, Terminal
 from recbole_fair.report.sections.exposure import groups_table
 from recbole_fair.report.sections.results import group_notes, mark_notes, results_table
@@ -34,7 +33,9 @@ def print_summary(analysis: Analysis, terminal: Terminal) -> None:
     shares = comparison.exposure
     if shares and (len(shares.names) > 2 or not block.column("e_m")):  # of two groups, E_m tells all
         terminal.table(groups_table(block, shares, MOST_GROUPS))
-    for place, sentence in enumerate([*rules.conflicts(block), *user_findings(comparison, methods=1)]):
+    for place, sentence in enumerate(
+        [*conflicts(block), *unlike_fairness(comparison), *user_findings(comparison, methods=1)]
+    ):
         terminal.say(sentence, gap=place == 0)
     if analysis.equal_fairness:
         terminal.table(equal_fairness_table(analysis.equal_fairness), most=None)

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from recbole_fair.measures.gap_tests import GroupedLists, Means
-from recbole_fair.measures.significance import Difference, correct
+from recbole_fair.measures.significance import ClusteredMeans, Difference, GroupedLists, correct
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.columns import ResultColumn, in_order
 from recbole_fair.report.comparison import differences_by_seed
@@ -27,7 +26,15 @@ _ALIKE_IN = (
 
 @dataclass(frozen=True, eq=False)
 class Shift:
-    """One number in both runs, with NaN in one that lacks it."""
+    """One number in both runs.
+
+    Attributes:
+        label: what it is.
+        column: the metric that it is a value of.
+        before: its value in A, or NaN.
+        after: its value in B, or NaN.
+        test: of `after` less `before`, if one can be made.
+    """
 
     label: str
     column: ResultColumn
@@ -38,14 +45,21 @@ class Shift:
 
 @dataclass(eq=False)
 class Match:
-    """One method in both runs."""
+    """One method in both runs.
+
+    Attributes:
+        entries: the method in A and in B.
+        metrics: each metric that either run shows.
+        user_groups: by grouping, each group's accuracy, and the gap if there are two groups.
+    """
 
     entries: tuple[Entry, Entry]
     metrics: list[Shift] = field(default_factory=list)
-    user_groups: dict[str, list[Shift]] = field(default_factory=dict)  # by grouping
+    user_groups: dict[str, list[Shift]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
+        """The name of the method, or both if they differ."""
         return " → ".join(dict.fromkeys(entry.flagged_name for entry in self.entries))
 
 
@@ -61,6 +75,7 @@ def match_blocks(
 
 
 def _singled_out(blocks: list[ResultBlock], names: Sequence[str]) -> dict[tuple, ResultBlock]:
+    """The blocks that no other equals in the attributes `names`, by those values."""
     keys = [tuple(getattr(block, name) for name in names) for block in blocks]
     return {key: blocks[keys.index(key)] for key, count in Counter(keys).items() if count == 1}
 
@@ -77,7 +92,7 @@ def match_entries(blocks: tuple[ResultBlock, ResultBlock], folders: Sequence[Pat
     readers = [UserReader(folder, block, index) for folder, block in zip(folders, blocks, strict=True)]
     columns = in_order({c.key: c for block in blocks for c in block.columns if c.shown}.values())
     for match in matches:
-        files = [reader.read(entry) for reader, entry in zip(readers, match.entries, strict=True)]
+        files = [reader.read(entry.rows) for reader, entry in zip(readers, match.entries, strict=True)]
         _add_metrics(match, files, columns, same_sides=first.main_grouping == second.main_grouping)
         _add_user_groups(match, files, blocks)
     shifts = (shift for m in matches for shifts in [m.metrics, *m.user_groups.values()] for shift in shifts)
@@ -93,15 +108,18 @@ def _grouped(files: list[Seeds], groups: list[list[np.ndarray]], count: int) -> 
     )
 
 
-def _means(grouped: GroupedLists, files: list[Seeds], column: ResultColumn) -> Means:
+def _means(grouped: GroupedLists, files: list[Seeds], column: ResultColumn) -> ClusteredMeans:
+    """The means of `column` in the groups of both runs' `files`."""
     return grouped.means(np.concatenate([file.of(column) for seeds in files for file in seeds.values()]))
 
 
-def _test(means: Means, weights: np.ndarray) -> Difference | None:
+def _test(means: ClusteredMeans, weights: np.ndarray) -> Difference | None:
+    """The weighted sum of `means`, unless one of its groups has fewer than two users."""
     return means.contrast(weights) if np.all(means.users[weights != 0] > 1) else None
 
 
 def _add_metrics(match: Match, files: list[Seeds], columns: list[ResultColumn], same_sides: bool) -> None:
+    """Add each of `columns` to `match`. Facets need the `same_sides` in both runs."""
     before, after = match.entries
     grouped = _grouped(files, [[np.zeros_like(f.owners.users) for f in seeds.values()] for seeds in files], 1)
     for column in (column for column in columns if same_sides or not column.facet):
@@ -113,6 +131,7 @@ def _add_metrics(match: Match, files: list[Seeds], columns: list[ResultColumn], 
 
 
 def _add_user_groups(match: Match, files: list[Seeds], blocks: tuple[ResultBlock, ResultBlock]) -> None:
+    """Add each grouping that both runs have, under the first metric by which both compare users."""
     first, second = blocks
     shared = [
         c for c in first.user_metrics if c.per_user_key in {o.per_user_key for o in second.user_metrics}

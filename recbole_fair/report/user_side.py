@@ -7,18 +7,21 @@ from recbole_fair.report.entries import Entry
 from recbole_fair.report.user_gaps import Breakdown, GapStanding
 from recbole_fair.report.words import listed, number, places_for, with_margin
 
+# By the sign of a change: the words for all groups, for one, and for several.
+_MOVES = (1, "everybody rose", "rose", "rose"), (-1, "everybody fell", "was pulled down", "were pulled down")
+
 
 def outcome(breakdown: Breakdown, standing: GapStanding) -> str:
     """What a method did, as far as it is significant. Empty if nothing is."""
     compared = set(breakdown.compared(standing.means).tolist())
-    parts = [f"the gap {standing.gap_moved}"] * bool(standing.gap_moved)
-    for sign, everybody, some in (1, "everybody rose", "rose"), (-1, "everybody fell", "pulled down"):
+    parts = [f"the gap {standing.gap_moved}"] if standing.gap_moved else []
+    for sign, everybody, one, several in _MOVES:
         moved = [group for group in standing.moved(sign) if group in compared]
         if len(moved) == len(compared):
             parts.append(everybody)
         elif moved:
-            verb = "" if sign > 0 else "was " if len(moved) == 1 else "were "
-            parts.append(f"{listed(f'“{breakdown.names[group]}”' for group in moved)} {verb}{some}")
+            verb = one if len(moved) == 1 else several
+            parts.append(f"{listed(f'“{breakdown.names[group]}”' for group in moved)} {verb}")
     return "; ".join(parts)
 
 
@@ -28,13 +31,15 @@ def why_item_by_item(block: ResultBlock) -> list[str]:
 
 
 def verdict(gap: Difference) -> str:
+    """Whether the difference `gap` is significant, in words."""
     if gap.sign:
         return "significant"
     corrected_away = gap.p <= FALSE_DISCOVERY_RATE < gap.adjusted_p
-    return "not significant" + " after correction" * corrected_away
+    return "not significant after correction" if corrected_away else "not significant"
 
 
 def starting_gap(block: ResultBlock, breakdown: Breakdown) -> list[str]:
+    """The gap of `breakdown` in the untouched lists of `block`."""
     if block.base not in breakdown.standings:
         return []
     standing, places = breakdown.standings[block.base], places_for(block, breakdown.column)
@@ -42,13 +47,9 @@ def starting_gap(block: ResultBlock, breakdown: Breakdown) -> list[str]:
     count = len(breakdown.compared(standing.means))
     means = f"is {best} and {worst}" if count == 2 else f"ranges over {count} groups from {best} to {worst}"
     gap = with_margin(number(standing.gap.mean, places), standing.gap.margin, places)
-    under = (
-        ""
-        if len(block.entries) == 1
-        else f" under {block.base.name}"
-        if block.kind == "run"
-        else " as scored"
-    )
+    under = ""
+    if len(block.entries) > 1:
+        under = f" under {block.base.name}" if block.kind == "run" else " as scored"
     return [
         f"By {breakdown.grouping}, {breakdown.column.metric_title}{under} {means}: a gap of {gap}, "
         f"{verdict(standing.gap)}."

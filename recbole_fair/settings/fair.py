@@ -99,8 +99,13 @@ class FairBlock(Options):
         None,
         description="The minority's shares for the cost curve: by default up to nine. `[]` draws no curve.",
     )
-    frontier: Label | None = Field(
-        None, description="A fairness metric, such as `GroupGini`: sweep every method's knob against it."
+    frontier: Label | list[Label] | None = Field(
+        None,
+        description="A fairness metric, such as `GroupGini`: sweep every method's knob against it. A pair, "
+        "such as `[NDCG_worst, GroupGini]`, names the other axis too.",
+    )
+    names: dict[Label, Label] = Field(
+        {}, description="What reports call each method, as in `{p_mmf: P-MMF, mine: Ours}`."
     )
     proposed: Names = Field([], description="Your own methods, to be tested against the best of the others.")
     table: Names = Field([], description="The metrics in `table.tex`. By default the headline ones.")
@@ -175,6 +180,17 @@ class FairSettings:
         if not self.rules and any(rerankers[name].follows_target for name in self.rerankers):
             return [RuleSpec.parse({"shares": "equal"}, "fair.target")]
         return []
+
+    @property
+    def frontier(self) -> list[str]:
+        """The one or two metrics of the frontier that was asked for; empty if none was."""
+        return list(map(str, by_commas(self.block.frontier))) if self.block.frontier else []
+
+    @property
+    def asks_about_items(self) -> bool:
+        """Whether the settings say anything of what is fair to items."""
+        block = self.block
+        return bool(block.item_groups or block.target or block.rules or block.frontier)
 
     @property
     def reads_validation(self) -> bool:
@@ -295,9 +311,16 @@ def _check_names(
             mistakes.add(
                 f"fair.proposed: '{name}' is not in this run. Name it in train, rescore or rerank too."
             )
+    methods = [name for registry in stages.values() for name in registry]
+    for step in (step for name in block.names for step in name.split(" + ") if step not in methods):
+        mistakes.add(f"fair.names: there is no method '{step}'. {suggest(step, methods)}")
+    if len(set(block.names.values())) < len(block.names):
+        mistakes.add("fair.names gives two methods the same name. Tell them apart.")
+    if block.frontier and len(by_commas(block.frontier)) > 2:
+        mistakes.add("fair.frontier: give one metric, or a pair such as [NDCG_worst, GroupGini].")
     for dataset, own in block.datasets.items():
         for key in own:
-            if key not in BY_DATASET and not any(key in methods for methods in stages.values()):
+            if key not in BY_DATASET and key not in methods:
                 mistakes.add(
                     f"fair.datasets.{dataset}: '{key}' cannot differ by data set. These can: "
                     f"{', '.join(BY_DATASET)}, and a method's options."

@@ -15,6 +15,7 @@ import recbole_fair as rf
 from recbole_fair.cli.main import main
 from recbole_fair.experiment.plan import plan_jobs
 from recbole_fair.settings.sources import gather_settings
+from tests.pipeline.test_older_results import as_far_as
 from tests.synthetic import write_dataset
 
 pytestmark = pytest.mark.slow
@@ -66,14 +67,10 @@ def test_results_open_whole_and_give_the_same_table(stored):
     results = rf.Results.load(stored / "out")
     now = results.model_dump(mode="json")
     assert then.pop("format") == 1
-    for key, value in then.items():
-        of_records = isinstance(value, list) and value and isinstance(value[0], dict)
-        kept = (
-            [{name: new[name] for name in old} for old, new in zip(value, now[key], strict=True)]
-            if of_records
-            else now[key]
-        )
-        assert kept == value, key
+    assert then.pop("smaller_is_better") == sorted(
+        k for k, info in results.metrics.items() if info.direction < 0
+    )
+    assert as_far_as(then, now) == then
     assert len(results.to_frame()) == 16 and len(results.lists(1)) == 600
 
     before = pd.read_csv(stored / "out/table.csv")

@@ -9,7 +9,7 @@ import pytest
 import recbole_fair as rf
 from recbole_fair.cli.main import main
 from recbole_fair.experiment.plan import plan_jobs
-from recbole_fair.pipeline.costs import divide
+from recbole_fair.pipeline.sweeps import divide
 from tests.experiment.helpers import by_method, read, run
 from tests.synthetic import KINDS, interactions, write_dataset
 
@@ -28,7 +28,7 @@ def finished(data_path, tmp_path_factory):
 def test_results_file_has_the_documented_rows(finished):
     output, results = finished
     stored = json.loads((output / "results.json").read_text())
-    assert stored["format"] == 2
+    assert stored["format"] == 3
     assert [(row["train"], row["rerank"]) for row in stored["rows"]] == [
         (train, rerank) for train in ("base", "ii_goot") for rerank in ("none", "pct")
     ]
@@ -175,8 +175,9 @@ def test_unlabelled_items_form_an_announced_group(tmp_path):
         ("XiUOF@10", "ndcg@10", "xi_uof_ndcg@10"),
         ("uof_hit@5", "hit@5", "uof_hit@5"),
         ("NDCG_dis@10", "ndcg_dis@10", "ndcg_dis@10"),
-        ("C_KL@10", "c_kl@10", "c_kl@10"),
-        ("COV_m@10", "cov_m@10", "cov_m@10"),
+        ("C_KL@10", "ndcg@10", "c_kl@10"),
+        ("GroupGini@10", "ndcg@10", "group_gini@10"),
+        ("ItemCoverage@10", "ndcg@10", "itemcoverage@10"),
     ],
 )
 def test_fairness_metrics_can_stop_training(valid_metric, of_base, of_method, data_path, tmp_path):
@@ -184,15 +185,52 @@ def test_fairness_metrics_can_stop_training(valid_metric, of_base, of_method, da
     results = run(data_path, tmp_path, fair=fair, valid_metric=valid_metric, topk=[5, 10], epochs=6)
     once = run(data_path, tmp_path, fair=fair, valid_metric=valid_metric, topk=[5, 10], epochs=1)
     for row, key in zip(results.rows, (of_base, of_method), strict=True):
-        assert row.validation == pytest.approx({key: row.metrics[key]}, abs=1e-4)
-    sign = -1 if of_base in results.smaller_is_better else 1
-    assert sign * results.rows[0].validation[of_base] >= sign * once.rows[0].validation[of_base]
+        assert row.validation[key] == pytest.approx(row.metrics[key], abs=1e-4)
+    assert list(results.rows[0].validation) == [of_base]
+    assert results.rows[0].validation[of_base] >= once.rows[0].validation[of_base]
+
+
+def test_a_method_that_stops_on_fairness_keeps_nearly_its_best_accuracy(data_path, tmp_path):
+    def kept(valid_metric, epochs=12):
+        fair = {"train": ["ips"], "report_on": "valid"}
+        settings = {"metrics": ["NDCG", "GiniIndex"], "valid_metric": valid_metric, "stopping_step": 12}
+        return [
+            row.metrics["ndcg@10"]
+            for row in run(data_path, tmp_path, fair=fair, epochs=epochs, **settings).rows
+        ]
+
+    (base, method), (best_base, best_method) = kept("GiniIndex@10"), kept("NDCG@10")
+    assert base == best_base and method >= 0.9 * best_method > kept("NDCG@10", epochs=1)[1]
+
+
+def test_a_training_methods_strength_is_not_tuned_to_the_weakest(data_path, tmp_path):
+    fair = {"train": ["pop_reg"], "pop_reg": {"weight": [0, 10]}, "target": "equal"}
+    weak, strong = run(data_path, tmp_path, fair=fair, epochs=8).trials
+    assert weak.unfairness != strong.unfairness
+    assert min(weak, strong, key=lambda trial: trial.unfairness).chosen
+
+
+def test_recboles_shannon_entropy_is_not_shown_as_an_entropy(data_path, tmp_path):
+    results = run(data_path, tmp_path, metrics=["NDCG", "ShannonEntropy"], epochs=1)
+    assert results.metrics["shannonentropy@10"].direction == 0
+    assert "Entropy" not in (tmp_path / "table.md").read_text().split("\n\n")[1]
+    with pytest.raises(rf.InputError, match="ItemEntropy"):
+        run(data_path, tmp_path, valid_metric="ShannonEntropy@10")
+
+
+def test_a_split_by_date_is_named_by_the_shares_that_it_has(data_path):
+    protocol = {"split": {"TS": [0.8, 0.1, 0.1]}, "order": "TO"}
+    (job,) = plan_jobs({"dataset": "tiny", "data_path": data_path, "eval_args": protocol})
+    splits = job.load()[0].splits
+    sizes = [len(part) for part in (splits.train, *splits.parts.values())]
+    shares = "/".join(f"{100 * size / sum(sizes):.0f}" for size in sizes)
+    assert shares != "80/10/10" and f" {shares} split" in splits.protocol("test")
 
 
 def test_exposure_is_judged_by_its_distance_from_the_target(data_path, tmp_path):
     def best(share):
-        fair = {"target": {"focus": share, "other": 1 - share}, "report_on": "valid"}
-        return run(data_path, tmp_path, fair=fair, valid_metric="E_m@10", epochs=8).rows[0].metrics["e_m@10"]
+        fair = {"target": {"focus": share, "other": 1 - share}, "report_on": "valid", "train": ["ips"]}
+        return run(data_path, tmp_path, fair=fair, valid_metric="E_m@10", epochs=20).rows[1].metrics["e_m@10"]
 
     assert best(0.0) < best(1.0)
 

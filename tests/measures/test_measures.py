@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,13 +7,12 @@ import pytest
 from scipy.sparse import csr_array
 
 from recbole_fair.core.exposure import Membership, rank_weights
-from recbole_fair.core.grouping import Grouping
+from recbole_fair.core.grouping import UNLABELLED, Grouping
 from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.rules import Rule
 from recbole_fair.core.slots import Slots
-from recbole_fair.measures.gaps import GroupMeans
 from recbole_fair.measures.lists import Lists
-from recbole_fair.measures.measuring import measure
+from recbole_fair.measures.measuring import GroupMeans, measure
 from recbole_fair.measures.metric import columns_for, metrics
 from tests.definitions import kl_divergence
 
@@ -148,3 +148,17 @@ def test_xi_uof_gives_every_cell_of_the_papers_table():
         reference = float(original[cell["dataset"], cell["backbone"], cell["metric"]]["advantaged"])
         means = GroupMeans(float(cell["advantaged"]), float(cell["disadvantaged"]), 0.05)
         assert means.xi_uof(reference) == pytest.approx(float(cell["xi_uof"]), abs=0.0015)
+
+
+def test_intra_list_diversity_is_the_mean_distance_between_the_groups_of_two_items():
+    # Item 2 is in both groups, and item 3 has no label.
+    membership = Membership.from_pairs(np.array([0, 1, 2, 2, 3, 4]), np.array([0, 1, 0, 1, 2, 0]), 5, 3)
+    lists = lists_of([[0, 1, 3], [0, 4, -1], [0, 1, 2], [0, 3, -1]], [0, 1, 0, 1, 0], [3, 2, 1])
+    lists = replace(
+        lists, policy=replace(lists.policy, groups=Grouping("", ("a", "b", UNLABELLED), membership))
+    )
+    assert value("ILD", lists) == pytest.approx([1, 0, (1 + 2 * (1 - 0.5**0.5)) / 3, np.nan], nan_ok=True)
+
+
+def test_item_entropy_is_in_bits():
+    assert value("ItemEntropy", lists_of([[0, 1], [0, 2]], [0, 1, 1, 1], [1, 1])) == pytest.approx(1.5)

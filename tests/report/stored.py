@@ -7,15 +7,13 @@ import numpy as np
 from recbole_fair.files.writing.tables import write_table
 from recbole_fair.measures.metric import columns_for, metrics
 from recbole_fair.results import (
-    CostPoint,
-    FrontierPoint,
     GroupExposure,
     GroupSize,
     MetricInfo,
     Results,
     Row,
-    RuleCost,
     RuleResult,
+    SweepPoint,
     Trial,
     UserGroupMeans,
 )
@@ -109,8 +107,24 @@ def make_row(folder, method, seed, n_users=200, groups=("focus", "other"), regio
         ],
         "minority": groups[0],
         "target_met": method.met,
+        "target_rule": RuleResult(
+            rule="equal",
+            value=exposure[0],
+            met=bool(method.met),
+            group=groups[0],
+            low=even[0],
+            high=even[0],
+            groups=len(groups),
+            groups_missed=0 if method.met else len(groups),
+        ),
         "user_means": [
-            UserGroupMeans(grouping=label, group=name, lists=np.sum(labels == name), metrics={})
+            UserGroupMeans(
+                grouping=label,
+                group=name,
+                advantaged=name == "advantaged",
+                lists=np.sum(labels == name),
+                metrics={},
+            )
             for label, labels in groupings.items()
             for name in dict.fromkeys(labels.tolist())
         ],
@@ -118,6 +132,8 @@ def make_row(folder, method, seed, n_users=200, groups=("focus", "other"), regio
         "per_user": path,
         "checkpoint": f"{method.train}-{seed}.pth",
     }
+    if names.get("target") == "":
+        del stored["target_rule"]
     return Row(**stored | names | method.fields)
 
 
@@ -197,14 +213,14 @@ def store_hostile(folder):
             )
         )
         extras["cost_curve"] += [
-            CostPoint(**names, rerank=label, share=share, target_met=share < 0.5, metrics=row.metrics)
+            SweepPoint(**names, rerank=label, share=share, target_met=share < 0.5, metrics=row.metrics)
             for share in (0.3, 0.6)
         ]
         extras["frontier"] += [
-            FrontierPoint(**names, rerank=label, knob=label, value=value, metrics=row.metrics)
+            SweepPoint(**names, rerank=label, knob=label, value=value, metrics=row.metrics)
             for value in (0, 1)
         ]
-        extras["rule_costs"].append(RuleCost(**names, rerank=label, without=label, metrics=row.metrics))
+        extras["rule_costs"].append(SweepPoint(**names, rerank=label, without=label, metrics=row.metrics))
     extras |= {"frontier_metric": "c_kl@10", "item_groups": HOSTILE[0], "focus": HOSTILE[0]}
     texts = {label: label for label in HOSTILE}
     return save(folder, rows, notes=HOSTILE, versions=texts, settings={HOSTILE[0]: texts}, **extras)

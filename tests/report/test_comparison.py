@@ -5,8 +5,8 @@ from scipy import stats
 
 from recbole_fair.errors import InputError
 from recbole_fair.report.blocks import gather
+from recbole_fair.report.comparison import KL_EDGES
 from recbole_fair.report.findings import findings
-from recbole_fair.report.per_user import KL_EDGES
 from recbole_fair.report.sections.results import column_cells, method_name
 from recbole_fair.results import Results
 from tests.report.reading import compared, estimate

@@ -8,7 +8,7 @@ from recbole_fair.core.verdicts import percent
 from recbole_fair.errors import InputError
 from recbole_fair.report import write_report
 from recbole_fair.report.frontier import Frontier
-from recbole_fair.results import FrontierPoint, RuleCost
+from recbole_fair.results import SweepPoint
 from tests.report.reading import compared, figure, printed, prose, read, series
 from tests.report.stored import (
     BRANDS,
@@ -52,7 +52,7 @@ def compare(tmp_path_factory):
         judged(folder, Method(rerank="stuck", fields=stuck), SKEWED),
     ]
     without = {"ndcg@10": rows[2].metrics["ndcg@10"] * 1.25}
-    cost = RuleCost(model="BPR", dataset="toy", seed=1, rerank="optimal", without=RULE, metrics=without)
+    cost = SweepPoint(model="BPR", dataset="toy", seed=1, rerank="optimal", without=RULE, metrics=without)
     return save_judged(folder, rows, "compare", rule_costs=[cost])
 
 
@@ -136,7 +136,7 @@ def test_the_frontier_has_a_band_over_the_seeds(tmp_path):
         for seed in (1, 2)
     ]
     points = [
-        FrontierPoint(
+        SweepPoint(
             **{
                 "model": "BPR",
                 "dataset": "toy",
@@ -145,7 +145,7 @@ def test_the_frontier_has_a_band_over_the_seeds(tmp_path):
                 "knob": "target",
                 "value": value,
             },
-            metrics={"ndcg@10": 0.1 * seed - 0.1 * value, "c_kl@10": value},
+            metrics={"ndcg@10": 0.1 * seed - 0.1 * value, "c_kl@10": 1.5 - value},
         )
         for seed in (1, 2)
         for value in (1, 0.5)
@@ -160,5 +160,5 @@ def test_the_frontier_has_a_band_over_the_seeds(tmp_path):
     write_report(path)
     line = series(figure(path, "frontier"), "pct")
     assert line.band and np.array([line.x, line.low, line.high]) == pytest.approx(
-        np.array([[0.5, 1], [0.05, 0], [0.15, 0.1]])
+        np.array([[1, 0.5], [0.05, 0], [0.15, 0.1]])
     )

@@ -11,7 +11,7 @@ from recbole_fair.report import write_report
 from recbole_fair.report.equal_fairness import EqualFairness
 from recbole_fair.report.frontier import Frontier
 from recbole_fair.report.sections.trade_off import equal_fairness_table
-from recbole_fair.results import FrontierPoint
+from recbole_fair.results import SweepPoint
 from tests.report.reading import compared, printed, prose, read
 from tests.report.stored import Method, make_row, save
 
@@ -39,7 +39,7 @@ def store(folder, curves=CURVES, seeds=(1,), on_test=lambda method, seed: (0, 0)
                 about = {"model": "BPR", "dataset": "toy", "seed": seed, "rerank": method, "per_user": path}
                 about |= {"knob": "" if value is None else "weight", "value": value}
                 about |= {"validation": {metric: pair[0], "ndcg@10": pair[1]}}
-                points.append(FrontierPoint(**about, metrics={metric: fairness, "ndcg@10": accuracy}))
+                points.append(SweepPoint(**about, metrics={metric: fairness, "ndcg@10": accuracy}))
     rows = [make_row(folder, Method(), seed, n_users=20) for seed in seeds]
     return save(folder, rows, frontier=points, frontier_metric=metric, **fields)
 
@@ -77,19 +77,42 @@ def test_the_test_is_paired_over_the_blended_users(tmp_path):
         assert "NDCG@10 at equal" in text and "0.4985" in text
 
 
-def test_the_reported_split_chooses_nothing(tmp_path):
+@pytest.mark.parametrize(("metric", "noise"), [("c_kl@10", (0, 0.3)), ("uof_ndcg@10", (0.3, 0.3))])
+def test_the_reported_labels_choose_nothing(tmp_path, metric, noise):
     def chosen(folder, **options):
-        levels = table_of(store(folder, **options)).levels
+        levels = table_of(store(folder, metric=metric, **options)).levels
         blends = [(level.value, one.blends[1]) for level in levels for one in level.standings.values()]
         return [(value, point.per_user, share) for value, blend in blends for point, share in blend]
 
     random = np.random.default_rng(1)
-    assert chosen(tmp_path / "a") == chosen(tmp_path / "b", on_test=lambda *_: random.normal(0, 0.3, 2))
+    assert chosen(tmp_path / "a") == chosen(tmp_path / "b", on_test=lambda *_: random.normal(0, noise))
 
 
-def test_lists_that_end_up_less_fair_say_so_and_are_no_baseline(tmp_path):
-    path = store(tmp_path, on_test=lambda method, seed: (0.2 * (method == "weak"), 0))
-    assert cells(path)["weak"][1] == "0.4985 (0.9)*" and cells(path)["optimal"][1] == "0.4700†"
+def test_fairness_that_reads_no_labels_is_equal_on_the_reported_split(tmp_path):
+    table = table_of(store(tmp_path, on_test=lambda method, seed: (0.019 if method == "weak" else 0, 0)))
+    for level in table.levels:
+        assert [one.fairness for one in level.standings.values()] == pytest.approx(
+            [level.value] * len(level.standings)
+        )
+    assert all(
+        one.against_ours for curve, one in table.levels[1].standings.items() if curve is not table.ours
+    )
+
+
+@pytest.mark.parametrize(("off", "shown"), [(0.2, "0.4985 (0.85)"), (0.019, "0.4985 (0.71)")])
+def test_cells_that_end_up_unequal_say_so_and_are_not_tested(tmp_path, off, shown):
+    path = store(
+        tmp_path, metric="uof_ndcg@10", on_test=lambda method, seed: (off if method == "weak" else 0, 0)
+    )
+    assert cells(path)["weak"][1] == shown and cells(path)["optimal"][1] == "0.4700†"
+
+
+def test_dominated_settings_are_left_out(tmp_path):
+    curves = CURVES | {"dips": {1: (0.8, 0.49), 2: (0.6, 0.1), 3: (0.3, 0.44)}}
+    path = store(tmp_path, curves)
+    assert cells(path)["dips"][1:3] == ["0.4800*", "0.4500*"]
+    frontier = table_of(path).frontier
+    assert list(frontier.without_dominated(frontier.curves[-1]).settings) == [1, 3]
 
 
 def test_a_proposed_method_takes_the_place_of_ours(tmp_path):
@@ -112,7 +135,7 @@ def test_a_level_must_be_reached_in_every_seed(tmp_path):
     path = store(tmp_path, seeds=(1, 2))
     results = compared(path).block.results
     for point in (point for point in results.frontier if (point.rerank, point.seed) == ("weak", 2)):
-        point.validation["c_kl@10"] = 0.8
+        point.metrics["c_kl@10"] = 0.8
     results.save(path)
     assert cells(path)["weak"][1] == "–"
 

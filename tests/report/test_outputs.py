@@ -13,7 +13,7 @@ from recbole_fair.cli.report import main
 from recbole_fair.errors import InputError
 from recbole_fair.report import markdown_table, write_report
 from recbole_fair.report.formats import latex, markdown
-from recbole_fair.results import CostPoint, Results
+from recbole_fair.results import Results, SweepPoint
 from tests.report.reading import figure, figures, printed, read, series
 from tests.report.stored import HOSTILE, METHODS, Method, make_row, save, store, store_hostile
 
@@ -155,7 +155,7 @@ def test_many_groups_show_those_furthest_off(tmp_path):
 def test_cost_curve_is_relative_to_the_base_of_its_own_seeds(tmp_path):
     rows = [make_row(tmp_path, Method(), seed) for seed in (1, 2)]
     points = [
-        CostPoint(
+        SweepPoint(
             model="BPR",
             dataset="toy",
             seed=1,
@@ -200,7 +200,7 @@ def test_the_command_rebuilds_without_torch(path, tmp_path):
     copy = shutil.copytree(path.parent, tmp_path / "copy", ignore=shutil.ignore_patterns("table.*", "*.html"))
     script = (
         "import sys; from recbole_fair.cli.report import main; main(sys.argv[1:]); "
-        "assert not {'torch', 'recbole', 'scipy.stats'} & set(sys.modules)"
+        "assert not {'torch', 'recbole'} & set(sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script, copy], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -60,7 +60,7 @@ def test_what_happened(path, gaps):
         "lifts_all": "everybody rose",
         "pulls_down": "the gap narrowed; “advantaged” was pulled down",
         "widens": "the gap widened; “advantaged” rose",
-        "overshoots": "the gap reversed; “disadvantaged” rose",
+        "overshoots": "the gap reversed and grew; “disadvantaged” rose",
         "idle": "",
     }
     text = " ".join(findings(compared(path)))
@@ -77,6 +77,17 @@ def test_gaps_are_marked_in_the_main_table(path):
     comparison = compared(path)
     assert marks(comparison, "uof_ndcg@10") == ["", "*", "", "*", "°", "°", ""]
     assert marks(comparison, "xi_uof_ndcg@10") == ["", "*", "*", "°", "", "*", ""]
+
+
+@pytest.mark.parametrize(
+    ("gain", "told", "mark"), [(0.5, "reversed and grew", -1), (0.25, "reversed and shrank", 1)]
+)
+def test_a_reversed_gap_is_judged_by_its_size(tmp_path, gain, told, mark):
+    comparison = compared(store(tmp_path, [Method(), Method("mine", gain_dis=gain)], n_users=400))
+    before, after = comparison.breakdowns[0].standings.values()
+    assert after.gap.mean < 0 and after.gap_moved == told and -after.gap_change.sign == mark
+    assert after.gap_change.mean == pytest.approx(-after.gap.mean - before.gap.mean)
+    assert marks(comparison, "uof_ndcg@10") == ["", "*" if mark > 0 else "°"]
 
 
 def test_xi_uof_has_the_stored_value_and_an_interval(path, gaps):

@@ -20,6 +20,7 @@ from recbole_fair.plugin.data.splitting import take
 from recbole_fair.sparse import pairs_matrix
 
 Phase = Literal["valid", "test"]
+_ROUNDED_SHARES = 2  # in points: a split that is nearer than this to the shares asked for is named by them
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,8 +141,8 @@ class Splits:
     def test(self) -> HeldOut:
         return self._held_out("test")
 
-    def protocol(self, phase: Phase) -> str:
-        """The split and the candidates, in words."""
+    def protocol(self, phase: Phase, *, as_asked: bool = False) -> str:
+        """The split and the candidates of `phase`, in words. `as_asked` gives the settings' shares."""
         arguments = self.config["eval_args"]
         ((kind, setting),) = arguments["split"].items()
         order = "random" if arguments["order"] == "RO" else "time-ordered"
@@ -151,9 +152,18 @@ class Splits:
             split = f"{order} leave-one-out"
         else:
             scope = "per-user" if kind == "RS" and arguments["group_by"] == "user" else "global"
-            split = (
-                f"{order} {scope} {'/'.join(f'{100 * part / sum(setting):.3g}' for part in setting)} split"
-            )
+            asked = 100 * np.array(setting) / sum(setting)
+            sizes = np.array([len(part) for part in (self.train, *self.parts.values())])
+            made = 100 * sizes / sizes.sum()
+            asked_text, made_text = "/".join(f"{x:.3g}" for x in asked), "/".join(f"{x:.0f}" for x in made)
+            if as_asked:
+                split = f"{order} {scope} {asked_text} split"
+            elif kind == "TS":  # it sorts by time whatever the order, and only its test part is cut globally
+                split = f"time-ordered {made_text} split, with one date before all test rows"
+            elif np.abs(made - asked).max() < _ROUNDED_SHARES:
+                split = f"{order} {scope} {asked_text} split"
+            else:  # a short history still gives one item to each held-out part
+                split = f"{order} {scope} {asked_text} split ({made_text} of the rows)"
         mode = arguments["mode"][phase]
         drawn = "uniform" if mode.startswith("uni") else "popularity"
         ranked = "all items ranked" if mode == "full" else f"{mode[3:]} {drawn} negatives per held-out item"

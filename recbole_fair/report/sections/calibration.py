@@ -5,9 +5,9 @@ from itertools import pairwise
 import numpy as np
 
 from recbole_fair.report.analysis import Analysis
+from recbole_fair.report.comparison import KL_EDGES
 from recbole_fair.report.document import Section
 from recbole_fair.report.figure import Axis, Figure, Look, Series
-from recbole_fair.report.per_user import KL_EDGES
 from recbole_fair.report.sections.series import featured, look_of
 
 LEAD = "C_KL is a mean. This shows whether all lists stray a little from their users' tastes, or some a lot."

@@ -15,14 +15,14 @@ from recbole_fair.report.figure import BAD, BASE_LOOK, Axis, Figure, Look, Serie
 from recbole_fair.report.sections.series import look_of
 from recbole_fair.report.table import Cell, TextTable
 from recbole_fair.report.words import UNDEFINED, change, number, places_for
-from recbole_fair.results import CostPoint, Row
+from recbole_fair.results import Row, SweepPoint
 
 LEAD = (
     "The first seed's lists, reranked to a range of shares. Under exact shares the other groups keep their "
-    "proportions, and under bounds they are free."
+    "proportions, and under bounds they keep their own bounds."
 )
 
-Points = dict[str, dict[float, list[CostPoint]]]  # by reranker and share: one for each seed
+Points = dict[str, dict[float, list[SweepPoint]]]  # by reranker and share: one for each seed
 
 
 def section(analysis: Analysis) -> Section:
@@ -38,10 +38,22 @@ def section(analysis: Analysis) -> Section:
 
 def _points(block: ResultBlock) -> Points:
     points: Points = defaultdict(lambda: defaultdict(list))
-    for point in sorted(block.results.cost_curve, key=lambda point: point.share):
+    for point in sorted(block.results.cost_curve, key=lambda point: point.share or 0):
         if (point.dataset, point.model) == (block.dataset, block.model):
-            points[point.rerank][round(point.share, 6)].append(point)
+            points[point.rerank][round(point.share or 0, 6)].append(point)
     return {rerank: dict(by_share) for rerank, by_share in points.items()}
+
+
+def _asked(points: Points, share: float) -> str:
+    """`share` as the curve asked for it, such as "at most 10.0%"."""
+    bound = next(
+        point.bound for by_share in points.values() for seeds in by_share.values() for point in seeds
+    )
+    return f"{bound} {percent(share)}" if bound in ("at least", "at most") else percent(share)
+
+
+def _name(block: ResultBlock, rerank: str) -> str:
+    return block.display_names.get(rerank, rerank)
 
 
 def _table(block: ResultBlock, points: Points, columns: list[ResultColumn]) -> TextTable:
@@ -49,12 +61,12 @@ def _table(block: ResultBlock, points: Points, columns: list[ResultColumn]) -> T
     rows: list[list[str | Cell]] = []
     for share in sorted({share for by_share in points.values() for share in by_share}):
         cells = [_cell(block, points[rerank].get(share, []), column) for rerank, column in pairs]
-        rows.append([percent(share), *cells])
-    header = ["Share asked", *(f"{column.title}, {rerank}" for rerank, column in pairs)]
+        rows.append([_asked(points, share), *cells])
+    header = ["Share asked", *(f"{column.title}, {_name(block, rerank)}" for rerank, column in pairs)]
     return TextTable("", header, rows, "Percentages in brackets are changes from no reranking.")
 
 
-def _cell(block: ResultBlock, seeds: list[CostPoint], column: ResultColumn) -> Cell:
+def _cell(block: ResultBlock, seeds: list[SweepPoint], column: ResultColumn) -> Cell:
     if not seeds:
         return Cell(UNDEFINED)
     value, base = _mean(seeds, column), _base_rows(block, seeds)
@@ -72,7 +84,8 @@ def _figure(block: ResultBlock, points: Points, column: ResultColumn) -> Figure:
         y = np.array([_mean(seeds, column) for seeds in by_share.values()])
         entry = next((entry for entry in block.entries if entry.rerank == rerank), None)
         look = look_of(block, entry) if entry else Look.numbered(place)
-        lines.append(Series(rerank, x, y, look=look, notes=[f"asked {percent(share)}" for share in by_share]))
+        notes = [f"asked {_asked(points, share)}" for share in by_share]
+        lines.append(Series(_name(block, rerank), x, y, look=look, notes=notes))
         missed = np.array([not _met(seeds) for seeds in by_share.values()])
         if missed.any():
             misses.append(Series(status_in_words(False), x[missed], y[missed], "dots", Look(BAD, "x")))
@@ -95,15 +108,15 @@ def _figure(block: ResultBlock, points: Points, column: ResultColumn) -> Figure:
     )
 
 
-def _base_rows(block: ResultBlock, points: list[CostPoint]) -> list[Row]:
+def _base_rows(block: ResultBlock, points: list[SweepPoint]) -> list[Row]:
     """The rows without reranking, of the seeds that `points` have."""
     rows = block.base.rows if block.base else {}
     return [rows[seed] for seed in sorted(rows.keys() & {point.seed for point in points})]
 
 
-def _mean(seeds: Sequence[CostPoint | Row], column: ResultColumn) -> float:
+def _mean(seeds: Sequence[SweepPoint | Row], column: ResultColumn) -> float:
     return float(np.array([point.metrics.get(column.key) for point in seeds], dtype=float).mean())
 
 
-def _met(seeds: list[CostPoint]) -> bool:
+def _met(seeds: list[SweepPoint]) -> bool:
     return all(point.target_met for point in seeds)

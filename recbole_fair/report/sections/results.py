@@ -8,7 +8,7 @@ from recbole_fair.measures.significance import CONFIDENCE, FALSE_DISCOVERY_RATE
 from recbole_fair.report import names
 from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
-from recbole_fair.report.columns import MEANINGS, ResultColumn, headline, panels
+from recbole_fair.report.columns import ResultColumn, headline, panels
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.document import Folded, Item, Section
 from recbole_fair.report.entries import ORACLE_MARK, Entry
@@ -143,7 +143,7 @@ def group_notes(block: ResultBlock, columns: Sequence[ResultColumn] = ()) -> lis
     if any(column.metric in ("e_m", "cov_m") for column in columns):
         notes.append(f"The minority group (m) is {names.item_group(block, block.minority)}.")
     facets, grouping = {column.facet for column in columns}, block.main_grouping
-    if any(facets) and any(column.facet == "adv" for column in block.columns):
+    if facets - {"", "worst"} and any(column.facet == "adv" for column in block.columns):
         advantaged = names.user_group(grouping, block.groupings[grouping][0])
         notes.append(f"Adv. are {advantaged}, and dis. the rest.")
     elif "uof" in facets:
@@ -153,6 +153,5 @@ def group_notes(block: ResultBlock, columns: Sequence[ResultColumn] = ()) -> lis
 
 def _definitions(block: ResultBlock) -> list[TextTable]:
     shown = [column for column in block.columns if column.shown]
-    meanings = {column.label: MEANINGS[column.metric] for column in shown if column.metric in MEANINGS}
-    meanings |= {column.short_title: MEANINGS[column.facet] for column in shown if column.facet}
+    meanings = {column.short_title: column.description for column in shown if column.description}
     return [TextTable("", ["Column", "Meaning"], list(meanings.items()))] if meanings else []

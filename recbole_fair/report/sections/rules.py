@@ -8,7 +8,7 @@ from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.document import Item, Section
 from recbole_fair.report.entries import ORACLE_MARK
-from recbole_fair.report.rules import costs
+from recbole_fair.report.rule_costs import costs
 from recbole_fair.report.sections import exposure
 from recbole_fair.report.table import Cell, TextTable
 from recbole_fair.report.words import change, listed, number, places_for

@@ -59,7 +59,7 @@ def _cell(table: EqualFairness, level: Level, curve: Curve) -> Cell:
         marks = better if test.sign == frontier.accuracy.direction else worse
     text = number(standing.accuracy, places_for(frontier.block, frontier.accuracy))
     if standing.strays:
-        text += f" ({number(standing.fairness, table.places)})"
+        text += f" ({number(standing.fairness, table.places + 1)})"
     return Cell(text, marks=marks, best=len(level.standings) > 1 and curve is table.best(level))
 
 
@@ -71,14 +71,16 @@ def _note(table: EqualFairness) -> str:
     standings = [one for level in table.levels for one in level.standings.values()]
     parts = [
         f"Untouched lists: {number(accuracy)} at {number(fairness, table.places)}.",
-        "Each cell blends the two settings that enclose its level on validation data.",
+        "Each cell blends two settings that enclose its level: the most accurate pair on validation data.",
     ]
     if frontier.n_seeds > 1:
         parts.append(f"Means of {frontier.n_seeds} seeds.")
     if len(standings) < len(table.levels) * len(table.methods):
         parts.append(f"{UNDEFINED}: not reached.")
     if any(one.strays for one in standings):
-        parts.append("In brackets: the fairness of lists that end up off the level.")
+        parts.append(
+            "In brackets: the fairness of lists that end up off the level. Unequal cells are not tested."
+        )
     if table.ours and any(one.against_ours for one in standings):
         parts.append(
             f"* better and ° worse than {table.ours.label}; † better and ‡ worse than the best baseline "
@@ -90,12 +92,16 @@ def _note(table: EqualFairness) -> str:
 def _figure(frontier: Frontier) -> Figure:
     fairness, accuracy, lines = frontier.fairness, frontier.accuracy, []
     top_tier = max(map(frontier.tier, frontier.curves))
-    for curve, look in _looks(frontier).items():
+    for whole, look in _looks(frontier).items():
+        curve = frontier.without_dominated(whole)
         x, y = curve.band(fairness), curve.band(accuracy)
         look = replace(look, bold=0 < top_tier == frontier.tier(curve))
         line = Series(curve.label, x.mean, y.mean, look=look, notes=list(map(curve.setting, curve.settings)))
         lines.append(replace(line, low=y.low, high=y.high, band=True) if frontier.n_seeds > 1 else line)
-    caption = "Each line follows one method from its weakest setting to its strongest."
+    caption = (
+        "Each line follows one method from its weakest setting to its strongest. A setting is left out if "
+        "another of the same method beats it on both axes."
+    )
     if frontier.n_seeds > 1:
         caption += f" Bands span the {frontier.n_seeds} seeds."
     return Figure(

@@ -22,7 +22,7 @@ class CalibratedOptions(Options):
 @register_reranker(
     "calibrated",
     options=CalibratedOptions,
-    knob=Knob("weight", (0, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 1000)),
+    knob=Knob("weight", (0, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 1000), "C_KL"),
     follows_target=False,
     personalised=False,
     needs_history=True,

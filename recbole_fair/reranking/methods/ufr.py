@@ -28,7 +28,7 @@ TRAITS: dict[str, Any] = {
     "wants": lambda options, policy: Wanted(options.top_n),
     "validation": "required",
     "needs_advantaged": True,
-    "knob": Knob("keep", (1, 0.8, 0.6, 0.5, 0.4, 0.2, 0.1, 0)),
+    "knob": Knob("keep", (1, 0.8, 0.6, 0.5, 0.4, 0.2, 0.1, 0), "UOF"),
     "check": lambda *given: _check(*given),
     "follows_target": False,
     "personalised": False,

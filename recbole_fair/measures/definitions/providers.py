@@ -1,5 +1,7 @@
 """How exposure is spread over the groups of items. It is weighted by rank, and by any traffic."""
 
+from functools import partial
+
 import numpy as np
 
 from recbole_fair.compiled import kernel
@@ -7,10 +9,16 @@ from recbole_fair.core.exposure import KL_FLOOR
 from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.metric import register_metric
 
+_fairness = partial(register_metric, fairness=True, label_free=True)
+_of_reach = partial(_fairness, of_reach=True)
 
-@register_metric("E_m", direction=0)
+
+@_fairness("E_m", direction=0)
 def minority_exposure(lists: Lists) -> np.ndarray:
-    """PCT's Eq. 10. Under traffic weights each list's value is scaled, so that the mean is the exposure."""
+    """The minority group's share of exposure.
+
+    This is PCT's Eq. 10. Under traffic weights each list's value is scaled, so that the mean is the exposure.
+    """
     membership, served = lists.membership, lists.slots.lengths > 0
     attention = lists.slots.attention(lists.weights, lists.policy.n_items)
     totals = np.where(served, lists.slots.sums(attention.data), np.nan)
@@ -19,46 +27,62 @@ def minority_exposure(lists: Lists) -> np.ndarray:
     return shares if traffic is None else shares * traffic / traffic[served].mean()
 
 
-@register_metric("COV_m")
+@_of_reach("COV_m")
 def minority_coverage(lists: Lists) -> float:
+    """The share of the minority group's items that appear in any list."""
     return float(lists.reach.shown[lists.membership.contains(lists.minority)].mean())
 
 
 def _shares(lists: Lists) -> np.ndarray:
-    """Among the groups that have a name: unlabelled items are no provider."""
+    """Each labelled group's share of the exposure that those groups get. Unlabelled items are no provider."""
     exposure = lists.group_exposure[lists.policy.groups.labelled]
     return exposure / (exposure.sum() or np.nan)
 
 
-@register_metric("GroupGini", key="group_gini", smaller=True)
+@_of_reach("GroupGini", key="group_gini", smaller=True, best_at="equal")
 def group_gini(lists: Lists) -> float:
+    """How unequal the groups' exposure is: 0 if all get the same, near 1 if one gets all."""
     shares = np.sort(_shares(lists))
     return float((2 * np.arange(1, len(shares) + 1) - len(shares) - 1) @ shares / len(shares))
 
 
-@register_metric("GroupEntropy", key="group_entropy")
-def group_entropy(lists: Lists) -> float:
-    shares = _shares(lists)
+def _entropy(shares: np.ndarray) -> float:
     return float(-shares @ np.log2(np.where(shares > 0, shares, 1)))
 
 
-@register_metric("MMF")
+@_of_reach("GroupEntropy", key="group_entropy", best_at="equal")
+def group_entropy(lists: Lists) -> float:
+    """How widely exposure is spread over the groups, in bits."""
+    return _entropy(_shares(lists))
+
+
+@_of_reach("ItemEntropy", key="item_entropy")
+def item_entropy(lists: Lists) -> float:
+    """How widely exposure is spread over the single items, in bits."""
+    return _entropy(lists.reach.exposure)
+
+
+@_of_reach("MMF", best_at="avg_equal")
 def max_min_fairness(lists: Lists) -> float:
-    """The least that a group gets for its share of the catalogue."""
+    """The least exposure that a group gets for its share of the items. 1 is proportional."""
     groups = lists.policy.groups
     catalogue = groups.catalogue_shares[groups.labelled]
     return float((_shares(lists) / catalogue).min() * catalogue.sum())
 
 
-@register_metric("MinMaxRatio", key="min_max_ratio")
+@_of_reach("MinMaxRatio", key="min_max_ratio", best_at="equal")
 def min_max_ratio(lists: Lists) -> float:
+    """The least exposed group's exposure over the most exposed group's."""
     shares = _shares(lists)
     return float(shares.min() / shares.max())
 
 
-@register_metric("TargetDistance", key="target_distance", smaller=True, needs=("target",))
+@_of_reach("TargetDistance", key="target_distance", smaller=True, needs=("target",))
 def target_distance(lists: Lists) -> float:
-    """The share of exposure that would have to move: half the L1 distance to the nearest that is allowed."""
+    """The share of exposure that would have to move for the target to be met.
+
+    It is half the L1 distance to the nearest exposure that the target allows.
+    """
     target = lists.policy.target
     if target is None:
         return np.nan
@@ -66,9 +90,9 @@ def target_distance(lists: Lists) -> float:
     return float(max((target.low - values).clip(min=0).sum(), (values - target.high).clip(min=0).sum()))
 
 
-@register_metric("NDKL", smaller=True)
+@_fairness("NDKL", smaller=True)
 def ndkl(lists: Lists) -> np.ndarray:
-    """Against the target's shares, or else each group's share of the catalogue."""
+    """How far the top of each list is from the wanted mix of groups, or else the catalogue's."""
     target, slots, membership = lists.policy.target, lists.slots, lists.membership
     wanted = target.low if target is not None and target.divides else lists.policy.groups.catalogue_shares
     return _prefix_divergences(
@@ -92,7 +116,11 @@ def _prefix_divergences(
     log_wanted: np.ndarray,
     weights: np.ndarray,
 ) -> np.ndarray:
-    """With n_g of the first k items in group g, KL is Σ n_g·log(n_g / p_g) / k − log k."""
+    """Each list's rank-weighted mean, over its prefixes, of the KL divergence from the wanted shares p.
+
+    With n_g of the first k items in group g, that divergence is Σ n_g·log(n_g / p_g) / k − log k, so each
+    further item changes only the terms of its own groups.
+    """
     values, logs = np.empty(len(starts) - 1), np.log(np.arange(1, len(weights) + 1))
     counts, terms = np.zeros(len(log_wanted)), np.zeros(len(log_wanted))
     for row in range(len(values)):

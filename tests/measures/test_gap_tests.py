@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from recbole_fair.measures.gap_tests import GroupedLists, spread_change, xi_uof, xi_uof_change
-from recbole_fair.measures.gaps import GroupMeans
+from recbole_fair.measures.gap_tests import spread_change, xi_uof, xi_uof_change
+from recbole_fair.measures.measuring import GroupMeans
+from recbole_fair.measures.significance import GroupedLists
 
 PAIR = np.array([1.0, -1])
 

@@ -1,6 +1,7 @@
 """How far each list strays from its user's own mix of groups."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,7 +10,9 @@ from recbole_fair.core.exposure import sparse_kl
 from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.metric import register_metric
 
-_BLOCK = 4096  # lists
+_BLOCK = 4096  # lists at a time, since histories are copied for each of a user's lists
+
+_calibration = partial(register_metric, smaller=True, needs=("history",), label_free=True)
 
 
 def _by_block(lists: Lists, distance: Callable[[csr_array, csr_array], np.ndarray]) -> np.ndarray:
@@ -18,20 +21,28 @@ def _by_block(lists: Lists, distance: Callable[[csr_array, csr_array], np.ndarra
     return np.concatenate([distance(csr_array(lists.audience.history[b]), lists.mix[b]) for b in blocks])
 
 
-@register_metric("C_KL", smaller=True, needs=("history",))
+@_calibration("C_KL")
 def miscalibration(lists: Lists) -> np.ndarray:
-    """KL(history ‖ list)."""
+    """How far the mix of item groups in a user's list is from the mix in their history. 0 is a match.
+
+    It is KL(history ‖ list).
+    """
     return _by_block(lists, sparse_kl)
 
 
-@register_metric("C_KL_Eq9", smaller=True, needs=("history",))
+@_calibration("C_KL_Eq9")
 def miscalibration_as_printed(lists: Lists) -> np.ndarray:
-    """PCT's Eq. 9: KL(list ‖ history), finite only because of the floor."""
+    """C_KL with list and history swapped, as PCT's Eq. 9 prints it.
+
+    It is finite only because both mixes have a floor.
+    """
     return _by_block(lists, lambda history, mix: sparse_kl(mix, history))
 
 
-@register_metric("Hellinger", smaller=True, needs=("history",))
+@_calibration("Hellinger")
 def hellinger(lists: Lists) -> np.ndarray:
+    """The distance between the mixes of item groups in a user's list and in their history, from 0 to 1."""
+
     def distance(history: csr_array, mix: csr_array) -> np.ndarray:
         squares = (history.sqrt() - mix.sqrt()).power(2).sum(axis=1)
         return np.where(

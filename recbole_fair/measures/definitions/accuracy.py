@@ -29,7 +29,10 @@ def _places(slots: Slots) -> np.ndarray:
 
 @_accuracy("NDCG")
 def ndcg(lists: Lists) -> np.ndarray:
-    """Each hit earns its gain, discounted by its rank. Gains are linear in the grade, as in trec_eval."""
+    """Accuracy: whether lists hold what users went on to choose, and how high up.
+
+    Each hit earns its gain, discounted by its rank. Gains are linear in the grade, as in trec_eval.
+    """
     discounts, found = rank_weights(lists.k), lists.found
     earned = discounts[found.ranks]
     if lists.gains is None:
@@ -52,7 +55,7 @@ def _ideal_dcg(gains: csr_array, discounts: np.ndarray) -> np.ndarray:
 
 @_accuracy("NDCG_each", needs=("held_out", "ranking"))
 def ndcg_each(lists: Lists) -> np.ndarray:
-    """Each held-out item is judged as if it were the user's only one, so that their number does not matter.
+    """NDCG with each held-out item judged as if it were the user's only one.
 
     The others are taken out of the list, which then goes on with the best-scored items that are not in it.
     Without a ranking, as for served lists, it cannot go on.
@@ -74,21 +77,25 @@ def ndcg_each(lists: Lists) -> np.ndarray:
 
 @_accuracy("Hit")
 def hit(lists: Lists) -> np.ndarray:
+    """The share of lists that hold something which the user went on to choose."""
     return _over(lists.found.lengths > 0, 1, lists)
 
 
 @_accuracy("Recall")
 def recall(lists: Lists) -> np.ndarray:
+    """The share of what a user went on to choose that their list holds."""
     return _over(lists.found.lengths, lists.n_relevant, lists)
 
 
 @_accuracy("Precision")
 def precision(lists: Lists) -> np.ndarray:
+    """The share of a list's ranks that hold something which the user went on to choose."""
     return _over(lists.found.lengths, lists.k, lists)
 
 
 @_accuracy("MAP")
 def average_precision(lists: Lists) -> np.ndarray:
+    """The precision of a list down to each of its hits, averaged over the hits that it could hold."""
     found = lists.found
     return _over(
         found.sums((_places(found) + 1) / (found.ranks + 1)), np.minimum(lists.n_relevant, lists.k), lists
@@ -97,5 +104,39 @@ def average_precision(lists: Lists) -> np.ndarray:
 
 @_accuracy("MRR")
 def reciprocal_rank(lists: Lists) -> np.ndarray:
+    """One over the rank of a list's first hit, or 0 if it has none."""
     found = lists.found
     return _over(found.sums((_places(found) == 0) / (found.ranks + 1)), 1, lists)
+
+
+@_accuracy("NDCG_m")
+def minority_ndcg(lists: Lists) -> np.ndarray:
+    """NDCG on the minority group's items alone, for the users who went on to choose one of them."""
+    return ndcg(lists.holding_out_only(lists.membership.contains(lists.minority)))
+
+
+@_accuracy("Recall_m")
+def minority_recall(lists: Lists) -> np.ndarray:
+    """The share of the minority group's items that a user went on to choose which their list holds."""
+    return recall(lists.holding_out_only(lists.membership.contains(lists.minority)))
+
+
+def accuracy_by_item_group(lists: Lists) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How well each group's items reach the users who went on to choose them.
+
+    Returns:
+        Three arrays of shape (groups,): the number of held-out pairs of a list and an item of the group; the
+        share of those pairs in which the list holds the item; and their mean discount, 1/log2(rank + 1), in
+        which a miss counts as 0. The last two are NaN for a group of which nothing is held out. An item in
+        several groups counts in each.
+    """
+    n_items, found = lists.policy.n_items, lists.found
+    held_out = np.zeros(0, int) if lists.relevant is None else lists.relevant.indices
+
+    def by_group(items: np.ndarray, values: np.ndarray | None = None) -> np.ndarray:
+        return lists.membership.totals(np.bincount(items, values, n_items)[:n_items], split=False)
+
+    pairs = by_group(held_out)
+    divisor = np.where(pairs > 0, pairs, np.nan)
+    discounts = rank_weights(lists.k)[found.ranks]
+    return pairs.astype(int), by_group(found.items) / divisor, by_group(found.items, discounts) / divisor
