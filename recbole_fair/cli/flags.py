@@ -159,7 +159,7 @@ def _leaves(setting: FlagSetting) -> Iterator[FlagSetting]:
 
 # The flags that name a column in all files, such as --user-column, with the column that each names.
 _COLUMN_FLAGS = {"user": "user_id", "item": "item_id", "request": "request_id", "time": "timestamp"}
-_COLUMN_FLAGS |= {name: name for name in ("score", "rank", "label", "rating")}
+_COLUMN_FLAGS |= {name: name for name in ("score", "rank", "label", "rating", "click", "propensity")}
 
 
 def add_layout_flags(parser: argparse.ArgumentParser, tables: Sequence[str]) -> Any:

@@ -1,6 +1,7 @@
 """The flags that `audit`, `compare` and `rerank` share, and the Python arguments that they stand for."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from recbole_fair.cli.flags import (
     add_config_flag,
     add_layout_flags,
     by_table,
+    comma_separated,
     config_files_of,
     layout_of,
     new_parser,
@@ -32,7 +34,7 @@ _TABLES = {
 }
 _OPTIONS: dict[str, type[ReadingOptions]] = {"lists": ServedOptions, "scores": ScoredOptions}
 # These reading options have flags of their own form. Each of the others is one plain flag of the same name.
-_WITH_OWN_FLAGS = ("columns", "names", "encoding", "list_separator", "split", "padding")
+_WITH_OWN_FLAGS = ("columns", "names", "encoding", "list_separator", "split", "padding", "by", "where")
 _EPILOG = (
     "Any other setting is given as --fair.KEY=VALUE. Files are CSV, TSV, Parquet, JSON lines, TREC or .xlsx."
 )
@@ -79,8 +81,42 @@ def table_parser(
     add("--k", type=int, help=k)
     add("--weighting", metavar="HOW", help="attention by rank: log (default), uniform, or like 1,0.6,0.5")
     add("--traffic", metavar="NAME", help="a column of --users: how much a user's list counts in exposure")
+    if main == "lists":
+        _add_log_flags(parser)
     _add_reading_flags(parser, tables)
     return parser
+
+
+def _add_log_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("slices of the log").add_argument
+    add(
+        "--by",
+        type=comma_separated,
+        action="extend",
+        default=[],
+        metavar="A,B",
+        help="also judge the rules in each slice: columns of the log or of --users, or day, week or month",
+    )
+    add(
+        "--where",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="audit only these rows, as in country=DE,FR or month=2024-01; may be repeated",
+    )
+
+
+def _conditions(texts: Sequence[str]) -> dict[str, list[str]]:
+    """The values by name in the `texts` of --where, such as "country=DE,FR" or "country=DE,surface=home"."""
+    conditions: dict[str, list[str]] = {}
+    for text in texts:
+        if not re.match(r"[^,=!<>]*[^,=!<>\s][^,=!<>]*=(?!=)", text):
+            raise InputError(f"--where takes a column and its value, as in country=DE, and got '{text}'.")
+        for part in text.split(","):
+            if "=" in part:
+                name, _, part = part.partition("=")
+            conditions.setdefault(name.strip(), []).append(part.strip())
+    return conditions
 
 
 def _add_reading_flags(parser: argparse.ArgumentParser, tables: Sequence[str]) -> None:
@@ -89,6 +125,8 @@ def _add_reading_flags(parser: argparse.ArgumentParser, tables: Sequence[str]) -
     add("--rank-column", metavar="NAME", help="default: rank, where 1 is best")
     add("--request-column", metavar="NAME", help="default: request_id, if the file has it")
     add("--label-column", metavar="NAME", help="held-out rows with 0 in it are no hits (default: label)")
+    add("--time-column", metavar="NAME", help="default: timestamp")
+    add("--click-column", metavar="NAME", help="in a log, 1 for a row that was clicked (default: click)")
     add("--split", action="append", default=[], metavar="COLUMN=TEXT", help="splits labels, as in 'tags=|'")
     add("--list-separator", metavar="TEXT", help="stands between the items where a row holds a whole list")
     add("--padding", action="append", default=[], metavar="ID", help="fills short lists, as -1 and [PAD] do")
@@ -175,4 +213,6 @@ def tables_of(
         "split": pairs("--split", split, "'tags=|'"),
         "padding": arguments.padding,
     }
+    if options is ServedOptions:
+        reading |= {"by": arguments.by, "where": _conditions(arguments.where)}
     return {table: getattr(arguments, table) for table in tables}, options.parse(reading, "")

@@ -1,7 +1,7 @@
 """Lists in long form, so that memory follows what is shown and not lists × K."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -42,6 +42,8 @@ class Slots:
     ranks: np.ndarray  # each entry's rank
     items: np.ndarray  # each entry's item
     scores: np.ndarray | None = None  # each entry's score, if the source has scores
+    clicks: np.ndarray | None = None  # each entry's clicks, if the lists are from a log that has them
+    propensities: np.ndarray | None = None  # the chance with which it was shown there, if the log says
 
     @classmethod
     def of(cls, items: np.ndarray, scores: np.ndarray | None = None) -> Self:
@@ -87,7 +89,7 @@ class Slots:
 
     def with_empty_lists(self, count: int) -> "Slots":
         """These lists, followed by `count` that show nothing."""
-        return Slots(np.pad(self.starts, (0, count), "edge"), self.ranks, self.items, self.scores)
+        return replace(self, starts=np.pad(self.starts, (0, count), "edge"))
 
     def matrix(self, k: int, values: np.ndarray | None = None, empty: float = NO_ITEM) -> np.ndarray:
         """The items, or one value for each entry, as lists × `k`."""
@@ -116,5 +118,6 @@ class Slots:
         return Reach(attention.T @ (counts / totals) / (counts.sum() or 1), shown)
 
     def _entries(self, starts: np.ndarray, index: np.ndarray) -> "Slots":
-        scores = None if self.scores is None else self.scores[index]
-        return Slots(starts, self.ranks[index], self.items[index], scores)
+        optional = (self.scores, self.clicks, self.propensities)
+        taken = [None if values is None else values[index] for values in optional]
+        return Slots(starts, self.ranks[index], self.items[index], *taken)

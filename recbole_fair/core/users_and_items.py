@@ -39,8 +39,9 @@ class UsersAndItems:
         events: Returns the training interactions that the users liked. Few runs need them, so they are read
             only when asked for.
         padding: How many of the first user and item numbers stand for nobody and nothing: 1 in RecBole.
-        n_held_out_only: How many of the last users have neither a list nor a history, and are known only
-            from held-out data. They count as misses, and must change nothing that a method does.
+        n_held_out_only: How many of the last users are guests, or have neither a list nor a history and are
+            known only from held-out data. They have no say in where groups of users end, and must change
+            nothing that a method does.
     """
 
     user_ids: Any

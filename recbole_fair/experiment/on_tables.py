@@ -53,7 +53,8 @@ def audit(
     Each table is a path, a DataFrame, or anything that Arrow makes a table of.
 
     Args:
-        lists: What was served: user_id, item_id, rank and, if a user has several lists, request_id.
+        lists: What was served: request_id, user_id, item_id, rank, and optionally timestamp and click. The
+            user may be left out for guests, and the request if each user has one list.
         items: The whole catalogue: item_id, and columns of labels.
         history: Past interactions: user_id and item_id. They give popularity, activity and C_KL.
         held_out: Later interactions, which measure accuracy: user_id, item_id and optionally label.
@@ -64,7 +65,8 @@ def audit(
         k: How many ranks count, or several such numbers. By default all of them.
         metrics: The metrics' names. By default those that fit the tables.
         config_files: YAML files of settings. The other arguments win over them.
-        **reading: How the tables are written, such as `columns`, `split` and `padding`.
+        **reading: How the tables are written, such as `columns`, `split` and `padding`, and which slices
+            of the log are judged: `by` and `where`.
 
     Returns:
         Results with one row for each target. Its `complies` says whether every rule is met.

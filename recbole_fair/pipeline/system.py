@@ -1,11 +1,13 @@
 """What a source gives the pipeline: a RecBole model, a table of scores, or lists that were served."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.scores import Scores
 from recbole_fair.core.slots import Slots
 
@@ -25,6 +27,8 @@ class Split:
     counted: np.ndarray | None = None  # a mask of rows that count in accuracy even with nothing to find
     n_unscored: int = 0  # so many last rows are users who got no list: they are measured, and never reranked
     exposure_per_row: bool = False  # served lists are not scaled to count once each
+    guests: np.ndarray | None = None  # for each served list but the unscored, whether it has no user
+    segments: Mapping[str, Grouping] = field(default_factory=dict)  # those lists, by a column such as "day"
 
     @property
     def n_relevant(self) -> np.ndarray:

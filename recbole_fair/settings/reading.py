@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from recbole_fair.registry import Options
+from recbole_fair.settings.values import by_commas
 
 LABEL_TABLES = ("items", "users")  # each other table has a row for a user and an item, or for a whole list
 
@@ -59,6 +60,16 @@ class ReadingOptions(Options):
 class ServedOptions(ReadingOptions):
     """The options for reading the lists that were served."""
 
+    by: Annotated[list[str], BeforeValidator(by_commas)] = Field(
+        [],
+        description="Also judge every rule in each slice of the log, as in ['day', 'surface']. A name is a "
+        "column of the log or of the users, or else day, week or month of the log's time column.",
+    )
+    where: dict[str, Annotated[list[str], BeforeValidator(_as_ids)]] = Field(
+        {},
+        description="Audit only the rows with these values, as in {'country': ['DE', 'FR'], 'month': "
+        "'2024-01'}. The names are those that `by` takes.",
+    )
     first_rank: str | None = Field(
         None,
         description="The rank at the top of a list: 0, 1, or each for every list's own lowest rank. By "

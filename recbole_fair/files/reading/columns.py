@@ -7,6 +7,7 @@ from recbole_fair.files.reading.source import Source
 
 USER, ITEM, REQUEST = "user_id", "item_id", "request_id"
 SCORE, RANK, TIME, RATING, LABEL = "score", "rank", "timestamp", "rating", "label"
+CLICK, PROPENSITY = "click", "propensity"
 NONE = "none"  # in place of a column's name, it says that no column has the role
 _MOST_UNREAD_NAMED = 30
 
@@ -18,6 +19,8 @@ USUAL = {
     RANK: (RANK, "ranks", "position"),
     LABEL: (LABEL, "relevance", "clicked", "click"),
     TIME: (TIME, "datetime", "time", "date"),
+    CLICK: (CLICK, "clicked", "clicks", "is_click", "is_clicked"),
+    PROPENSITY: (PROPENSITY, "propensity_score", "pscore"),
 }
 
 
@@ -32,7 +35,7 @@ def spellings(everywhere: Mapping[str, str | None], here: Mapping[str, str]) -> 
     found: dict[str, Sequence[str]] = dict(USUAL)
     for role, name in everywhere.items():
         if name is not None:
-            found[role] = (name, *USUAL[role]) if role in (USER, ITEM) else (name,)
+            found[role] = (name, *USUAL[role]) if role in (USER, ITEM) and name != NONE else (name,)
     return found | {role: (name,) for role, name in here.items()}
 
 
@@ -49,7 +52,7 @@ def is_ruled_out(source: Source, role: str) -> bool:
 def check_named_ids(sources: Sequence[Source]) -> None:
     """Refuse an id column's name that none of `sources` has. Using the usual name would hide the slip."""
     for role in (USER, ITEM):
-        if is_named(sources[0], role):
+        if is_named(sources[0], role) and not is_ruled_out(sources[0], role):
             name = sources[0].spellings[role][0]
             if all(source.header_with([USER, ITEM]).find([name]) is None for source in sources):
                 sources[0].header_with([USER, ITEM]).position(name)

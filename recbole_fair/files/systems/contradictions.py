@@ -22,6 +22,10 @@ from recbole_fair.files.systems.layout import TableLayout
 _ROW_NUMBER_OR_ID = re.compile(r"^$|^unnamed|^index\b|^row\b|\b(id|idx)$")
 _MOMENT = re.compile(r"timestamp|datetime|\b(date|day|dt|ts|at)$|^(event |served? |request )?time$")
 _VISIT = re.compile(r"\b(session|visit|impression|request|req|slate|query|page|list|batch|trace|time)")
+_WHO_OR_WHICH = re.compile(
+    r"^((user|customer|client|visitor|member|account|shopper|viewer|person|session|visit|req|request|slate"
+    r"|query|list) ?(id|idx|key|no|number|uuid|name)?|uid|qid|u)$"
+)
 _RANK_NAME = re.compile(r"\b(rank|position|pos)$")
 _DISTANCE_NAME = re.compile(r"\b(distances?|dist)$")
 
@@ -180,6 +184,41 @@ def check_fused_visits(layout: TableLayout) -> None:
                 f"{counts.max():,} values of '{title}', which would all be ranked as one list. "
                 f"{say_request_column(title)}"
             )
+
+
+def check_only_guests(layout: TableLayout) -> None:
+    """Refuse a log without users, if an unread column may name them or if its rows may form longer lists."""
+    if is_named(layout.source, USER):
+        return
+    is_by_row = REQUEST not in layout.columns and not layout.nested
+    names = [at for at in layout.unread if _WHO_OR_WHICH.search(_words(layout, at))]
+    if not names and not (is_by_row and _may_hold_longer_lists(layout)):
+        return
+    title = layout.header.title(names[0]) if names else "NAME"
+    if is_by_row:
+        otherwise = (
+            f"If the lists are guests', name the column that tells them apart with "
+            f"{option('columns', {REQUEST: 'NAME'})}. If each row is an impression of its own"
+        )
+    else:
+        otherwise = "If all lists are guests'"
+    raise InputError(
+        f"{layout.header.place}: there is no column '{USER}'. For another name, give "
+        f"{option('columns', {USER: title}, table=layout.source.table)}. {otherwise}, give "
+        f"{option('columns', {USER: NONE}, table=layout.source.table)}."
+    )
+
+
+def _may_hold_longer_lists(layout: TableLayout) -> bool:
+    """Whether a log has no ranks, or its first ones mostly count up as those of whole lists do."""
+    if RANK not in layout.columns:
+        return True
+    batch, _ = next(layout.source.batches(layout.header, {}, {RANK: layout.columns[RANK]}), (None, None))
+    if batch is None:
+        return False
+    ranks = batch[RANK].to_numpy()
+    is_below_top = ranks[1:] > ranks.min()
+    return bool(is_below_top.any() and np.mean(np.diff(ranks)[is_below_top] == 1) >= 0.9)
 
 
 def say_request_column(title: str = "NAME") -> str:

@@ -39,6 +39,8 @@ class Inputs:
         only_listed_users: Whether held-out users who got no list are left out of the accuracy.
         lists_without_clicks: "count" if every list without a held-out hit is a miss, or "skip" to leave such
             lists out. None counts those that the held-out table speaks of, and all in a log of clicks.
+        by: The columns, or periods such as "day", by which an audit is sliced.
+        where: For some such names, the values that a row of the log must have to be audited.
     """
 
     main: Source
@@ -57,6 +59,8 @@ class Inputs:
     binary_labels: bool = False
     only_listed_users: bool = False
     lists_without_clicks: str | None = None
+    by: Sequence[str] = ()
+    where: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

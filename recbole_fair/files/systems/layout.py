@@ -14,6 +14,7 @@ from recbole_fair.errors import InputError, option
 from recbole_fair.files.reading.cells import CodedColumn
 from recbole_fair.files.reading.columns import (
     ITEM,
+    PROPENSITY,
     RANK,
     SCORE,
     USER,
@@ -27,12 +28,13 @@ from recbole_fair.files.reading.source import PLACE, Source
 from recbole_fair.files.reading.table import LoadedTable, without
 
 USUAL_PADDING = ("-1", "[PAD]", "<PAD>", "<pad>")
+GUEST = "(guest) "  # how the id starts that a list without a user is given
 _MOST_IDS_TRIED = 1000
 
 
 @dataclass(frozen=True)
 class TableLayout:
-    """How a table of users and items is read. Scores and ranks are read as numbers, and the rest as text.
+    """How a table of users and items is read. Scores, ranks and propensities are read as numbers.
 
     Attributes:
         source: The table.
@@ -47,12 +49,16 @@ class TableLayout:
     nested: bool
 
     @classmethod
-    def of(cls, source: Source) -> Self:
-        """The layout that reads the users and the items of `source`, and nothing else."""
+    def of(cls, source: Source, *, needs_user: bool = True) -> Self:
+        """The layout that reads the items of `source` and its users, who may be lacking if not needed."""
         header = source.header_with([USER, ITEM])
-        ids = {role: source.position(header, role) for role in (USER, ITEM)}
-        layout = cls(source, header, {}, source.holds_lists(header, ids[ITEM]))
-        return layout.with_column(USER, ids[USER]).with_column(ITEM, ids[ITEM])
+        layout = cls(source, header, {}, nested=False)
+        if needs_user or (layout.find(ITEM) is None and not is_ruled_out(source, USER)):
+            layout = layout.with_column(USER, source.position(header, USER))
+        else:
+            layout = layout.with_optional(USER)
+        items = source.position(header, ITEM)
+        return replace(layout.with_column(ITEM, items), nested=source.holds_lists(header, items))
 
     def find(self, role: str) -> int | None:
         """The position of the column for `role`, if the table has one."""
@@ -94,15 +100,18 @@ class TableLayout:
         """The positions of the columns that have no role."""
         return [at for at in range(len(self.header.names)) if at not in self.columns.values()]
 
-    def describe(self, remarks: Mapping[str, str] | None = None) -> str:
-        """One line on which column serves as what. `remarks` has words to add, by role."""
-        uses = {}
+    def describe(
+        self, remarks: Mapping[str, str] | None = None, words: Mapping[str, str] | None = None
+    ) -> str:
+        """One line on which column serves as what. By role, `words` replace its name and `remarks` follow."""
+        uses: dict[int, str] = {}
         for role, position in self.columns.items():
-            uses[position] = role.removesuffix("_id")
+            use = (words or {}).get(role, role.removesuffix("_id"))
             if role == ITEM and self.nested:
-                uses[position] = "list of items"
+                use = "list of items"
             if remarks and role in remarks:
-                uses[position] += f" ({remarks[role]})"
+                use += f" ({remarks[role]})"
+            uses[position] = f"{uses[position]} and {use}" if position in uses else use
         return describe_columns(self.header, uses)
 
     def read(self) -> LoadedTable:
@@ -118,9 +127,14 @@ class TableLayout:
 
     def _reading(self) -> tuple[dict[str, int], dict[str, int], str | None]:
         """The text columns, the number columns, and the column whose lists become rows."""
-        numbers = {role: at for role, at in self.columns.items() if role in (SCORE, RANK)}
+        numbers = {role: at for role, at in self.columns.items() if role in (SCORE, RANK, PROPENSITY)}
         text = {role: at for role, at in self.columns.items() if role not in numbers}
         return text, numbers, ITEM if self.nested else None
+
+
+def guest_ids(requests: pa.Array) -> pa.Array:
+    """An id for the guest who made each of the `requests`, which are ids or numbers."""
+    return pc.binary_join_element_wise(GUEST, requests.cast(pa.string()), "")
 
 
 def padding_ids(given: Sequence[str], catalogue: pa.Array) -> pa.Array:

@@ -17,6 +17,7 @@ from recbole_fair.files.reading.table import LoadedTable, check_ids_match, witho
 from recbole_fair.files.systems.held_out import HeldOutTable, labels_of
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import (
+    GUEST,
     TableLayout,
     check_single_items,
     id_order,
@@ -42,6 +43,8 @@ class UsersAndItemsReader:
         notes: Takes what the user should be told.
 
     Attributes:
+        notes: As given.
+        users: The table of users, if there is one.
         padding: The item ids that stand for no item.
         listed_users: After `read`, the number of each of its `listed` users.
         unlisted_users: After `read`, the numbers of the users who got no list and count as misses.
@@ -53,12 +56,12 @@ class UsersAndItemsReader:
     _user_ids: pa.Array
 
     def __init__(self, inputs: Inputs, fair: FairSettings, notes: Notes) -> None:
-        self._inputs, self._notes = inputs, notes
+        self._inputs, self.notes = inputs, notes
         check_named_ids(inputs.sources)
         self._items = LabelTable(inputs.items, ITEM, inputs.separators, notes)
-        self._users = LabelTable(inputs.users, USER, inputs.separators, notes) if inputs.users else None
+        self.users = LabelTable(inputs.users, USER, inputs.separators, notes) if inputs.users else None
         for name in inputs.separators:
-            if not self._users or self._users.header.find([name]) is None:
+            if not self.users or self.users.header.find([name]) is None:
                 self._items.header.position(name)  # refuses a column that neither table has
         self._check_item_labels(fair)
         self.padding = padding_ids(inputs.padding, self._items.ids)
@@ -71,9 +74,9 @@ class UsersAndItemsReader:
             *self._user_weights,
             *(field for spec in user_specs for field in spec.numeric_fields),
         ]
-        if self._users:
+        if self.users:
             fields = [*(spec.field for spec in user_specs if spec.field), *self._user_weights]
-            notes.add(self._users.describe(fields, self._numeric_users))
+            notes.add(self.users.describe(fields, self._numeric_users))
 
         self._history = TableLayout.of(inputs.history) if inputs.history else None
         if self._history:
@@ -87,32 +90,37 @@ class UsersAndItemsReader:
 
         Args:
             main: The scores or the served lists, without padding.
-            listed: The distinct ids of the users who have a list.
+            listed: The distinct ids of the users who have a list. Guests are numbered after all others.
             reported: The table on which accuracy is reported. Its users without a list count as misses.
             trec_ties: Number the items so that equal scores are ranked as trec_eval ranks them.
         """
         self._number_items(main, trec_ties)
+        is_guest = pc.starts_with(listed, GUEST).to_numpy(zero_copy_only=False)
+        guests, listed = listed.filter(is_guest), listed.filter(~is_guest)
         history, users = None, listed
         if self._history:
-            history = without_padding(self._history.read(), self.padding, self._notes)[0]
+            history = without_padding(self._history.read(), self.padding, self.notes)[0]
             others, hint = self._without_list(history, listed)
             if len(others):
-                self._notes.add(f"{history.path}: users who have no list: {len(others):,}.{hint}")
+                self.notes.add(f"{history.path}: users who have no list: {len(others):,}.{hint}")
             users = pa.concat_arrays([listed, others])
         order = id_order(users)
         numbers = np.empty(len(users), np.int32)
         numbers[order] = np.arange(len(users))
-        self.listed_users = numbers[: len(listed)]
+        self.listed_users = np.empty(len(is_guest), np.int32)
+        self.listed_users[~is_guest] = numbers[: len(listed)]
+        self.listed_users[is_guest] = len(users) + np.arange(len(guests))
 
         unlisted = self._counted_without_list(reported.table, listed) if reported else listed[:0]
         held_out_only = without(unlisted, users)
-        self._user_ids = pa.concat_arrays([users.take(order), held_out_only.take(id_order(held_out_only))])
+        held_out_only = held_out_only.take(id_order(held_out_only))
+        self._user_ids = pa.concat_arrays([users.take(order), guests, held_out_only])
         self.unlisted_users = np.sort(pc.index_in(unlisted, self._user_ids).to_numpy())
-        if self._users:
-            path = self._users.source.path
-            hint = check_ids_match("user", listed, main.path, self._users.ids, path)
-            if count := len(without(listed, self._users.ids)) + len(without(unlisted, self._users.ids)):
-                self._notes.add(f"Users that {path} lacks have no label: {count:,}.{hint}")
+        if self.users:
+            path = self.users.source.path
+            hint = check_ids_match("user", listed, main.path, self.users.ids, path)
+            if count := len(without(listed, self.users.ids)) + len(without(unlisted, self.users.ids)):
+                self.notes.add(f"Users that {path} lacks have no label: {count:,}.{hint}")
         return UsersAndItems(
             self._user_ids,
             self._item_ids,
@@ -120,7 +128,7 @@ class UsersAndItemsReader:
             cache(self._item_labels),
             cache(self._user_labels),
             cache(self._events),
-            n_held_out_only=len(held_out_only),
+            n_held_out_only=len(guests) + len(held_out_only),
         )
 
     def _check_item_labels(self, fair: FairSettings) -> None:
@@ -129,7 +137,7 @@ class UsersAndItemsReader:
         merits = [rule.merit_column for rule in fair.rules if rule.merit_column]
         self._numeric_items = [*(str(spec.field) for spec in specs if spec.at_least is not None), *merits]
         fields = [*(str(spec.field) for spec in specs), *merits]
-        self._notes.add(self._items.describe(fields, self._numeric_items))
+        self.notes.add(self._items.describe(fields, self._numeric_items))
         for spec in specs:
             field = str(spec.field)
             self._items.labels(field, numeric=field in self._numeric_items)
@@ -145,7 +153,7 @@ class UsersAndItemsReader:
         catalogue = without(self._items.ids, self.padding)
         others, example = self._unknown_items(main, catalogue)
         if len(others):
-            self._notes.add(
+            self.notes.add(
                 f"{main.path}: items that {self._inputs.items.path} lacks, and that so have no label: "
                 f"{len(others):,}. {example} If that one only fills a short list, name it as padding."
             )
@@ -158,7 +166,7 @@ class UsersAndItemsReader:
         if history is None:
             return csr_array(shape, dtype=np.int32)
         if count := len(self._unknown_items(history, self._item_ids)[0]):
-            self._notes.add(f"{history.path}: unknown items, counted for no group: {count:,}.")
+            self.notes.add(f"{history.path}: unknown items, counted for no group: {count:,}.")
         users, items = (
             numbered(history.ids(USER), self._user_ids),
             numbered(history.ids(ITEM), self._item_ids),
@@ -170,11 +178,11 @@ class UsersAndItemsReader:
         return self._items.labels_for(self._item_ids, field, numeric=field in self._numeric_items)
 
     def _user_labels(self, field: str) -> Labels:
-        if self._users is None:
+        if self.users is None:
             raise InputError(
                 f"'{field}' is a column of the users' table, and there is none. Give {option('users')}."
             )
-        labels = self._users.labels_for(self._user_ids, field, numeric=field in self._numeric_users)
+        labels = self.users.labels_for(self._user_ids, field, numeric=field in self._numeric_users)
         if field in self._user_weights:
             # The weight of a user without a list is never used, so it may be missing.
             for user in np.setdiff1d(np.arange(len(labels)), self.listed_users).tolist():
@@ -206,10 +214,10 @@ class UsersAndItemsReader:
         if not len(others):
             return others
         subject = f"{held_out.path}: users who have no list"
-        if self._inputs.only_listed_users:
-            self._notes.add(f"{subject}, left out of the accuracy: {len(others):,}.{hint}")
+        if self._inputs.only_listed_users or self._inputs.where:  # theirs may be among the rows left out
+            self.notes.add(f"{subject}, left out of the accuracy: {len(others):,}.{hint}")
             return others[:0]
-        self._notes.add(
+        self.notes.add(
             f"{subject}, counted as misses: {len(others):,}.{hint} If the lists are for a sample of the "
             f"users, give {option('only_listed_users', True)}."
         )

@@ -8,8 +8,10 @@ from typing import Any
 
 from recbole_fair.errors import InputError, option, suggest
 from recbole_fair.files.reading.columns import (
+    CLICK,
     ITEM,
     LABEL,
+    PROPENSITY,
     RANK,
     RATING,
     REQUEST,
@@ -27,7 +29,7 @@ _COLUMNS = {*USUAL, RATING}
 # Beside the ids, the columns of each table to which a name applies that is given for all tables.
 _SHARED_COLUMNS = {
     "scores": (SCORE, RANK, REQUEST),
-    "lists": (SCORE, RANK, REQUEST),
+    "lists": (SCORE, RANK, REQUEST, TIME, CLICK, PROPENSITY),
     "history": (TIME,),
     "validation": (LABEL, REQUEST),
     "held_out": (LABEL, REQUEST),
