@@ -13,7 +13,7 @@ from recbole_fair.settings.values import by_commas, parse_value
 # The flags that say what to fit, which saved prices have settled.
 _FOR_FITTING = ["target", "rule", "k", "weighting", "traffic", "at-least", "contains", "minority"]
 _FOR_FITTING += ["method", "max-c-kl", "tradeoff", "option", "save-prices", "allow-unlabelled"]
-_FOR_FITTING += ["config_files", "validation", "held-out", "users"]
+_FOR_FITTING += ["config_files", "validation", "held-out"]
 
 
 def main(argv: Sequence[str]) -> int:
@@ -123,7 +123,7 @@ def _stream(arguments: argparse.Namespace, rest: Sequence[str]) -> bool:
     verdicts = [verdict.summary for verdict in stream.verdicts]
     lines += [verdict.sentence for verdict in verdicts]
     missed = {verdict.on for verdict in verdicts if not verdict.met}
-    if "exposure" in missed:
+    if missed & {"exposure", "loss"}:
         lines.append(
             "--adapt needs thousands of lists to settle. If there were, give more candidates or ask for less."
             if arguments.adapt

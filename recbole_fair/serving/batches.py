@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.cells import as_numbers, as_text, check_exact
@@ -33,6 +34,8 @@ def rerank_batches(
 
     Args:
         batches: user_id, item_id and score, in any order. Rows with a true `seen` are the user's history.
+            Any row may give its user's value in the prices' `user_fields`, and one with nothing else needs
+            no item_id.
         prices: they must list their items. A `Controller` moves them as it goes.
         keep_seen: allow items from the history, even if the fit did not.
         partitioned_by_user: a Spark task cannot see whether another has rows of the same users, so it needs
@@ -48,40 +51,49 @@ def rerank_batches(
     return _lists(stream, batches)
 
 
-def rerank_spark(scores: Any, prices: Prices, history: Any = None, *, keep_seen: bool = False) -> Any:
+def rerank_spark(
+    scores: Any, prices: Prices, history: Any = None, users: Any = None, *, keep_seen: bool = False
+) -> Any:
     """`rerank_batches` on Spark. Returns a DataFrame of the lists.
 
     Args:
         scores: a DataFrame with user_id, item_id and score.
         prices: they must list their items. `with_items` gives them today's.
         history: a DataFrame with user_id and item_id.
+        users: a DataFrame with user_id, and those of the prices' `user_fields` that `scores` lacks.
         keep_seen: allow items from the history, even if the fit did not.
     """
-    from pyspark.sql.functions import col, lit
+    from pyspark.sql.functions import lit
 
     if not isinstance(prices, Prices):
         raise InputError("Spark's workers share no state. Give rerank_spark the Prices themselves.")
     _stream(prices, keep_seen)  # refuse here what every worker would
     if history is None and prices.needs_history:
         raise InputError("These prices were fitted with users' histories. Give `history`.")
+    in_scores = [field for field in prices.user_fields if field in scores.columns]
+    in_users = [field for field in prices.user_fields if field not in in_scores]
+    if in_users and users is None:
+        raise InputError(f"These prices go by each user's '{in_users[0]}'. Give `users`, with that column.")
 
-    def id_columns(frame: Any, name: str, others: list[str]) -> list[Any]:
-        _require_columns(frame.columns, [USER, ITEM, *others], name)
-        if {dict(frame.dtypes)[column] for column in (USER, ITEM)} & {"float", "double"}:
-            raise InputError(f"The ids in {name} are floats. Cast them to whole numbers or to text.")
-        return [col(column).cast("string") for column in (USER, ITEM)]
-
-    rows = scores.select(
-        *id_columns(scores, "scores", [SCORE]), col(SCORE).cast("double"), lit(False).alias(SEEN)
-    )
+    rows = _spark_rows(scores, "scores", [USER, ITEM], [SCORE, *in_scores])
+    rows = rows.withColumn(SCORE, rows[SCORE].cast("double")).withColumn(SEEN, lit(False))
     if history is not None:
-        rows = rows.union(
-            history.select(*id_columns(history, "history", []), lit(None).cast("double"), lit(True))
-        )
+        past = _spark_rows(history, "history", [USER, ITEM], []).withColumn(SEEN, lit(True))
+        rows = rows.unionByName(past, allowMissingColumns=True)
+    if in_users:
+        rows = rows.unionByName(_spark_rows(users, "users", [USER], in_users), allowMissingColumns=True)
     return rows.repartition(USER).mapInArrow(
         lambda batches: rerank_batches(batches, prices, keep_seen=keep_seen, partitioned_by_user=True),
         SPARK_SCHEMA,
     )
+
+
+def _spark_rows(frame: Any, name: str, ids: list[str], others: list[str]) -> Any:
+    """The columns `ids` of a Spark DataFrame as text, and the `others` as they are."""
+    _require_columns(frame.columns, [*ids, *others], name)
+    if {dict(frame.dtypes)[column] for column in ids} & {"float", "double"}:
+        raise InputError(f"The ids in {name} are floats. Cast them to whole numbers or to text.")
+    return frame.select(*(frame[column].cast("string") for column in ids), *(f"`{one}`" for one in others))
 
 
 def _stream(server: Prices | Controller, keep_seen: bool) -> Stream:
@@ -96,6 +108,8 @@ def _lists(stream: Stream, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Rec
     yield from stream.lists(_rows(stream, batch) for batch in batches)
     if stream.server.prices.needs_history and stream.n_users and not stream.n_with_history:
         logger.warning("These prices were fitted with users' histories, but no user had rows marked 'seen'.")
+    if (fields := stream.server.prices.user_fields) and stream.n_users and not stream.n_with_labels:
+        logger.warning("These prices go by each user's '%s', but no row had a value for it.", fields[0])
 
 
 def _rows(stream: Stream, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -104,23 +118,34 @@ def _rows(stream: Stream, batch: pa.RecordBatch) -> pa.RecordBatch:
         raise InputError(
             f"Give Arrow record batches, as Table.to_batches() does, not {type(batch).__name__}."
         )
-    _require_columns(
-        batch.schema.names, [USER, ITEM, SEEN if SEEN in batch.schema.names else SCORE], "A batch"
-    )
-    columns = dict.fromkeys([SEEN, SCORE], np.full(len(batch), np.nan))
-    for name in {USER, ITEM, SCORE, SEEN} & set(batch.schema.names):
-        if is_list(batch[name].type):
-            raise InputError(f"'{name}' holds lists. Give one row for each user and item.")
-        try:
-            if name in (USER, ITEM):
-                check_exact(batch[name])
-            columns[name] = as_text(batch[name]) if name in (USER, ITEM) else as_numbers(batch[name])
-        except BadCell as bad:
-            raise InputError(f"'{name}' {bad}") from None
-    users = columns[USER]
-    return stream.rows(
-        users, columns[ITEM], columns[SCORE], columns[SEEN] > 0, lambda row: f"User '{users[row]}'"
-    )
+    names = batch.schema.names
+    labels = {field: as_text(batch[field]) for field in stream.server.prices.user_fields if field in names}
+    if labels and SCORE not in names and ITEM not in names:
+        batch = batch.append_column(ITEM, pa.nulls(len(batch)))
+        _require_columns(names, [USER], "A batch")
+    else:
+        _require_columns(names, [USER, ITEM, SEEN if SEEN in names else SCORE], "A batch")
+    users, items = _column(batch, USER), _column(batch, ITEM)
+    scores, seen = _column(batch, SCORE), _column(batch, SEEN)
+    if labels:  # a row with no item, no score and no `seen` only describes its user
+        has_nothing = pc.equal(items, "").to_numpy(False) & np.isnan(scores) & np.isnan(seen)
+        items = pc.if_else(has_nothing, None, items)
+    return stream.rows(users, items, scores, seen > 0, lambda row: f"User '{users[row]}'", labels)
+
+
+def _column(batch: pa.RecordBatch, name: str) -> Any:
+    """A column of ids as text, or another as floats. One that `batch` lacks is all NaN."""
+    if name not in batch.schema.names:
+        return np.full(len(batch), np.nan)
+    if is_list(batch[name].type):
+        raise InputError(f"'{name}' holds lists. Give one row for each user and item.")
+    try:
+        if name not in (USER, ITEM):
+            return as_numbers(batch[name])
+        check_exact(batch[name])
+        return as_text(batch[name])
+    except BadCell as bad:
+        raise InputError(f"'{name}' {bad}") from None
 
 
 def _require_columns(present: list[str], needed: list[str], subject: str) -> None:

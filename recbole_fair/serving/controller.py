@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from typing import Any, Self
 
@@ -10,19 +10,18 @@ import numpy as np
 
 from recbole_fair.core.rules import Verdict
 from recbole_fair.errors import InputError
-from recbole_fair.reranking.hit_chance import linked
 from recbole_fair.serving import stored
-from recbole_fair.serving.kernels import LEAST_SPREAD, best_scores
+from recbole_fair.serving.kernels import LEAST_SPREAD, LEVEL, SPREAD
 from recbole_fair.serving.ledger import N_MARKS, Ledger
 from recbole_fair.serving.prices import Prices
-from recbole_fair.serving.ranker import Request
-from recbole_fair.serving.stored import N_RECENT_SCORES, StateFile
+from recbole_fair.serving.ranker import Ranker, Request
+from recbole_fair.serving.stored import N_RECENT_SCORES, Account, StateFile
 
 logger = logging.getLogger("recbole_fair")
 
 DEFAULT_WINDOW = 10_000
 MEASURE_EVERY, RENEW_EVERY = 3, 48  # requests, between measuring the scores and between correcting them
-_COUNTS = ("short_lists", "dropped_scores", "unknown_candidates", "unknown_shown")
+_COUNTS = ("short_lists", "dropped_scores", "unknown_candidates", "unknown_shown", "unplaced_users")
 
 
 class Controller:
@@ -59,7 +58,7 @@ class Controller:
         if window is not None and not (isinstance(window, int | np.integer) and window >= N_MARKS):
             raise InputError(f"window must be a whole number of requests, {N_MARKS} or more; got {window!r}.")
         self.prices = self._given = prices
-        self._ledger, self._lock, self._adapts = Ledger(prices.ranker), threading.RLock(), adapt
+        self._ledger, self._lock, self._adapts = Ledger(prices), threading.RLock(), adapt
         self._requests, self._counts, self._window = 0, dict.fromkeys(_COUNTS, 0), DEFAULT_WINDOW
         fit = prices.fit_summary
         self._gain, self._shift = 1.0, 0.0
@@ -80,6 +79,7 @@ class Controller:
         *,
         k: int | None = None,
         shown: Any = None,
+        user: Mapping[str, Any] | None = None,
         keep_seen: bool | None = None,
         traffic: float | None = None,
     ) -> list[Any]:
@@ -94,21 +94,22 @@ class Controller:
             k: The length of the list. By default that of the fit.
             shown: The ids on this user's earlier pages, in order. None of them is shown again, and the
                 ranks go on from theirs.
+            user: The user's value in each of `prices.user_fields`, such as `{"country": "DE"}`.
             keep_seen: Whether items in `history` may be shown. By default only if they could in the fit.
             traffic: The user's weight, if the fit had such weights. The list still counts once.
         """
-        with self._lock:
-            request = self.prices.ranker.by_ids(item_ids, scores, history, key, k, shown, keep_seen, traffic)
-            positions = self._serve(request)
+        request, positions = self._serve(
+            lambda ranker: ranker.by_ids(item_ids, scores, history, key, k, shown, user, keep_seen, traffic)
+        )
         return [request.ids[at] for at in positions.tolist()]
 
     def recommend_with_scores(
         self, item_ids: Any, scores: Any, history: Any = None, key: str | int | None = None, **options: Any
     ) -> tuple[list[Any], np.ndarray]:
         """`recommend`, with the same arguments. Returns the list's ids, and the score of each."""
-        with self._lock:
-            request = self.prices.ranker.by_ids(item_ids, scores, history, key, **options)
-            positions = self._serve(request)
+        request, positions = self._serve(
+            lambda ranker: ranker.by_ids(item_ids, scores, history, key, **options)
+        )
         return [request.ids[at] for at in positions.tolist()], request.scores[positions]
 
     def rerank(
@@ -119,12 +120,13 @@ class Controller:
         key: str | int | None = None,
         *,
         history_length: int | None = None,
+        user: Mapping[str, Any] | None = None,
         traffic: float | None = None,
     ) -> np.ndarray:
         """`Prices.rerank`, with the same arguments. The list counts as served, once, whatever `traffic`."""
-        with self._lock:
-            ranker = self.prices.ranker
-            return self._serve(ranker.by_groups(scores, item_groups, history, key, history_length, traffic))
+        return self._serve(
+            lambda ranker: ranker.by_groups(scores, item_groups, history, key, history_length, user, traffic)
+        )[1]
 
     def update_items(self, items: Any, *, split: Mapping[str, str] | None = None) -> None:
         """Serve by today's catalogue from now on. Requests may go on while it is read.
@@ -136,10 +138,9 @@ class Controller:
             split: By column, the text that parts a cell's values, if it is not as in the fit.
         """
         prices = self.prices.with_items(items, split=split)
-        ledger = Ledger(prices.ranker)
+        prices.ranker  # noqa: B018 (built now, so that no request waits for it)
         with self._lock:
-            ledger.take_over(self._ledger.accounts(), with_prices=True)
-            self.prices, self._ledger = prices, ledger
+            self._go_on_with(prices, self._ledger.accounts(), moved=True)
 
     @property
     def requests(self) -> int:
@@ -151,7 +152,8 @@ class Controller:
         """How often something was amiss.
 
         The keys are `short_lists` (empty ones too), `dropped_scores` (NaN), `unknown_candidates` (items that
-        the catalogue lacks) and `unknown_shown` (those of them that got a rank).
+        the catalogue lacks), `unknown_shown` (those of them that got a rank) and `unplaced_users` (requests
+        without the history or the columns that the groups of users go by).
         """
         return dict(self._counts)
 
@@ -159,7 +161,7 @@ class Controller:
     def exposure(self) -> np.ndarray:
         """(main groups,) each one's share of all that was served."""
         with self._lock:
-            return self._ledger.shares(0)
+            return self._ledger.main_shares()
 
     @property
     def rules(self) -> list[Verdict]:
@@ -206,8 +208,10 @@ class Controller:
         states.sort(key=_number_of_updated_items, reverse=True)
         total = cls(prices)
         total._resume(states[0])
+        segments = _segments_of([account for state in states for account in state.accounts])
+        total._go_on_with(total.prices.with_segments(segments), total._ledger.accounts(), moved=True)
         for state in states[1:]:
-            ledger = Ledger(total.prices.ranker)
+            ledger = Ledger(total.prices)
             ledger.take_over(state.accounts, with_prices=False)
             total._ledger.add(ledger)
             total._add_counts(state)
@@ -221,26 +225,59 @@ class Controller:
         Controller.__init__(self, pickled["prices"], adapt=pickled["adapt"])
         self._resume(pickled["state"])
 
-    def _serve(self, request: Request) -> np.ndarray:
-        """Choose the list, count it and learn from it. The lock must be held since `request` was made."""
-        prices, ledger = self.prices, self._ledger
-        positions = prices.ranker.rank(request, ledger.prices, self._gain, self._shift)
-        if request.n_unknown or request.n_dropped or len(positions) < len(request.page.weights):
-            self._count_faults(request, positions)
-        if len(positions):
-            if self._requests % (self._window // N_MARKS) == 0:
-                ledger.mark()
-            unit = prices.fit_summary.price_unit + prices.kl_weight if self._adapts else 0.0
-            ledger.enter(request, positions, unit)
-            self._requests += 1
-            if self._adapts and self._requests % MEASURE_EVERY == 0:
-                self._follow_drift(request)
-        return positions
+    def _serve(self, make_request: Callable[[Ranker], Request]) -> tuple[Request, np.ndarray]:
+        """Make a request with the ranker that is in force. Choose its list, count it and learn from it."""
+        with self._lock:
+            request = make_request(self.prices.ranker)
+            if request.new_segments:
+                request = self._admit(request)
+            prices, ledger, adapts = self.prices, self._ledger, self._adapts
+            # A later page lacks the best scores, so it says nothing about their drift.
+            measures = adapts and (self._requests + 1) % MEASURE_EVERY == 0 and not request.page.first
+            positions = prices.ranker.rank(request, ledger.prices, self._gain, self._shift, measures)
+            is_short = len(positions) < len(request.page.weights)
+            if is_short or request.n_unknown or request.n_dropped or request.is_unplaced:
+                self._count_faults(request, positions)
+            if len(positions):
+                if self._requests % (self._window // N_MARKS) == 0:
+                    ledger.mark()
+                ledger.enter(request, positions, adapts)
+                self._requests += 1
+                if measures:
+                    row = self._requests // MEASURE_EVERY % N_RECENT_SCORES
+                    self._recent_scores[row] = request.found[LEVEL], request.found[SPREAD]
+                if adapts and self._requests % RENEW_EVERY == 0:
+                    self._follow_drift()
+        return request, positions
+
+    def _admit(self, request: Request) -> Request:
+        """Bring the user's groups that the fit never saw under their rules, and place the user again."""
+        prices = self.prices.with_segments(request.new_segments)
+        if prices is not self.prices:
+            self._go_on_with(prices, self._ledger.accounts(), moved=True)
+        request = self.prices.ranker.for_user(request, request.user)
+        request.is_unplaced |= bool(request.new_segments)  # there was no room for one more group
+        return request
+
+    def _go_on_with(self, prices: Prices, accounts: list[Account], *, moved: bool) -> None:
+        """Serve from `prices`, with the books of `accounts`, and at the prices in those if `moved`."""
+        prices = prices.with_segments(_segments_of(accounts))
+        ledger = Ledger(prices)
+        ledger.take_over(accounts, with_prices=moved)
+        self.prices, self._ledger = prices, ledger
 
     def _count_faults(self, request: Request, positions: np.ndarray) -> None:
         counts = self._counts
         counts["short_lists"] += len(positions) < len(request.page.weights)
         counts["dropped_scores"] += request.n_dropped
+        if request.is_unplaced:
+            if not counts["unplaced_users"]:
+                logger.warning(
+                    "A user could not be put into the fit's groups of users, so no rule on those holds for "
+                    "them. Each request needs a history if the fit had histories, and a `user` with: %s.",
+                    ", ".join(self.prices.user_fields) or "nothing",
+                )
+            counts["unplaced_users"] += 1
         if request.n_unknown and request.numbers is not None:
             unknown = request.numbers >= len(self.prices.ranker.listed().ids)
             if not counts["unknown_candidates"]:
@@ -252,19 +289,13 @@ class Controller:
             counts["unknown_candidates"] += request.n_unknown
             counts["unknown_shown"] += int(np.count_nonzero(unknown[positions]))
 
-    def _follow_drift(self, request: Request) -> None:
+    def _follow_drift(self) -> None:
         """Bring scores back to the fit's level and spread, for which all of the prices were found."""
-        fit = self.prices.fit_summary
-        if not request.page.first:  # a later page lacks the best scores
-            best = linked(best_scores(request.scores, max(self.prices.k, 2)), self.prices.ranker.link)
-            level, middle = best[-1], best[(len(best) - 1) // 2]
-            self._recent_scores[self._requests // MEASURE_EVERY % N_RECENT_SCORES] = level, middle - level
-        if self._requests % RENEW_EVERY == 0:
-            levels, spreads = np.sort(self._recent_scores, axis=0).T
-            spreads = spreads[(spreads > LEAST_SPREAD) & (spreads < np.inf)]
-            if len(spreads) and fit.score_spread:
-                self._gain = fit.score_spread / float(spreads[len(spreads) // 2])
-            self._shift = fit.score_level - self._gain * float(levels[N_RECENT_SCORES // 2])
+        fit, (levels, spreads) = self.prices.fit_summary, np.sort(self._recent_scores, axis=0).T
+        spreads = spreads[(spreads > LEAST_SPREAD) & (spreads < np.inf)]
+        if len(spreads) and fit.score_spread:
+            self._gain = fit.score_spread / float(spreads[len(spreads) // 2])
+        self._shift = fit.score_level - self._gain * float(levels[N_RECENT_SCORES // 2])
 
     def _state(self) -> StateFile:
         digest = self._given.digest
@@ -283,15 +314,15 @@ class Controller:
 
     def _resume(self, state: StateFile) -> None:
         """Take over the totals and debts of `state`. From the same fit, take its prices and catalogue too."""
-        updated, same_fit = state.updated_prices, state.prices_digest == self._given.digest
+        prices, updated = self._given, state.updated_prices
+        same_fit = state.prices_digest == prices.digest
         if updated is not None and same_fit:
-            self.prices = self._given.changed(dict(updated))
-            self._ledger = Ledger(self.prices.ranker)
+            prices = prices.changed(dict(updated))
         elif updated is not None:
-            same_fit = stored.digest_of(updated) == self._given.digest
+            same_fit = stored.digest_of(updated) == prices.digest
         if same_fit and self._adapts:
             self._gain, self._shift, self._recent_scores[:] = state.gain, state.shift, state.recent_scores
-        self._ledger.take_over(state.accounts, with_prices=same_fit and self._adapts)
+        self._go_on_with(prices, state.accounts, moved=same_fit and self._adapts)
         self._window = state.window or self._window
         self._add_counts(state)
 
@@ -307,6 +338,11 @@ def _state_of(earlier: Controller | str | PathLike[str], prices: Prices) -> Stat
     if not isinstance(earlier, str | PathLike):
         raise InputError(f"Give a Controller or the path of its saved state, not {type(earlier).__name__}.")
     return stored.read_state(earlier, prices)
+
+
+def _segments_of(accounts: list[Account]) -> list[tuple[str, str]]:
+    """The groups of users that have an account, each with its rule's label."""
+    return [(account.rule, account.segment) for account in accounts if account.segment is not None]
 
 
 def _number_of_updated_items(state: StateFile) -> int:

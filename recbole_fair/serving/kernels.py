@@ -18,6 +18,9 @@ from recbole_fair.reranking.methods.optimal.lists import best_list
 RULE, FIRST_COLUMN, END_COLUMN, FIRST_PRICE, N_GROUPS, DIVIDES, BANS = range(7)
 # What `serve` returns in place of a length. A bad group is BAD_GROUP less the rule's row in the layout.
 BAD_SCORE, BAD_HISTORY, DOUBTFUL_MASKS, BAD_GROUP = -1, -2, -3, -4
+# What it finds on the way: the accuracy that the model's own list and the chosen one are expected to have,
+# the last of the best scores, and how far above that their middle lies.
+OWN, KEPT, LEVEL, SPREAD = range(4)
 LEAST_SPREAD = 1e-150  # dividing by less could overflow
 BANDS = 128  # into which `_shortlist` divides the range of the scores
 FEW_GROUPS = 8
@@ -110,12 +113,16 @@ def serve(
     weights: np.ndarray,
     logs: np.ndarray,
     out: np.ndarray,
+    found: np.ndarray,
+    drift_depth: int,
     masks_hidden: bool,
     prices: np.ndarray,
     gain: float,
     shift: float,
     traffic: float,
+    value_weight: float,
     banned: np.ndarray,
+    tracks_loss: bool,
     kl_weight: float,
     tie_width: float,
     by_range: bool,
@@ -136,12 +143,16 @@ def serve(
         weights: (ranks,) the attention at each rank to fill.
         logs: `pattern_logs` of the weights, or empty if not every pattern of groups is to be tried.
         out: (ranks,) receives the chosen candidates' positions.
+        found: Receives the entries that are named above, as far as they are asked for.
+        drift_depth: How many of the best scores LEVEL and SPREAD describe. With 0 they are not found.
         masks_hidden: Whether the caller has dealt with masks, after a first call gave DOUBTFUL_MASKS.
         prices: Each group's price.
         gain: The factor that brings the scores back to the fit's spread.
         shift: What is then added.
         traffic: The weight of this list in exposure, against the mean.
+        value_weight: How much this user's values count against the prices and KL.
         banned: Like `prices`: whether the group may never be shown.
+        tracks_loss: Whether to find OWN and KEPT.
         kl_weight: What a nat of KL costs.
         tie_width: The most by which the hash moves a candidate's worth.
         by_range: Whether to divide the scores by the range of the best, in place of `gain`.
@@ -152,26 +163,34 @@ def serve(
     if fault:
         return fault
     n_usable = _count_usable(scores, masks_hidden)
-    if n_usable > 0:
-        n_usable -= _hide_banned(scores, table, layout, banned)
     if n_usable <= 0:
         return n_usable
-    kept = _shortlist(scores, table, layout[0, N_GROUPS], max(len(weights), TOP))
-    length, total, worth = min(n_usable, len(weights)), 0.0, np.empty(len(kept))
-    for rank in range(length):
-        total += weights[rank]
-    for at in range(len(kept)):
-        worth[at] = scores[kept[at]]
+    draw = _hash(scores, history, salt)
+    kept = _shortlist(scores, table, layout[0, N_GROUPS], max(len(weights), TOP, drift_depth))
+    given, own_length = scores[kept], min(n_usable, len(weights))
+    if drift_depth:
+        best = linked(best_scores(given, drift_depth), link)
+        found[LEVEL], found[SPREAD] = best[-1], best[(len(best) - 1) // 2] - best[-1]
     if by_range:
-        best = best_scores(worth, length)
+        best = best_scores(given, own_length)
         spread = best[0] - best[-1]
         gain, shift = 1 / spread if spread > LEAST_SPREAD else 1.0, 0.0
-    worth = linked(worth, link)
+    values = linked(given, link)
     for at in range(len(kept)):
-        worth[at] = gain * worth[at] + shift
+        values[at] = gain * values[at] + shift
     if len(coefficients):
-        worth = request_chances(worth, coefficients, history_length)
-    _add_prices(worth, kept, table, layout, prices, traffic / total, _hash(scores, history, salt), tie_width)
+        values = request_chances(values, coefficients, history_length)
+
+    # As in the fit, banned items are part of the model's own list, and have had their say in the values.
+    length = min(n_usable - _hide_banned(scores, table, layout, banned), len(weights))
+    if not length:
+        return 0
+    worth, total = np.empty(len(kept)), 0.0
+    for at in range(len(kept)):
+        worth[at] = value_weight * values[at] if scores[np.uint64(kept[at])] > -np.inf else -np.inf
+    for rank in range(length):
+        total += weights[rank]
+    _add_prices(worth, kept, table, layout, prices, traffic / total, draw, tie_width)
 
     groups, shares = _kl_groups(table, kept, history, layout, kl_weight)
     if len(logs) and len(shares) == 2:
@@ -180,7 +199,20 @@ def serve(
         positions = best_list(worth, groups, shares, kl_weight, weights, None)
     for rank in range(len(positions)):
         out[rank] = kept[positions[rank]]
+    if tracks_loss:
+        _note_accuracy(values if by_range or len(coefficients) else given, positions, weights, found)
     return len(positions)
+
+
+@kernel
+def _note_accuracy(values: np.ndarray, positions: np.ndarray, weights: np.ndarray, found: np.ndarray) -> None:
+    """Write OWN and KEPT to `found`: Σ weight × value of the best `values`, and of those at `positions`."""
+    best = best_scores(values, len(weights))
+    found[OWN] = found[KEPT] = 0.0
+    for rank in range(len(best)):
+        found[OWN] += weights[rank] * best[rank]
+    for rank in range(len(positions)):
+        found[KEPT] += weights[rank] * values[positions[rank]]
 
 
 @kernel

@@ -1,6 +1,7 @@
 """`optimal`'s prices: from a fit to a file, and to one request's list."""
 
 import logging
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +12,14 @@ from typing import Any, Self
 import numpy as np
 
 from recbole_fair.core.exposure import Membership
-from recbole_fair.core.group_definitions import FOCUS, OTHER, ItemGrouping, as_text
+from recbole_fair.core.group_definitions import (
+    FOCUS,
+    MAX_USER_GROUPS,
+    OTHER,
+    UNLABELLED,
+    ItemGrouping,
+    as_text,
+)
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.rules import Bounds, Rule
@@ -20,13 +28,20 @@ from recbole_fair.files.reading.columns import ITEM, USUAL
 from recbole_fair.files.reading.labels import LabelTable
 from recbole_fair.files.reading.source import Source
 from recbole_fair.reranking import api
+from recbole_fair.reranking.fit import GroupWeights
 from recbole_fair.reranking.inputs import as_target
 from recbole_fair.reranking.labelled import LabelOrder
 from recbole_fair.reranking.solving import Reranked
 from recbole_fair.serving import stored
 from recbole_fair.serving.catalogue import CatalogueUpdate, as_list, by_name
 from recbole_fair.serving.ranker import Ranker
-from recbole_fair.serving.stored import MAIN_GROUP_FIELDS, FitSummary, PricesFile, StoredBounds
+from recbole_fair.serving.stored import (
+    MAIN_GROUP_FIELDS,
+    FitSummary,
+    PricesFile,
+    StoredBounds,
+    StoredUserGroups,
+)
 
 logger = logging.getLogger("recbole_fair")
 
@@ -104,15 +119,17 @@ class Prices(PricesFile):
         rules, prices = [target], [np.array(fit.prices)]
         further = fit.prices_of(policy)[1:] if policy.target else fit.prices_of(policy)
         for rule, own in zip(policy.rules, further, strict=True):
-            rule, own = _as_served(rule.tightened(), own, policy.groups)
-            rules.append(rule)
-            prices.append(own)
+            if rule.on != "loss":
+                rule, own = _as_served(rule.tightened(), own, policy.groups)
+                rules.append(rule)
+                prices.append(own)
 
         ids = None if item_ids is None else list(map(as_text, as_list(item_ids, "item_ids")))
         if ids is not None and not len(ids) == len(set(ids)) == policy.n_items:
             raise InputError(f"item_ids must be {policy.n_items:,} distinct ids, one for each item.")
         fields = {name: getattr(fit, name) for name in _FROM_THE_FIT}
         fields["fit_summary"] = {name: getattr(fit, name) for name in FitSummary.model_fields}
+        fields["user_groups"] = _user_group_fields(fit.group_weights, policy.loss_rules)
         if traffic is not None:
             fields["mean_traffic"] = float(traffic[result.slots.lengths > 0].mean())
         fields |= {"separators": dict(separators or {}), "keep_seen": keep_seen}
@@ -133,7 +150,7 @@ class Prices(PricesFile):
 
     @cached_property
     def all_rules(self) -> tuple[Rule, ...]:
-        """The target, which may bound nothing, and then the further rules, with the listed items' groups."""
+        """The rules on items, with the listed items' groups. The first is the target, which may be empty."""
         rules, first = [], 0
         for number, rule in enumerate(self.stored_rules):
             if self.items:
@@ -150,6 +167,17 @@ class Prices(PricesFile):
         return tuple(rules)
 
     @cached_property
+    def loss_rules(self) -> tuple[Rule | None, ...]:
+        """For each of `user_groups`, the rule on what its groups may lose, or None."""
+        rules: list[Rule | None] = []
+        for groups in self.user_groups:
+            nobody = Membership(np.empty((0, 1), np.int32), len(groups.names))
+            grouping = Grouping(groups.grouping, tuple(groups.names), nobody, definition=groups.definition)
+            low, high = np.zeros(len(groups.names)), np.array(groups.max_loss)
+            rules.append(Rule(groups.rule, grouping, low, high, "loss") if groups.rule else None)
+        return tuple(rules)
+
+    @cached_property
     def ranker(self) -> Ranker:
         """The prices in the form that serves requests."""
         return Ranker(self, self.all_rules)
@@ -162,7 +190,17 @@ class Prices(PricesFile):
     @property
     def needs_history(self) -> bool:
         """Whether users' histories had a say in the fitted lists."""
-        return bool(self.kl_weight or (self.hit_chance and self.hit_chance.length))
+        by_activity = any(groups.longest for groups in self._groups_that_matter)
+        return bool(self.kl_weight or (self.hit_chance and self.hit_chance.length) or by_activity)
+
+    @property
+    def user_fields(self) -> list[str]:
+        """What a request's `user` should hold: the columns that the weights and the rules go by."""
+        return list(dict.fromkeys(field for groups in self._groups_that_matter for field in groups.fields))
+
+    @property
+    def _groups_that_matter(self) -> list[StoredUserGroups]:
+        return [groups for groups in self.user_groups if groups.rule or any(groups.weights)]
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """These prices with other values in the fields that `changes` names."""
@@ -181,6 +219,22 @@ class Prices(PricesFile):
         else:
             rule = Rule.of_bounds("target", groups, target.low, target.high).tightened()
         return self.changed({"target": _bounds_fields(rule), "bounds_known": True})
+
+    def with_segments(self, segments: Iterable[tuple[str, str]]) -> Self:
+        """These prices with groups of users that the fit never saw. Unchanged if there is none to add.
+
+        Each of `segments` is a rule's label and the name of a group. A group is added if the rule bounds
+        all of its groups alike, and has fewer than the limit.
+        """
+        user_groups = list(self.user_groups)
+        for label, name in segments:
+            for at, groups in enumerate(user_groups):
+                if groups.rule == label and (ceiling := _ceiling_for_newcomer(groups, name)) is not None:
+                    more = {"names": name, "weights": 0.0, "max_loss": ceiling}
+                    longer = {key: [*getattr(groups, key), value] for key, value in more.items()}
+                    user_groups[at] = StoredUserGroups(**groups.model_dump() | longer)
+        unchanged = all(map(operator.is_, user_groups, self.user_groups))
+        return self if unchanged else self.changed({"user_groups": user_groups})
 
     def with_items(self, items: Any, *, split: Mapping[str, str] | None = None) -> Self:
         """The same prices, with every rule on the groups that today's catalogue gives.
@@ -243,12 +297,13 @@ class Prices(PricesFile):
         *,
         k: int | None = None,
         shown: Any = None,
+        user: Mapping[str, Any] | None = None,
         keep_seen: bool | None = None,
         traffic: float | None = None,
     ) -> list[Any]:
         """`Controller.recommend`, with the same arguments, at fixed prices. Nothing is counted."""
         self._require_traffic(traffic)
-        request = self.ranker.by_ids(item_ids, scores, history, key, k, shown, keep_seen, traffic)
+        request = self.ranker.by_ids(item_ids, scores, history, key, k, shown, user, keep_seen, traffic)
         return [request.ids[at] for at in self.ranker.rank(request, self.ranker.prices).tolist()]
 
     def rerank(
@@ -259,6 +314,7 @@ class Prices(PricesFile):
         key: str | int | None = None,
         *,
         history_length: int | None = None,
+        user: Mapping[str, Any] | None = None,
         traffic: float | None = None,
     ) -> np.ndarray:
         """The positions in `scores` of one request's list, best first: K, or all that may be shown.
@@ -270,11 +326,12 @@ class Prices(PricesFile):
             history: (main groups,) the user's shares. All zeros or None if they have no history.
             key: A user or request id. It lets identical requests fall on different sides of a tie.
             history_length: The user's number of past items, which helps to tell the chance of a hit.
+            user: The user's value in each of `user_fields`, such as `{"country": "DE"}`.
             traffic: The user's weight, if the fit had such weights.
         """
         self._require_traffic(traffic)
         ranker = self.ranker
-        request = ranker.by_groups(scores, item_groups, history, key, history_length, traffic)
+        request = ranker.by_groups(scores, item_groups, history, key, history_length, user, traffic)
         return ranker.rank(request, ranker.prices)
 
     def _require_traffic(self, traffic: float | None) -> None:
@@ -301,6 +358,25 @@ def _as_served(rule: Rule, prices: np.ndarray, main: Grouping) -> tuple[Rule, np
     groups = replace(groups, names=(OTHER, FOCUS), membership=Membership(groups.membership.groups + 1, 2))
     rule = replace(rule, grouping=groups, low=np.append(0, rule.low), high=np.append(1, rule.high))
     return rule, np.append(0, prices)
+
+
+def _user_group_fields(fitted: Sequence[GroupWeights], loss_rules: Sequence[Rule]) -> list[dict[str, Any]]:
+    """The fields of a `StoredUserGroups` for each of a fit's weights. Those of rules are in their order."""
+    rules = iter(loss_rules)
+    return [
+        groups.model_dump(exclude={"losses"}) | {"max_loss": next(rules).high.tolist() if groups.rule else []}
+        for groups in fitted
+    ]
+
+
+def _ceiling_for_newcomer(groups: StoredUserGroups, name: str) -> float | None:
+    """The loss that the new group `name` may have, or None if it is not to be added to `groups`."""
+    if name in groups.names or name == UNLABELLED or groups.longest or len(groups.names) > MAX_USER_GROUPS:
+        return None
+    ceilings = {
+        most for known, most in zip(groups.names, groups.max_loss, strict=True) if known != UNLABELLED
+    }
+    return ceilings.pop() if len(ceilings) == 1 else None
 
 
 def _bounds_fields(rule: Rule) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Prices as the arrays that the kernels take, and the way from a caller's request to a list."""
 
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from operator import index
 from typing import Any
@@ -10,16 +10,27 @@ from typing import Any
 import numpy as np
 
 from recbole_fair.core.exposure import Weighting, rank_weights
+from recbole_fair.core.group_definitions import UNLABELLED, as_text
 from recbole_fair.core.rules import Rule
 from recbole_fair.core.scores import HIGHEST_MASK, MASK_DISTANCE, find_masks
 from recbole_fair.errors import InputError, option
+from recbole_fair.files.reading.columns import NONE
 from recbole_fair.reranking.hit_chance import LINKS
 from recbole_fair.reranking.inputs import on_host
+from recbole_fair.reranking.methods.optimal.limits.even_cost import LEAST_WEIGHT
 from recbole_fair.reranking.methods.optimal.two_groups import MAX_RANKS, pattern_logs
 from recbole_fair.reranking.problem import MAX_K
 from recbole_fair.serving.catalogue import Catalogue, as_list
-from recbole_fair.serving.kernels import BAD_GROUP, BAD_HISTORY, BAD_SCORE, DOUBTFUL_MASKS, gather, serve
-from recbole_fair.serving.stored import PricesFile
+from recbole_fair.serving.kernels import (
+    BAD_GROUP,
+    BAD_HISTORY,
+    BAD_SCORE,
+    DOUBTFUL_MASKS,
+    SPREAD,
+    gather,
+    serve,
+)
+from recbole_fair.serving.stored import PricesFile, StoredUserGroups
 
 _EMPTY, _NO_LOGS = np.empty(0), np.empty((0, 0, 0, 0))
 
@@ -70,10 +81,15 @@ class Request:
         page: The ranks to fill.
         layout: The rows of `Ranker.layout` that apply to this request.
         traffic: The list's weight in exposure, against the mean of the fit.
+        user: The user's columns.
+        user_places: For each grouping of users, the place of this user's group in `Ranker.prices`, or 0.
+        new_segments: The rules' labels, each with this user's group under it, where the prices lack that.
+        is_unplaced: Whether something is not given that the user's groups go by.
         ids: The candidates' ids, if they were given.
         numbers: Their rows in the catalogue.
         n_unknown: How many of them the catalogue lacks.
         n_dropped: How many had a score of NaN. Ranking the request sets it.
+        found: Likewise, what the kernel found on the way. `kernels` names its entries.
     """
 
     scores: np.ndarray
@@ -84,10 +100,15 @@ class Request:
     page: Page
     layout: np.ndarray
     traffic: float
+    user: Mapping[str, Any] | None = None
+    user_places: Sequence[int] = ()
+    new_segments: list[tuple[str, str]] = field(default_factory=list)
+    is_unplaced: bool = False
     ids: Sequence[Any] = ()
     numbers: np.ndarray | None = None
     n_unknown: int = 0
     n_dropped: int = 0
+    found: np.ndarray = field(default_factory=lambda: np.zeros(SPREAD + 1))
 
 
 class Ranker:
@@ -99,8 +120,10 @@ class Ranker:
 
     Attributes:
         rules: As given.
-        prices: The fitted prices of all rules' groups, in one array.
+        prices: The fitted prices of all rules' groups, in one array. The groups of users come last, each
+            with the negative of what it adds to the weight on its users' values.
         places: For each rule, where its groups lie in `prices`.
+        user_places: The same for each of `fitted.user_groups`.
         layout: The kernels' description of the rules.
         catalogue: The items by id, or None if the prices list none.
         link: The index into `LINKS` of the first step from a score to its value.
@@ -109,7 +132,15 @@ class Ranker:
     def __init__(self, fitted: PricesFile, rules: Sequence[Rule]) -> None:
         stored, chance = fitted.stored_rules, fitted.hit_chance
         self.rules, self._fitted = rules, fitted
-        self.prices = np.concatenate([[0.0, *rule.prices] for rule in stored])
+        runs = [[0.0, *rule.prices] for rule in stored]
+        self.user_places: list[slice] = []
+        self._user_groups: list[tuple[StoredUserGroups, dict[str, int]]] = []
+        for groups in fitted.user_groups:
+            start = sum(map(len, runs))
+            runs.append([-weight for weight in groups.weights])
+            self.user_places.append(slice(start, start + len(groups.names)))
+            self._user_groups.append((groups, {name: start + at for at, name in enumerate(groups.names)}))
+        self.prices = np.concatenate(runs)
         self.places: list[slice] = []
         banned, layout, column, place = np.zeros(len(self.prices), bool), [], 0, 1
         for number, (rule, width) in enumerate(zip(rules, (rule.columns for rule in stored), strict=True)):
@@ -131,6 +162,7 @@ class Ranker:
         unlinked = chance and chance.model_validate(chance.model_dump() | {"link": "identity"})
         self._constants = (
             banned,
+            any(groups.rule for groups in fitted.user_groups),
             fitted.kl_weight,
             fitted.tie_width / self._usual_page.weights.sum(),
             fitted.scale == "range",
@@ -139,7 +171,14 @@ class Ranker:
         )
 
     def by_groups(
-        self, scores: Any, item_groups: Any, history: Any, key: Any, history_length: Any, traffic: Any
+        self,
+        scores: Any,
+        item_groups: Any,
+        history: Any,
+        key: Any,
+        history_length: Any,
+        user: Any,
+        traffic: Any,
     ) -> Request:
         """The request that the arguments of `Prices.rerank` describe."""
         try:
@@ -165,7 +204,8 @@ class Ranker:
         if length < 0 or length == np.inf:
             raise InputError(f"history_length is {length:g}. Give the user's number of past items.")
         table, weight = table.astype(np.int64, copy=False), self._relative(traffic)
-        return Request(scores, table, history, length, _salt(key), self._usual_page, self.layout, weight)
+        request = Request(scores, table, history, length, _salt(key), self._usual_page, self.layout, weight)
+        return self.for_user(request, user)
 
     def by_ids(
         self,
@@ -175,6 +215,7 @@ class Ranker:
         key: Any,
         k: Any = None,
         shown: Any = None,
+        user: Any = None,
         keep_seen: bool | None = None,
         traffic: Any = None,
     ) -> Request:
@@ -198,10 +239,27 @@ class Ranker:
             numbers, scores, len(past), keep_seen, catalogue.table, self.layout, table, shares
         )
         length, page = np.nan if history is None else float(n_past), self._page(len(shown), k)
-        weight = self._relative(traffic)
-        return Request(
-            scores, table, shares, length, _salt(key), page, self.layout, weight, ids, numbers, n_unknown
+        request = Request(
+            scores, table, shares, length, _salt(key), page, self.layout, self._relative(traffic)
         )
+        request.ids, request.numbers, request.n_unknown = ids, numbers, n_unknown
+        return self.for_user(request, user)
+
+    def for_user(self, request: Request, user: Any) -> Request:
+        """`request`, with its `user` placed in their groups."""
+        if user is not None:
+            request.user = user = self._split(user)
+        if self._user_groups:
+            places, request.new_segments = [], []
+            for groups, place_of in self._user_groups:
+                name = groups.group_of(request.history_length, user)
+                places.append(0 if name is None else place_of.get(name, 0))
+                if name is None:
+                    request.is_unplaced |= bool(groups.rule) or any(groups.weights)
+                elif groups.rule and name not in place_of and name != UNLABELLED:
+                    request.new_segments.append((groups.rule, name))
+            request.user_places = places
+        return request
 
     def listed(self) -> Catalogue:
         """The catalogue. Prices without one are refused."""
@@ -212,7 +270,14 @@ class Ranker:
             )
         return self.catalogue
 
-    def rank(self, request: Request, prices: np.ndarray, gain: float = 1.0, shift: float = 0.0) -> np.ndarray:
+    def rank(
+        self,
+        request: Request,
+        prices: np.ndarray,
+        gain: float = 1.0,
+        shift: float = 0.0,
+        measures: bool = False,
+    ) -> np.ndarray:
         """The positions of the request's list among its candidates, best first.
 
         Args:
@@ -220,9 +285,13 @@ class Ranker:
             prices: Like `self.prices`.
             gain: The factor that brings the scores back to the fit's spread.
             shift: What is then added to them.
+            measures: Whether to find the level and the spread of the scores.
         """
         scores, page, masks_hidden = request.scores, request.page, False
         positions = np.empty(len(page.weights), np.int32)
+        value_weight = 1.0
+        for place in request.user_places:
+            value_weight -= prices[place]
         while len(scores):
             length = serve(
                 scores,
@@ -234,11 +303,14 @@ class Ranker:
                 page.weights,
                 page.logs,
                 positions,
+                request.found,
+                max(self._fitted.k, 2) if measures else 0,
                 masks_hidden,
                 prices,
                 gain,
                 shift,
                 request.traffic,
+                max(value_weight, LEAST_WEIGHT),
                 *self._constants,
             )
             if length >= 0:
@@ -251,6 +323,16 @@ class Ranker:
             else:
                 raise self._refusal(length)
         return positions[:0]
+
+    def _split(self, user: Any) -> Mapping[str, Any]:
+        """A user's columns, with each cell that the fit would have parted as a list."""
+        if not hasattr(user, "keys"):
+            raise InputError(f"user must be a dict, such as {{'country': 'DE'}}, not {type(user).__name__}.")
+        for column, mark in self._fitted.separators.items():
+            cells = [user[column]] if isinstance(user.get(column), str) else user.get(column)
+            if mark != NONE and isinstance(cells, list | tuple):
+                user = {**user, column: [part for cell in cells for part in as_text(cell).split(mark)]}
+        return user
 
     def _page(self, first: int, k: Any) -> Page:
         fitted = self._fitted

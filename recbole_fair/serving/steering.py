@@ -11,7 +11,7 @@ from recbole_fair.serving.kernels import DIVIDES, END_COLUMN, FIRST_COLUMN, FIRS
 
 # The columns of the entries, which have a row for each price. `stored.Account` explains the first ones.
 # LAST_SEEN is the rule's clock when the group was last touched, and SHARE its part of the list at hand.
-SERVED, DEBT, WAITING, LOW, HIGH, FORGIVEN, LAST_SEEN, SHARE = range(8)
+SERVED, DEBT, WAITING, LOW, HIGH, FORGIVEN, USUAL, LAST_SEEN, SHARE = range(9)
 # The columns of the tally, which every candidate touches. It is kept small, so that it stays in the cache.
 # A group is WATCHED if it has a price or a floor, or is in the list at hand. Of others nothing can be due.
 N_CANDIDATES, WATCHED = range(2)
@@ -23,6 +23,8 @@ PATIENCE = 500  # requests over which a debt is repaid; more for a small group
 MOST_REPAID = 0.015  # by how much a share may pass its bound meanwhile; for a small one, a quarter of it
 MOST_WAITING = 0.5  # of the steps that could not help, so that an outage ends without a burst
 HIGHEST_PRICE = 1e6  # in units
+USUAL_LISTS = 200  # over about so many, the accuracy of a user group's usual list is averaged
+LOSS_PACE = 4.0  # a user group's weight takes larger steps, since it is moved only by its own users
 
 
 @kernel
@@ -103,6 +105,45 @@ def steer(
             entries[place, DEBT], entries[place, LAST_SEEN] = debt, before + size
             entries[place, SERVED] += size * share
             tally[place, N_CANDIDATES], tally[place, WATCHED] = 0, prices[place] != 0 or low > 0
+
+
+@kernel
+def steer_loss(
+    place: int,
+    clock: int,
+    own: float,
+    lost: float,
+    adapts: bool,
+    lowest: float,
+    prices: np.ndarray,
+    clocks: np.ndarray,
+    entries: np.ndarray,
+) -> None:
+    """Enter what one list cost a group of users, and move the weight on their values.
+
+    A loss is kept like a share under a ceiling: the group's clock counts its `own` accuracy, what it `lost`
+    is SERVED, and its price is the negative of what it adds to the weight.
+
+    Args:
+        place: The group's row in `prices` and `entries`.
+        clock: Its index into `clocks`.
+        own: The accuracy that the model's own list is expected to have.
+        lost: How much less the served one has.
+        adapts: Whether the weight moves.
+        lowest: The price goes no lower, so that a rule that is out of reach does not undo all the others.
+        prices: As in `steer`.
+        clocks: Likewise.
+        entries: Likewise.
+    """
+    clocks[clock] += own
+    entries[place, SERVED] += lost
+    usual = entries[place, USUAL] or own
+    usual = entries[place, USUAL] = usual + (own - usual) / USUAL_LISTS
+    price, debt, high = prices[place], entries[place, DEBT], entries[place, HIGH]
+    entries[place, DEBT], step = _after(own / usual, lost / usual, debt, 0.0, price, 0.0, high)
+    if adapts:
+        step = min(max(LOSS_PACE * step, -MOST_WAITING), MOST_WAITING)
+        prices[place] = min(max(_moved(price, step, 1.0, False), lowest), 0.0)
 
 
 @inlined

@@ -14,6 +14,7 @@ from pydantic import Field, model_validator
 from recbole_fair.core.bounds_formula import BoundsFormula
 from recbole_fair.core.exposure import Weighting, rank_weights
 from recbole_fair.core.group_definitions import FOCUS, ItemGrouping
+from recbole_fair.core.user_placement import UserPlacement
 from recbole_fair.core.verdicts import Quantity
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing.safely import write_text
@@ -66,6 +67,22 @@ class StoredRule(StoredBounds):
         return self
 
 
+class StoredUserGroups(UserPlacement):
+    """A grouping of users with the weights on their values, and the rule on their loss if there is one."""
+
+    weights: list[float] = Field(description="What each group adds to the weight of 1 on a user's values.")
+    rule: str | None = Field(None, description="The rule's label. None if the groups only share the cost.")
+    max_loss: list[_Share] = Field([], description="Under a rule, each group's ceiling, or 1 for none.")
+
+    @model_validator(mode="after")
+    def _one_weight_each(self) -> Self:
+        if not len(self.weights) == len(self.names) == len(set(self.names)):
+            raise ValueError("each group of users needs a name of its own, and a weight")
+        if len(self.max_loss) != (len(self.names) if self.rule else 0):
+            raise ValueError("a rule on users needs a max_loss for each group")
+        return self
+
+
 class StoredItems(Options):
     """The catalogue."""
 
@@ -109,7 +126,8 @@ class PricesFile(Options):
     mean_traffic: float | None = Field(None, gt=0, description="Of the fitted users, if they had weights.")
     keep_seen: bool = Field(False, description="Whether items from a user's history may be shown.")
     separators: dict[str, str] = Field({}, description="By column of the items: what parts a cell's values.")
-    rules: tuple[StoredRule, ...] = Field((), description="The further rules.")
+    rules: tuple[StoredRule, ...] = Field((), description="The further rules on items.")
+    user_groups: tuple[StoredUserGroups, ...] = Field((), description="The weights on users' values.")
     items: StoredItems | None = Field(None, repr=False, description="Each item's groups, by its id.")
 
     @model_validator(mode="before")
@@ -154,10 +172,16 @@ def _are_indices(columns: tuple[tuple[int, ...], ...], sizes: list[int]) -> bool
 
 
 class Account(Options):
-    """What was served under one rule. Exposure is counted in lists, and each list has a number per group."""
+    """What was served under one rule. Exposure is counted in lists, and each column has a number per group.
+
+    Under a rule on users, each of their groups has an account. Its `lists` is then the accuracy that the
+    model's own lists were expected to have, and `served` is how much of it was lost.
+    """
 
     rule: str = Field(description="The rule's label.")
     grouping: str = Field(description="What its groups go by.")
+    on: Quantity = Field("exposure", description="The quantity that it bounds.")
+    segment: str | None = Field(None, description="The users whose lists it counts, if not all.")
     lists: float = Field(ge=0, description="How many lists were served under it.")
     groups: tuple[str, ...] = Field(description="The groups' names.")
     low: list[float] = Field(description="The floors in force.")
@@ -166,6 +190,7 @@ class Account(Options):
     forgiven: list[float] = Field(description="What today's bounds would have asked before they applied.")
     debt: list[float] = Field(description="What is still to be made good; negative for too much.")
     waiting: list[float] = Field(description="The step of the price that is due, but could not help yet.")
+    usual: list[float] = Field(description="For a group of users, the accuracy of its usual list.")
     idle: list[float] = Field(description="The lists since the group's debt was last worked out.")
     price: list[float] = Field(description="The prices as moved.")
     window: list[tuple[float, list[float]]] = Field(
@@ -175,7 +200,7 @@ class Account(Options):
     @model_validator(mode="after")
     def _equally_long(self) -> Self:
         columns = [self.low, self.high, self.served, self.forgiven, self.debt, self.waiting, self.idle]
-        columns += [self.price, *(served for _, served in self.window)]
+        columns += [self.usual, self.price, *(served for _, served in self.window)]
         if any(len(column) != len(self.groups) for column in columns):
             raise ValueError("its lists differ in length")
         return self
@@ -201,7 +226,7 @@ class StateFile(_CommonState):
     window: int | None = Field(None, ge=10, description="How many requests count as recent.")
     counts: dict[str, int] = Field({}, description="As `Controller.counts`.")
     accounts: list[Account] = Field(description="One for each rule.")
-    updated_prices: PricesFile | None = Field(None, description="The prices, if `update_items` changed them.")
+    updated_prices: PricesFile | None = Field(None, description="The prices, if serving has changed them.")
 
 
 class _StateFormat1(_CommonState):
@@ -286,8 +311,10 @@ def _state_from_format_1(old: _StateFormat1, prices: PricesFile) -> StateFile:
         places = slice(start, start + len(rule.prices))
         start = places.stop + 1
         account = {name: getattr(old, name)[places] for name in ("served", "debt", "waiting")}
-        account |= {"rule": rule.label, "grouping": rule.grouping, "groups": rule.group_names}
-        account |= {"low": rule.low, "high": rule.high, "forgiven": [0.0] * len(rule.prices)}
+        account |= {"rule": rule.label, "on": rule.on, "grouping": rule.grouping, "groups": rule.group_names}
+        account |= {"low": rule.low, "high": rule.high} | dict.fromkeys(
+            ("forgiven", "usual"), [0.0] * len(rule.low)
+        )
         account |= {"lists": old.requests, "idle": [old.requests - seen for seen in old.last_seen[places]]}
         accounts.append(account | {"price": old.moved_prices[places]})
     common = {name: getattr(old, name) for name in _CommonState.model_fields}

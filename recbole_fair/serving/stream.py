@@ -1,6 +1,6 @@
 """Rows of scores and of history, in any order and number, served user by user."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from recbole_fair.core.slots import Reach
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER
 from recbole_fair.files.reading.header import shorten
+from recbole_fair.files.reading.list_cells import split_cells
 from recbole_fair.serving.controller import Controller
 from recbole_fair.serving.shuffling import hashes, whole_users
 
@@ -34,6 +35,7 @@ class Stream:
         server: As given.
         n_users: The users so far who had a score.
         n_with_history: How many of them had a known item in their history.
+        n_with_labels: How many had a value in any of the prices' `user_fields`.
         n_candidates: The rows of scores so far.
         n_unknown_seen: The rows of history whose item the catalogue lacks.
     """
@@ -46,10 +48,11 @@ class Stream:
             )
         self.server, self._keep_seen = server, keep_seen or None
         self._catalogue, self._rules = server.prices.ranker.listed(), server.prices.all_rules
+        self._fields = server.prices.user_fields
         main = self._rules[0].grouping
         self._labels = pa.array([*main.member_labels, _label_of(main.names, self._catalogue.table[-1, 0])])
         self._shown = np.zeros(len(self._labels), bool)  # by item, and last for any unknown one
-        self.n_users = self.n_with_history = self.n_candidates = self.n_unknown_seen = 0
+        self.n_users = self.n_with_history = self.n_with_labels = self.n_candidates = self.n_unknown_seen = 0
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -64,15 +67,17 @@ class Stream:
         scores: np.ndarray,
         seen: np.ndarray,
         place: Callable[[int], str],
+        labels: Mapping[str, pa.Array] | None = None,
     ) -> pa.RecordBatch:
         """Some rows, checked, in the form that `lists` takes.
 
         Args:
             users: (rows,) their ids, as text.
-            items: (rows,) likewise.
+            items: (rows,) likewise, but null in a row that only describes its user.
             scores: (rows,) with NaN for none.
             seen: (rows,) a mask of the rows that are history.
             place: Says where a row stands, for a message.
+            labels: For some of the prices' `user_fields`, (rows,) the user's value as text.
         """
         faults = {
             "the user or the item is empty. Fill it in or remove the row.": _empty(users) | _empty(items),
@@ -81,7 +86,11 @@ class Stream:
         for message, where in faults.items():
             if where.any():
                 raise InputError(f"{place(int(where.argmax()))}: {message}")
-        return pa.record_batch({USER: users, ITEM: items, SCORE: scores, SEEN: seen})
+        given = labels or {}
+        values = [given.get(field, pa.nulls(len(users), pa.string())) for field in self._fields]
+        # The users' columns go by their numbers, as they may have any name.
+        names = [USER, ITEM, SCORE, SEEN, *map(str, range(len(values)))]
+        return pa.record_batch([users, items, scores, seen, *values], names)
 
     def lists(self, rows: Iterable[pa.RecordBatch], folder: Path | None = None) -> Iterator[pa.RecordBatch]:
         """The lists for all `rows`, in `SCHEMA`. Rows beyond the limit of memory wait in `folder`."""
@@ -90,6 +99,10 @@ class Stream:
 
     def _lists_of_whole_users(self, table: pa.Table) -> Iterator[pa.RecordBatch]:
         users = table[USER].combine_chunks().dictionary_encode()
+        labels = {field: _by_user(users, table[str(at)], field) for at, field in enumerate(self._fields)}
+        if table[ITEM].null_count:
+            has_item = table[ITEM].is_valid().combine_chunks()
+            users, table = users.filter(has_item), table.filter(has_item)
         item_ids, items, known = self._in_catalogue_order(table[ITEM])
         rows, scores, seen = users.indices.to_numpy(), table[SCORE].to_numpy(), table[SEEN].to_numpy()
         self.n_candidates += int(np.count_nonzero(~seen))
@@ -121,7 +134,11 @@ class Stream:
             for user, key in zip(some.tolist(), keys.to_pylist(), strict=True):
                 own, own_past = slice(*starts[user : user + 2]), slice(*past_starts[user : user + 2])
                 request = candidates[own].tolist(), scores[own], history[own_past].tolist(), key
-                served.append(self.server.recommend_with_scores(*request, keep_seen=self._keep_seen))
+                columns = {field: values[user] for field, values in labels.items()}
+                self.n_with_labels += any(columns.values())
+                served.append(
+                    self.server.recommend_with_scores(*request, user=columns, keep_seen=self._keep_seen)
+                )
             yield self._as_batch(keys, served)
 
     def _in_catalogue_order(self, column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -153,9 +170,23 @@ class Stream:
         return pa.record_batch(columns, schema=SCHEMA)
 
 
+def _by_user(users: pa.DictionaryArray, column: pa.ChunkedArray, field: str) -> list[tuple[str, ...]]:
+    """Each distinct user's values in `column`. Any of a user's rows may give them, but all that do agree."""
+    cells = column.combine_chunks()
+    given = pc.not_equal(cells, "").fill_null(False)
+    coded, rows = cells.filter(given).dictionary_encode(), users.indices.filter(given).to_numpy()
+    codes = np.full(len(users.dictionary), -1)
+    codes[rows] = coded.indices.to_numpy()
+    if (differs := codes[rows] != coded.indices.to_numpy()).any():
+        user = users.dictionary[rows[differs.argmax()]].as_py()
+        raise InputError(f"User '{shorten(user)}' has two values of '{field}'. Give each user one.")
+    values = [*split_cells(coded.dictionary.to_pylist()), ()]
+    return [values[code] for code in codes.tolist()]
+
+
 def _label_of(names: tuple[str, ...], group: int) -> str:
     return names[group] if group >= 0 else UNLABELLED
 
 
 def _empty(cells: pa.Array) -> np.ndarray:
-    return pc.equal(cells, "").to_numpy(False)
+    return pc.equal(cells, "").fill_null(False).to_numpy(False)

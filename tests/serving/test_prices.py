@@ -216,7 +216,7 @@ def test_saved_prices_repeat_a_fit_of_any_kind(tmp_path, case):
         "rules": {"rules": [rule(BRANDS, max=0.06), rule(BRANDS > 24, min=0.25), rule(GENRES, max=0.6)]},
         "overlapping": {"max_c_kl": 100},
         "measured": {"weighting": [1, 0.3, 0.6, 0.2, 0.1]},
-        "hits": {"validation": choices(1, scores), "history_length": lengths, "cost": "least_total"},
+        "hits": {"validation": choices(1, scores), "history_length": lengths},
         "traffic": {"traffic": lengths},
     }[case]
     if case == "overlapping":

@@ -70,6 +70,7 @@ def test_nan_scores_unknown_items_and_repeats_stop_nothing(caplog):
         "dropped_scores": 2,
         "unknown_candidates": 3,
         "unknown_shown": 1,
+        "unplaced_users": 0,
     }
     assert "lacks the item 'x'" in caplog.text
     assert server.exposure == pytest.approx([rank_weights(2)[1] / rank_weights(2).sum(), 0])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain
+from itertools import chain, starmap
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.columns import ITEM, USER, check_named_ids
+from recbole_fair.files.reading.columns import ITEM, USER, check_named_ids, describe_columns
 from recbole_fair.files.reading.formats import RowPlaces
+from recbole_fair.files.reading.source import Source
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import TableLayout, padding_ids
 from recbole_fair.files.systems.scored import ScoreColumn
@@ -28,7 +29,7 @@ def stream_table(
     """Write a list for each user of a table of scores.
 
     Args:
-        inputs: The scores, the history, and today's items if they are not the fit's.
+        inputs: The scores, the history, the users, and today's items if they are not the fit's.
         prices: The fitted prices.
         output: The file for the lists.
         group_column: The column of the items that names the main groups, if it is not the fit's.
@@ -47,11 +48,16 @@ def stream_table(
     stream = Stream(Controller(prices, adapt=adapt), keep_seen=inputs.keep_seen)
     padding = padding_ids(inputs.padding, pa.array(prices.ranker.listed().ids))
     scores = ScoreColumn.of(inputs, notes)
-    parts = [_rows(stream, scores.layout, scores, padding)]
+    in_scores = [field for field in prices.user_fields if scores.layout.header.find([field]) is not None]
+    parts = [_rows(stream, scores.layout, scores, padding, in_scores)]
+    if in_users := [field for field in prices.user_fields if field not in in_scores]:
+        parts.append(_user_rows(stream, inputs.users, in_users, notes))
+    elif inputs.users:
+        notes.add(f"{inputs.users.path} is not read, since these prices need nothing from it.")
     if inputs.history:
         history = TableLayout.of(inputs.history)
         notes.add(history.describe())
-        parts.append(_rows(stream, history, None, padding))
+        parts.append(_rows(stream, history, None, padding, []))
 
     def lists() -> Iterator[pa.RecordBatch]:
         yield from stream.lists(chain(*parts), output.parent)
@@ -64,6 +70,7 @@ def stream_table(
         "Candidates left out for having no score": amiss["dropped_scores"],
         "Candidates that the catalogue lacks, taken as unlabelled": amiss["unknown_candidates"],
         "Ranks that went to such items": amiss["unknown_shown"],
+        "Users whom no rule on users could place": amiss["unplaced_users"],
         "Users without a history": stream.n_users - stream.n_with_history if inputs.history else 0,
         "Rows of the history whose item the catalogue lacks": stream.n_unknown_seen,
     }
@@ -72,9 +79,14 @@ def stream_table(
 
 
 def _rows(
-    stream: Stream, layout: TableLayout, column: ScoreColumn | None, padding: pa.Array
+    stream: Stream, layout: TableLayout, column: ScoreColumn | None, padding: pa.Array, fields: list[str]
 ) -> Iterator[pa.RecordBatch]:
-    """A table as the stream's rows, without padding. With no `column` of scores, they are history."""
+    """A table as the stream's rows, without padding. With no `column` of scores, they are history.
+
+    `fields` are the columns of the table that describe the user.
+    """
+    for field in fields:
+        layout = layout.with_column(_role(field), layout.header.position(field))
     if layout.nested:
         padding = pa.concat_arrays([padding, pa.array([""])])
     for batch, places in layout.batches():
@@ -84,7 +96,34 @@ def _rows(
         if column is not None and column.negated:
             scores = -scores
         seen = np.full(len(batch), column is None)
-        yield stream.rows(batch[USER], batch[ITEM], scores, seen, partial(_place, layout.source.path, places))
+        labels = {field: batch[_role(field)] for field in fields}
+        place = partial(_place, layout.source.path, places)
+        yield stream.rows(batch[USER], batch[ITEM], scores, seen, place, labels)
+
+
+def _user_rows(
+    stream: Stream, users: Source | None, fields: list[str], notes: Notes
+) -> Iterator[pa.RecordBatch]:
+    """The columns `fields` of the table of `users`, as the stream's rows."""
+    if users is None:
+        raise InputError(f"These prices go by each user's '{fields[0]}'. Give {option('users')}.")
+    header = users.header_with([USER])
+    columns = {USER: users.position(header, USER)} | {
+        _role(field): header.position(field) for field in fields
+    }
+    notes.add(describe_columns(header, dict.fromkeys(columns.values(), "label") | {columns[USER]: "user"}))
+
+    def rows(batch: pa.RecordBatch, places: RowPlaces) -> pa.RecordBatch:
+        items, scores = pa.nulls(len(batch), pa.string()), np.full(len(batch), np.nan)
+        labels, place = {field: batch[_role(field)] for field in fields}, partial(_place, users.path, places)
+        return stream.rows(batch[USER], items, scores, np.zeros(len(batch), bool), place, labels)
+
+    return starmap(rows, users.batches(header, columns, {}))
+
+
+def _role(field: str) -> str:
+    """The name under which a user's column is read, which none of our own columns has."""
+    return f"the user's '{field}'"
 
 
 def _place(path: Path, places: RowPlaces, row: int) -> str:
@@ -100,5 +139,7 @@ def _check_counts(stream: Stream, inputs: Inputs) -> None:
         )
     if stream.server.counts["unknown_candidates"] == stream.n_candidates:
         raise InputError(f"No item of {scores} is in the catalogue. {same_way}")
+    if (fields := stream.server.prices.user_fields) and not stream.n_with_labels:
+        raise InputError(f"No user of {scores} has a value of '{fields[0]}'. {same_way}")
     if inputs.history and not stream.n_with_history:
         raise InputError(f"{inputs.history.path} has no known item for any user of {scores}. {same_way}")
