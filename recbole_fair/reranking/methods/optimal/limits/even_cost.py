@@ -1,8 +1,13 @@
 """The aim that groups of users give up like shares of their accuracy.
 
-It maximises a soft minimum of the groups' kept shares. Let a group's stake be its part of all own value.
-Then at the optimum its weight is in proportion to exp(−kept share / SOFTNESS), and the weights' mean by stake
-is 1. So two groups' shares differ by 0.02 or so only where one's values count many times the other's.
+It maximises a soft minimum of the groups' kept shares. Let a group's stake be its part of all own value. At
+the optimum the weights' mean by stake is 1, and for one constant c that is the same for all groups,
+
+    weight = MOST_WEIGHT · sigmoid((c − kept share) / SOFTNESS)
+
+So two groups' shares differ by 0.02 only where one's values count about seven times the other's. The weight
+has a ceiling for the sake of a group that cannot be helped, such as one whose favourites are banned. Without
+it that group would take all the weight, and the others would no longer be treated evenly.
 
 That is the dual of a floor on every group's share, with the floor as high as it can be. So this is a limit
 with prices but no bounds: the search finds its prices with all the others, and rounding leaves them alone.
@@ -14,6 +19,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import scipy
 
 from recbole_fair.core.exposure import Membership
 from recbole_fair.reranking.methods.optimal.limits.kept_shares import KeptShares, members_of
@@ -21,14 +27,15 @@ from recbole_fair.reranking.methods.optimal.users import UserCandidates
 
 SOFTNESS = 0.01  # in kept share
 LEAST_WEIGHT = 0.02  # on anyone's values, so that no list is thrown away for a group that it cannot help
-WIDEST_POINT = 30.0
+MOST_WEIGHT = 20.0
+SATURATED = 8.0  # a point beyond which the weight hardly changes
 EVEN_PRECISION = 0.003  # in kept share
 USUAL_RESPONSE = 0.1  # the change in a kept share for one unit of the point
 
 
 @dataclass(frozen=True, eq=False)
 class EvenCost(KeptShares):
-    """A row for each group of each grouping. A row's point is the logarithm of its group's weight.
+    """A row for each group of each grouping. A row's point is the argument of the sigmoid.
 
     Attributes:
         n_groupings: how many groupings there are. A user's weight is the mean over them.
@@ -61,28 +68,43 @@ class EvenCost(KeptShares):
         """For each row, the price that stands for one more unit of weight."""
         return (1 - LEAST_WEIGHT) / (self.n_groupings * self.per_value)
 
+    def _fractions(self, prices: np.ndarray) -> np.ndarray:
+        """Each row's weight as a part of `MOST_WEIGHT`, strictly between 0 and 1."""
+        return np.clip((1 + prices / self._price_of_weight) / MOST_WEIGHT, 1e-12, 1 - 1e-12)
+
     def point(self, prices: np.ndarray) -> np.ndarray:
-        return np.log(np.maximum(1 + prices / self._price_of_weight, np.exp(-WIDEST_POINT)))
+        fractions = self._fractions(prices)
+        return np.log(fractions / (1 - fractions))
 
     def prices(self, point: np.ndarray) -> np.ndarray:
-        weights = np.exp(point - point.max())
-        return (weights / (self.stakes @ weights) - 1) * self._price_of_weight
+        """The prices of `point`, once it is shifted so that the weights' mean is 1."""
+
+        def weights(shift: float) -> np.ndarray:
+            return MOST_WEIGHT / (1 + np.exp(-point - shift))
+
+        ends = -point.max() - SATURATED, -point.min() + SATURATED
+        shift = scipy.optimize.brentq(lambda shift: self.stakes @ weights(shift) - 1, *ends)
+        return (weights(shift) - 1) * self._price_of_weight
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.full(len(self), -WIDEST_POINT), np.full(len(self), WIDEST_POINT)
+        return np.full(len(self), -2 * SATURATED), np.full(len(self), 2 * SATURATED)
 
     def surplus(self, prices: np.ndarray, totals: np.ndarray) -> float:
         """What the weights add to the mean value, and the soft minimum's charge for their being uneven."""
-        point = self.point(prices)
-        unevenness = SOFTNESS * np.exp(point) * point * self._price_of_weight
-        return float((prices * (totals - 1) + unevenness) @ self.counts / len(self.users))
+        fractions, even = self._fractions(prices), 1 / MOST_WEIGHT
+        divergence = fractions * np.log(fractions / even)
+        divergence += (1 - fractions) * np.log((1 - fractions) / (1 - even))
+        charge = SOFTNESS * MOST_WEIGHT * divergence * self._price_of_weight
+        return float((prices * (totals - 1) + charge) @ self.counts / len(self.users))
 
     def misses(self, prices: np.ndarray, totals: np.ndarray, owed: float) -> np.ndarray:
         if self.is_held:
             return np.zeros(len(self))
-        point = self.point(prices)
-        standing = totals + SOFTNESS * point  # the same for all rows at the optimum
-        return (self.stakes * np.exp(point)) @ standing - standing
+        point, fractions = self.point(prices), self._fractions(prices)
+        # Each row implies a constant c. The rows whose weights can still move have the say in it.
+        constant = np.average(totals + SOFTNESS * point, weights=self.stakes * fractions * (1 - fractions))
+        misses = constant - totals - SOFTNESS * point
+        return np.where(np.sign(misses) * point > SATURATED, 0, misses)
 
     def first_steps(self, misses: np.ndarray) -> np.ndarray:
         return np.clip(np.abs(misses) / USUAL_RESPONSE, 0.05, 1)

@@ -14,7 +14,7 @@ from scipy.sparse import csr_array, hstack
 
 from recbole_fair.core.exposure import Membership
 from recbole_fair.core.rules import Rule
-from recbole_fair.reranking.methods.optimal.limits.limit import Limit
+from recbole_fair.reranking.methods.optimal.limits.limit import SLACK, Limit
 from recbole_fair.reranking.methods.optimal.users import UserCandidates
 
 FLOAT32_ROOM = 1e-6  # the solver's values are float32, and the verdict's are not
@@ -85,4 +85,5 @@ class LossLimit(KeptShares):
         return cls(users, low, np.full(len(low), np.inf), np.zeros(len(low)), members)
 
     def precision(self, prices: np.ndarray, n_lists: int) -> np.ndarray:
-        return np.full(len(self), LOSS_PRECISION)
+        """A twentieth of the loss that is allowed, so that a loss of 0 is sought exactly."""
+        return np.clip((1 - self.low) / 20, SLACK, LOSS_PRECISION)
