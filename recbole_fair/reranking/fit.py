@@ -52,7 +52,7 @@ class OptimalFit(BaseModel):
     conflicts: list[Conflict] = Field(description="The rules that are missed, and those in their way.")
     aim: Literal["hits", "score"] = Field(description="What a candidate's value is.")
     score: float = Field(description="The mean value of the lists.")
-    gap: float = Field(description="No lists that keep each limit as well have more than `score + gap`.")
+    gap: float = Field(description="The most value, weighted as `cost` does, that any lists could gain.")
     max_c_kl: float | None = Field(description="The budget for C_KL; None if no user has a history.")
     least_c_kl: float | None = Field(description="The least C_KL that the rules allow, if it was sought.")
     prices: list[float] = Field(description="What a unit of each main group's exposure is worth.")

@@ -77,7 +77,8 @@ class Rounding:
         self.running = RunningSums.of(limits, lists)
         # A miss counts for more in a small group, so that a large one does not use it up.
         sizes = limits.by_row("sizes")
-        self.sizes = np.where(sizes > 0, sizes, 0.1 / lists.columns.size) * len(limits.users)
+        self._scales = np.where(sizes > 0, sizes, 0.1 / lists.columns.size) * len(limits.users)
+        self.sizes = self._scales * limits.by_row("lenience")
 
     @property
     def lacking(self) -> np.ndarray:
@@ -88,7 +89,7 @@ class Rounding:
         """Offer users their best lists at prices that are pushed against the misses, further each round."""
         limits, users = self.limits, self.limits.users
         point, pace = limits.point(self.pricing), limits.by_row("usual_push")
-        pushes, steps = self.lacking / self.sizes, np.full(len(point), FIRST_PUSH)
+        pushes, steps = self.lacking / self._scales, np.full(len(point), FIRST_PUSH)
         parts = np.array_split(users.shuffled, max(len(users) // SAMPLE, 1))
         last, idle = np.zeros(len(point)), 0
         for done in range(MAX_ROUNDS):

@@ -14,9 +14,10 @@ from recbole_fair.reranking.methods.optimal.limits.kl_budget import (
 )
 from recbole_fair.reranking.methods.optimal.limits.limit_set import LimitSet
 from recbole_fair.reranking.methods.optimal.list_maker import TIE_WIDTH, Pricing
+from recbole_fair.reranking.methods.optimal.price_search import ROUGH, PriceSearch, sample_for
 from recbole_fair.reranking.methods.optimal.priced_lists import PricedLists
 from recbole_fair.reranking.methods.optimal.rounding import Rounding
-from recbole_fair.reranking.methods.optimal.tight_budget import tight_pricing
+from recbole_fair.reranking.methods.optimal.tight_budget import tight_probe
 
 KL_ROOM = 0.005  # above the least C_KL, where the lists are all but fixed
 USUAL_KL_WEIGHT = 10.0  # with that room
@@ -28,7 +29,7 @@ class Solution:
 
     Attributes:
         best: the lists to show. Their limits are widened where those asked for could not be kept.
-        free: the lists for the rules as they were asked for, without a budget.
+        free: the lists for the rules as they were asked for, without a budget. They may be a sample's.
         least_c_kl: the least C_KL that the rules allow, if it had to be found.
         is_tight: a weight on KL has brought C_KL below the budget.
     """
@@ -47,15 +48,13 @@ def solve_in_stages(
     Rules that cannot be kept are widened to the nearest that can. So is the budget, with some room. With
     `tighten`, C_KL goes as far below the budget as is cheap; `positive` says whether the values are.
     """
+    if tighten and budget != "least" and (tight := _tightened(limits, budget, positive)):
+        return tight
     first = PricedLists.sought(limits, limits.unpriced())
     free = _within_reach(first)
     limits, last = free.limits, free
     if budget != "least":
         budgeted = with_budget(limits, budget)
-        if tighten and (tight := tight_pricing(free, positive)) and tight[1] < budget:
-            found = replace(PricedLists.sought(limits, tight[0], free.lists), limits=budgeted)
-            if found.holds:
-                return Solution(found, first, is_tight=True)
         if budgeted.hold(free.totals):
             return Solution(replace(free, limits=budgeted), first)
         last = PricedLists.sought(budgeted, free.pricing)
@@ -73,6 +72,21 @@ def solve_in_stages(
         pricing = start if last.out_of_reach[kl_row(limits)] else last.pricing
         last = replace(last, pricing=pricing, lists=calm.lists).annealed()
     return Solution(last, first, least)
+
+
+def _tightened(limits: LimitSet, budget: float, positive: bool) -> Solution | None:
+    """The lists under a cheap weight on KL, if they keep all the rules and stay within `budget`."""
+    search = PriceSearch(limits, sample_for(limits))
+    free = search.settle(limits.unpriced(), ROUGH)
+    if limits.out_of_reach(free.pricing, free.totals).any():
+        return None
+    tight = tight_probe(search, free, positive)
+    if tight is None or c_kl_of(limits, tight.totals) > budget:
+        return None
+    found = replace(PricedLists.sought(limits, tight.pricing), limits=with_budget(limits, budget))
+    if not found.holds:
+        return None
+    return Solution(found, PricedLists(limits, free.pricing, free.lists), is_tight=True)
 
 
 def _within_reach(first: PricedLists) -> PricedLists:
@@ -113,7 +127,7 @@ def value_gap(solution: Solution) -> float:
     """The most value that any lists can gain on the solution's, if they keep each limit at least as well.
 
     Any prices give such a bound, provided that each user's list at them is the very best. Under the even
-    cost, the other lists must also leave each group of users at least as well off.
+    cost, each user's value counts by the weight that the even cost gives it.
     """
     best, asked = solution.best, solution.free.limits
     budget, reached = budget_of(best.limits), asked.totals(best.lists)
@@ -125,8 +139,5 @@ def value_gap(solution: Solution) -> float:
     sure = best if limits.maker.exact and budget < np.inf else solution.free
     pricing = Pricing(sure.pricing.prices, tie_width=0.0)
     bound = PricedLists(limits, pricing, limits.maker.best_lists(pricing, limits.users.everyone)).dual
-    # The bound is on the weighted values, and a gain counts least where the weight is lowest.
-    in_aim = np.where(limits.by_row("is_rule"), 0, pricing.prices)
-    lowest_weight = limits.maker.user_weights(in_aim)[0].min()
     value = limits.aim(Pricing(np.where(limits.by_row("bounded"), 0, pricing.prices)), reached)
-    return max(bound - value, 0) / lowest_weight
+    return max(bound - value, 0)

@@ -8,8 +8,7 @@ import numpy as np
 
 from recbole_fair.reranking.methods.optimal.limits.kl_budget import c_kl_of, kl_row
 from recbole_fair.reranking.methods.optimal.list_maker import Pricing
-from recbole_fair.reranking.methods.optimal.price_search import ROUGH, PriceSearch, Probe, sample_for
-from recbole_fair.reranking.methods.optimal.priced_lists import PricedLists
+from recbole_fair.reranking.methods.optimal.price_search import ROUGH, PriceSearch, Probe
 
 PART_OF_COST = 0.05  # the allowance, as a part of what the rules cost
 PART_OF_VALUE = 0.01  # and at most this part of the value that they leave, where values are positive
@@ -20,29 +19,27 @@ MOST_CHANGE = 10.0  # the factor by which the weight may change between two tria
 HEAVIEST = 10.0  # at this weight C_KL is all but the least
 
 
-def tight_pricing(free: PricedLists, positive: bool) -> tuple[Pricing, float] | None:
-    """Prices with the weight on KL that costs the allowance, and about the C_KL that they lead to.
+def tight_probe(search: PriceSearch, free: Probe, positive: bool) -> Probe | None:
+    """What `search` finds under the weight on KL that costs the allowance.
 
-    `free` holds the best lists for the rules alone, and `positive` says whether the values are. The result is
+    `free` is what it found for the rules alone, and `positive` says whether the values are. The result is
     None if there is nothing to spend, or nothing to gain.
     """
-    limits, users = free.limits, free.limits.users
-    own = limits.totals(limits.maker.top_lists())
-    allowance = PART_OF_COST * (limits.aim(free.pricing, own) - limits.aim(free.pricing, free.totals))
-    if positive:
-        allowance = min(allowance, PART_OF_VALUE * (users.offsets.mean() + free.totals.value))
-    if allowance <= 0 or (free_c_kl := c_kl_of(limits, free.totals)) <= 0:
-        return None
-
-    search, row = PriceSearch.corrected(limits, sample_for(limits), free.lists), kl_row(limits)
-    with_history = users.has_history.mean()
+    limits, users, row = search.limits, search.limits.users, kl_row(search.limits)
+    with_history, free_c_kl = users.has_history.mean(), c_kl_of(limits, free.totals)
 
     def value_of(probe: Probe) -> float:
         """The value that the probe's lists would have if they kept the rules exactly."""
         return probe.dual - probe.pricing.prices[row] * c_kl_of(limits, probe.totals) * with_history
 
-    found = search.probe(free.pricing)
-    free_value, last = value_of(found), None
+    free_value = value_of(free)
+    allowance = PART_OF_COST * (users.own_values[search.users].mean() - free_value)
+    if positive:
+        allowance = min(allowance, PART_OF_VALUE * (users.offsets[search.users].mean() + free_value))
+    if allowance <= 0 or free_c_kl <= 0:
+        return None
+
+    found, last = free, None
     weight = min(4 * allowance / (free_c_kl * with_history), HEAVIEST)
     for _ in range(TRIALS):
         prices = found.pricing.prices.copy()
@@ -54,4 +51,4 @@ def tight_pricing(free: PricedLists, positive: bool) -> tuple[Pricing, float] | 
         growth = USUAL_GROWTH if last is None else np.log(cost / last[1]) / np.log(weight / last[0])
         change = np.clip((allowance / cost) ** (1 / np.clip(growth, 0.5, 2)), 1 / MOST_CHANGE, MOST_CHANGE)
         last, weight = (weight, cost), min(weight * change, HEAVIEST)
-    return found.pricing, c_kl_of(limits, found.totals)
+    return found

@@ -14,11 +14,12 @@ from scipy.sparse import csr_array, hstack
 
 from recbole_fair.core.exposure import Membership
 from recbole_fair.core.rules import Rule
-from recbole_fair.reranking.methods.optimal.limits.limit import SLACK, Limit
+from recbole_fair.reranking.methods.optimal.limits.limit import Limit
 from recbole_fair.reranking.methods.optimal.users import UserCandidates
 
 FLOAT32_ROOM = 1e-6  # the solver's values are float32, and the verdict's are not
 LOSS_PRECISION = 1e-3
+NO_LOSS_PRICE = 1e9
 
 
 def members_of(memberships: Sequence[Membership], masks: Sequence[np.ndarray]) -> csr_array:
@@ -77,6 +78,9 @@ class KeptShares(Limit):
 class LossLimit(KeptShares):
     """A floor on the kept share of each group that a rule on users bounds."""
 
+    # Only a group's own users can make up its loss, but anyone can make up the exposure that this costs.
+    lenience = 1e-6
+
     @classmethod
     def of(cls, rule: Rule, users: UserCandidates) -> Self:
         """The limit that holds the lists of `users` to a rule on the loss."""
@@ -84,6 +88,20 @@ class LossLimit(KeptShares):
         low = np.minimum(1 - rule.high[rule.bounded] + FLOAT32_ROOM, 1)
         return cls(users, low, np.full(len(low), np.inf), np.zeros(len(low)), members)
 
+    def point(self, prices: np.ndarray) -> np.ndarray:
+        """A small loss takes a very high price, so the search moves the price's logarithm."""
+        return np.log1p(prices)
+
+    def prices(self, point: np.ndarray) -> np.ndarray:
+        return np.expm1(np.clip(point, 0, np.log1p(NO_LOSS_PRICE)))
+
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """A loss of 0 needs no search: its price is so high that the users keep their own lists."""
+        no_loss, fixed = self.low >= 1, np.log1p(NO_LOSS_PRICE)
+        return np.where(no_loss, fixed, 0), np.where(no_loss, fixed, np.log1p(self.users.highest_price))
+
     def precision(self, prices: np.ndarray, n_lists: int) -> np.ndarray:
-        """A twentieth of the loss that is allowed, so that a loss of 0 is sought exactly."""
-        return np.clip((1 - self.low) / 20, SLACK, LOSS_PRECISION)
+        """A small group's share moves in steps too coarse to search for, and is left to rounding."""
+        allowed, n_members = 1 - self.low, self.counts * n_lists / len(self.users)
+        coarse = np.minimum(np.maximum(LOSS_PRECISION, 0.1 / n_members), allowed / 8)
+        return np.maximum(coarse, FLOAT32_ROOM)

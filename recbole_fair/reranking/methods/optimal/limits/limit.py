@@ -45,6 +45,7 @@ class Limit:
 
     is_rule: ClassVar[bool] = True  # any other limit gives way before a rule does
     follows_level: ClassVar[bool] = True  # its prices must grow with the level: see `LimitSet.level`
+    lenience: ClassVar[float] = 1.0  # rounding divides its squared misses by this
     usual_push: ClassVar[float] = 1.0  # how far rounding pushes its point, against that of a share
 
     def __len__(self) -> int:
