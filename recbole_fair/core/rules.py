@@ -158,10 +158,15 @@ class Verdict:
     Attributes:
         rule: the rule.
         values: each group's value of the quantity that the rule bounds.
+        held_out: for a rule on users, the share of its NDCG on held-out data that each group lost, or NaN.
+            The verdict does not depend on it.
+        held_out_margins: half the width of the 95% interval of each of those.
     """
 
     rule: Rule
     values: np.ndarray
+    held_out: np.ndarray | None = None
+    held_out_margins: np.ndarray | None = None
 
     @cached_property
     def met_by_group(self) -> np.ndarray:
@@ -197,4 +202,11 @@ class Verdict:
             high=rule.high[worst],
             groups=int(rule.bounded.sum()),
             groups_missed=self.n_missed,
+            held_out=_defined(self.held_out, worst),
+            held_out_margin=_defined(self.held_out_margins, worst),
         )
+
+
+def _defined(values: np.ndarray | None, group: int) -> float | None:
+    """One group's value, or None if there is none."""
+    return None if values is None or np.isnan(values[group]) else float(values[group])

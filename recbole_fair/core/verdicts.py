@@ -52,6 +52,8 @@ class RuleResult(BaseModel):
         high: that group's ceiling.
         groups: how many groups the rule bounds.
         groups_missed: how many of them are outside their bounds.
+        held_out: for a rule on users, the share of its NDCG on held-out data that the worst group lost.
+        held_out_margin: half the width of its 95% interval.
     """
 
     rule: str
@@ -63,6 +65,8 @@ class RuleResult(BaseModel):
     high: float
     groups: int
     groups_missed: int
+    held_out: float | None = None
+    held_out_margin: float | None = None
 
     @property
     def status(self) -> str:
@@ -82,6 +86,16 @@ class RuleResult(BaseModel):
         return bounds_in_words(self.low, self.high)
 
     @property
+    def on_held_out(self) -> str:
+        """The worst group's loss on held-out data, such as "3.1% (1.2% to 5.0%)"; empty if there is none."""
+        if self.held_out is None:
+            return ""
+        if not self.held_out_margin:
+            return f"{self.held_out:.1%}"
+        low, high = self.held_out - self.held_out_margin, min(self.held_out + self.held_out_margin, 1)
+        return f"{self.held_out:.1%} ({low:.1%} to {high:.1%})"
+
+    @property
     def sentence(self) -> str:
         """The whole verdict: the rule, whether it is met, and what its worst group gets and should get."""
         gets = {
@@ -89,7 +103,8 @@ class RuleResult(BaseModel):
             "coverage": f"has {self.reached} of its items shown",
             "loss": f"is expected to lose {self.reached} of its accuracy",
         }[self.on]
-        return f"“{self.rule}” is {self.status}: “{self.group}” {gets}, and the rule asks for {self.wanted}."
+        text = f"“{self.rule}” is {self.status}: “{self.group}” {gets}, and the rule asks for {self.wanted}."
+        return f"{text} On held-out data it lost {self.on_held_out}." if self.on_held_out else text
 
 
 class Conflict(BaseModel):

@@ -19,6 +19,7 @@ from recbole_fair.measures.definitions.accuracy import accuracy_by_item_group
 from recbole_fair.measures.measuring import Measured, means_by_group
 from recbole_fair.measures.resampling import without_each_fold
 from recbole_fair.pipeline.assessment import Assessment, Rescored
+from recbole_fair.pipeline.held_out_loss import with_held_out_losses
 from recbole_fair.pipeline.prepared import PreparedSplit
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked
@@ -68,6 +69,8 @@ def row_of(
     groups, target = policy.groups, policy.target
     for key in (key for key, value in measured.metrics.items() if np.isinf(value)):
         study.notes.add(f"{key} is infinite for some lists, so it has no mean and is not tested.")
+    if reranked.fit is not None and reranked.fit.cost_note:
+        study.notes.add(reranked.fit.cost_note)
     return Row(
         **system.identity,
         **system.about,
@@ -84,7 +87,7 @@ def row_of(
         minority=groups.names[groups.minority or 0],
         target_met=reranked.target_met,
         target_rule=reranked.verdicts[0].summary if target else None,
-        rules=[verdict.summary for verdict in reranked.rules],
+        rules=[verdict.summary for verdict in with_held_out_losses(stage, reranked)],
         obeys_rules=reranker.takes_rules if policy.rules and variant.method != "none" else None,
         user_means=_user_means(assessment, stage, measured),
         reads_test_labels=reranker.reads_test_labels,
@@ -165,7 +168,9 @@ def _measure_and_write(
         notes = write_per_user(folder / paths["per_user"], stage, measured.per_user) + writing.result()
     if reranked.rules:
         paths["rule_values"] = f"rules/{name}.csv"
-        tables = [_rule_table(verdict) for verdict in reranked.rules]
+        verdicts = with_held_out_losses(stage, reranked)
+        has_held_out = any(verdict.held_out is not None for verdict in verdicts)
+        tables = [_rule_table(verdict, has_held_out) for verdict in verdicts]
         notes += write_table(
             folder / paths["rule_values"],
             {key: np.concatenate([t[key] for t in tables]) for key in tables[0]},
@@ -191,7 +196,7 @@ def write_per_user(path: Path, stage: PreparedSplit, values: Mapping[str, np.nda
     return write_table(path, {**about, **values})
 
 
-def _rule_table(verdict: Verdict) -> dict[str, np.ndarray]:
+def _rule_table(verdict: Verdict, has_held_out: bool) -> dict[str, np.ndarray]:
     """The columns of the rules' file, for the groups that this rule bounds."""
     rule = verdict.rule
     columns = {
@@ -202,4 +207,8 @@ def _rule_table(verdict: Verdict) -> dict[str, np.ndarray]:
         "high": rule.high,
         "met": verdict.met_by_group,
     }
+    if has_held_out:
+        losses = {"held_out": verdict.held_out, "held_out_margin": verdict.held_out_margins}
+        empty = np.full(len(rule.low), np.nan)
+        columns |= {key: empty if one is None else one for key, one in losses.items()}
     return {key: values[rule.bounded] for key, values in columns.items()}
