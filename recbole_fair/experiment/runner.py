@@ -14,7 +14,7 @@ from recbole_fair.pipeline.console import Display
 from recbole_fair.pipeline.prepared import UNCHANGED, PreparedSplit
 from recbole_fair.pipeline.recording import Recorder
 from recbole_fair.pipeline.rows import defined
-from recbole_fair.pipeline.selection import TriedSetting, best_setting
+from recbole_fair.pipeline.selection import ValidatedSetting, best_setting
 from recbole_fair.pipeline.sweeps import SweepStep, frontier_points, knob_values
 from recbole_fair.pipeline.system import System
 from recbole_fair.plugin import ranks
@@ -89,7 +89,7 @@ class ModelRunner:
         for setup in contest:
             trained = obtain(job, scenario, setup, base, self.store, display)
             record = trained.checkpoint.record
-            one = TriedSetting(record.valid_score, record.validation.get(goal.guard_key or ""))
+            one = ValidatedSetting(record.valid_score, record.validation.get(goal.guard_key or ""))
             if judge:
                 split = scenario.split(scenario.splits.valid, trained.model)
                 stage = PreparedSplit(scenario.study, split, ranked=judge.choice.needs_ranking)

@@ -12,7 +12,7 @@ from recbole_fair.core.policy import Policy
 from recbole_fair.pipeline.column_choice import ColumnChoice, choose_columns, column_named
 from recbole_fair.pipeline.console import Display
 from recbole_fair.pipeline.prepared import UNCHANGED, PreparedSplit
-from recbole_fair.pipeline.selection import TriedSetting, best_setting, distance_from_target
+from recbole_fair.pipeline.selection import ValidatedSetting, best_setting, distance_from_target
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split, System
 from recbole_fair.registry import Method
@@ -162,7 +162,7 @@ class Assessment:
             reranked = stage.validation.rerank(reranker, policy)
             columns = study.columns(goal.names)
             measured = stage.validation.measure(reranked, columns, self.valid_reference, topk=[goal.k or 1])
-            one = TriedSetting(
+            one = ValidatedSetting(
                 goal.value(measured.metrics, policy),
                 feasible=reached_its_aims(reranked),
                 complies=not is_reranker or all(verdict.met for verdict in reranked.rules),
@@ -202,7 +202,7 @@ class FairnessJudge:
     choice: ColumnChoice
     own_metric: str = ""
 
-    def judged(self, tried: TriedSetting, stage: PreparedSplit, reranked: Reranked) -> TriedSetting:
+    def judged(self, tried: ValidatedSetting, stage: PreparedSplit, reranked: Reranked) -> ValidatedSetting:
         """`tried`, with the fairness of its lists `reranked` on `stage`.
 
         Lists that meet all that is asked of them are fair enough, and are not compared any further.
@@ -225,7 +225,7 @@ class FairnessJudge:
         return -column.direction * value if column.direction else distance_from_target(value, reranked.policy)
 
 
-def choice_told(options: Mapping[str, Any], chosen: TriedSetting) -> str:
+def choice_told(options: Mapping[str, Any], chosen: ValidatedSetting) -> str:
     """What the terminal says when the setting `chosen`, with these `options`, has won."""
     reason = "" if chosen.unfairness is None else ", the fairest. Use fair.frontier to compare strengths"
     return f"validation chose {options}{reason}"

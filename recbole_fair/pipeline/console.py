@@ -61,11 +61,19 @@ def plain_console(quiet: bool = False) -> Console:
 
 
 class Display:
+    """What a run shows in the terminal.
+
+    Args:
+        quiet: show nothing.
+        animate: show the progress of long steps.
+    """
+
     def __init__(self, quiet: bool, animate: bool) -> None:
         self.console = plain_console(quiet)
         self.animate = animate
 
     def say(self, message: str) -> None:
+        """Print `message` and log it."""
         logger.info(message)
         self.console.print(message, soft_wrap=True)
 

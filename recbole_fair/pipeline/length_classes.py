@@ -16,6 +16,15 @@ ALWAYS_FITS = 20_000_000  # cells
 
 @dataclass(frozen=True, eq=False)
 class LengthClass:
+    """Lists that are reranked together, as one rectangle.
+
+    Attributes:
+        rows: (lists of the class,) their indices in the split.
+        scores: their scores.
+        k: the length of their lists, which is less than K if none has K candidates.
+        widest: the most candidates that a list may keep, if memory sets a limit.
+    """
+
     rows: np.ndarray
     scores: Scores
     k: int
@@ -23,7 +32,11 @@ class LengthClass:
 
 
 def length_classes(scores: Scores, n_rows: int, k: int) -> list[LengthClass]:
-    """All rows together, unless lists × K is far more than the rows given: then by length, shortest first."""
+    """The `n_rows` lists of `scores`, of length `k`, in classes.
+
+    There is one class, unless a rectangle of lists × `k` would be far larger than the table. Lists of like
+    length then form a class each, the shortest first.
+    """
     if not isinstance(scores, SparseScores):
         return [LengthClass(np.arange(n_rows), scores, k)]
     lengths, cells = np.diff(scores.matrix.indptr), max(ALWAYS_FITS, 2 * scores.matrix.nnz)
@@ -41,7 +54,10 @@ def length_classes(scores: Scores, n_rows: int, k: int) -> list[LengthClass]:
 def what_is_left(
     policy: Policy, k: int, done: Sequence[Reranked] = (), everyone: Audience | None = None
 ) -> Policy:
-    """The policy for the next part's lists, which make up for what the parts that are `done` missed."""
+    """`policy` for the next class of lists, of length `k`, which makes up for what earlier ones missed.
+
+    `done` holds the earlier classes' lists, and `everyone` is the audience of all classes together.
+    """
     policy = policy if k == policy.k else replace(policy, weights=policy.weights[:k])
     if not done or everyone is None:
         return policy
@@ -75,7 +91,10 @@ def joined(
     everyone: Audience,
     takes_rules: bool,
 ) -> Reranked:
-    """The parts' lists as one. A part may miss what the whole meets, and its prices fit only itself."""
+    """The lists `done` of the classes `parts` as one set, for `everyone` and under `policy`.
+
+    A class may miss what the whole meets, so a reranker that `takes_rules` is judged again on the whole.
+    """
     order = np.argsort(np.concatenate([part.rows for part in parts]))
     slots = Slots.concatenate([one.slots for one in done]).take(order)
     whole = Reranked(slots, policy, everyone, done[-1].aims, {"parts": [one.details for one in done]})

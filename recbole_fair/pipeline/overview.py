@@ -15,7 +15,7 @@ _MOST_SHOWN = 12
 
 
 def group_sizes(study: Study, dataset: str, seed: int) -> list[GroupSize]:
-    """Each group's size, and its share of the distinct training pairs."""
+    """Each group of `study` with its size and share of the training pairs, stored by `dataset` and `seed`."""
     history = study.known.history
     sides = [("items", study.item_groups, history.sum(axis=0, dtype=float))]
     sides += [(grouping.label, grouping, np.diff(history.indptr)) for grouping in study.user_groups]
@@ -32,6 +32,7 @@ def group_sizes(study: Study, dataset: str, seed: int) -> list[GroupSize]:
 
 
 def groups_table(sizes: list[GroupSize], minority: str | None) -> Table:
+    """The groups `sizes` for the terminal, with the one named `minority` marked."""
     table = Table("", "group", box=box.SIMPLE_HEAD, pad_edge=False)
     table.add_column("size", justify="right")
     has_history = sizes[0].history_share is not None
@@ -51,6 +52,7 @@ def groups_table(sizes: list[GroupSize], minority: str | None) -> Table:
 
 
 def notes_on(study: Study, split: Split) -> list[str]:
+    """What the user should know of how `study` treats the items, the methods and the users of `split`."""
     groups, policy, notes = study.item_groups, study.policy, []
     if UNLABELLED in groups.names:
         notes.append(f"Items without a label form the group {UNLABELLED}: {groups.sizes[-1]:,}.")

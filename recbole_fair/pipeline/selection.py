@@ -125,7 +125,7 @@ def distance_from_target(exposure: float, policy: Policy) -> float:
 
 
 @dataclass(frozen=True)
-class TriedSetting:
+class ValidatedSetting:
     """How one setting fared on the validation split.
 
     Attributes:
@@ -144,7 +144,9 @@ class TriedSetting:
     unfairness: float | None = None
 
 
-def best_setting(tried: Sequence[TriedSetting], goal: ValidationGoal, untouched: float = -math.inf) -> int:
+def best_setting(
+    tried: Sequence[ValidatedSetting], goal: ValidationGoal, untouched: float = -math.inf
+) -> int:
     """The index of the setting to report.
 
     Accuracy alone would always choose the weakest strength. So `goal` decides only between the settings that

@@ -28,35 +28,54 @@ from recbole_fair.sparse import RepeatedRows
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """It holds nothing of the validation or test labels."""
+    """What is asked of one data set. It holds nothing of the validation or test labels.
+
+    Attributes:
+        known: the users, the items and the training interactions.
+        notes: receives what the run should announce.
+        fair: the settings.
+        topk: the lengths at which lists are measured.
+        policies: one for each target. Each gets rows of its own.
+        user_specs: the user groupings as the settings give them; empty for the default.
+        user_groups: those groupings, or the default one, over all users.
+        traffic: (users,) how much each user's list counts in exposure, if not all count alike.
+        user_weights: (users,) each user's weight in PCT's solvers, if given.
+        asked: the metrics' names; None for those that fit the data.
+        available: the metrics that can be named, by lower-case label.
+        goal: what decides between settings on the validation split.
+    """
 
     known: UsersAndItems
     notes: Notes
     fair: FairSettings
     topk: Sequence[int]
-    policies: list[Policy]  # one for each target; each gets rows of its own
-    user_specs: list[UserGrouping]  # as the settings give them; empty for the default
+    policies: list[Policy]
+    user_specs: list[UserGrouping]
     user_groups: tuple[Grouping, ...]
     traffic: np.ndarray | None
     user_weights: np.ndarray | None
-    asked: Sequence[str] | None  # the metrics' names; None for the defaults
+    asked: Sequence[str] | None
     available: Mapping[str, Metric]
     goal: ValidationGoal
 
     @property
     def k(self) -> int:
+        """The length of the lists that are made."""
         return max(self.topk)
 
     @property
     def policy(self) -> Policy:
+        """The policy of the first target."""
         return self.policies[0]
 
     @property
     def item_groups(self) -> Grouping:
+        """The main grouping of the items."""
         return self.policy.groups
 
     @property
     def user_label(self) -> str:
+        """The labels of the user groupings, as rows store them."""
         return "; ".join(grouping.label for grouping in self.user_groups)
 
     @property
@@ -67,19 +86,20 @@ class Study:
 
     @property
     def draws_cost_curve(self) -> bool:
-        """It moves the minority's share, so by default it needs a target and a group that stands out."""
+        """Whether a cost curve is measured. By default it takes a target, and a group that stands out."""
         shares = self.fair.block.cost_curve
         return bool(self.policy.target and self.has_minority) if shares is None else bool(shares)
 
     @property
     def draws_frontier(self) -> bool:
-        """When asked for, and by default in place of a cost curve that would not fit."""
+        """Whether a frontier is measured: when asked for, or in place of a cost curve that would not fit."""
         in_its_place = self.fair.block.cost_curve is None and not self.draws_cost_curve
         aims = any(rerankers[name].follows_target for name in self.fair.rerankers)
         return bool(self.fair.block.frontier or (in_its_place and aims))
 
     @cached_property
     def everyone(self) -> Audience:
+        """All users of the data set, one row each."""
         history = self.known.history
         return Audience(
             self.item_groups.membership.mix(csr_array(history, dtype=float)),
@@ -91,6 +111,7 @@ class Study:
         )
 
     def audience(self, split: Split) -> Audience:
+        """Whom the lists of `split` are for."""
         everyone = self.everyone
         if split.served is None:
             return replace(everyone.take(split.users), arrival=split.arrival)
@@ -104,15 +125,19 @@ class Study:
         return replace(audience, traffic=traffic)
 
     def policy_for(self, reranker: str, policy: Policy) -> Policy:
-        """A target that nobody set is only for those that need one, so listing them changes no other."""
+        """`policy` as the reranker of that name is given it.
+
+        The default target goes only to rerankers that need one, so that adding one to a run changes no other.
+        """
         keeps = self.fair.block.target or rerankers[reranker].follows_target
         return policy if keeps else policy.with_target(None)
 
     def columns(self, names: Sequence[str], where: str = "metrics") -> list[MetricColumn]:
+        """The columns that `names` ask for. `where` is the setting that gave them, for messages."""
         return columns_for(names, self.available, where)
 
     def check(self, split: Split, validates: bool) -> None:
-        """Refuse what the methods cannot do here, before any work is spent. The rest goes to the notes."""
+        """Refuse what the methods cannot do on `split`. `validates` says whether there is validation data."""
         audience, fair = self.audience(split), self.fair
         if split.served is not None and self.policy.loss_rules:
             raise InputError(
@@ -153,7 +178,7 @@ def make_studies(
     available: Mapping[str, Metric] = metrics,
     goal: ValidationGoal | None = None,
 ) -> list[Study]:
-    """One for each way of grouping the users that gets rows of its own."""
+    """A study for each way of grouping the users. The arguments are fields of `Study`; see there."""
     check_k(max(topk))
     policies = make_policies(known, notes, fair, max(topk))
     traffic, weights = (_per_user(known, fair, key) for key in ("traffic", "user_weights"))
@@ -172,6 +197,7 @@ def make_studies(
 
 
 def _per_user(known: UsersAndItems, fair: FairSettings, key: str) -> np.ndarray | None:
+    """(users,): the numbers in the users' column that the setting `key` names, if it names one."""
     field = getattr(fair.block, key)
     if field is None:
         return None

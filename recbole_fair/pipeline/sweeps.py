@@ -256,13 +256,15 @@ def frontier(
     """The untouched lists under each rescorer, and each of the `chosen` rerankers along its knob.
 
     Every point is judged by the run's whole target, however much of it was asked for. `rows` are those of the
-    chosen variants.
+    chosen variants. A frontier that was asked for sweeps the knob at every listed value of the other options,
+    since the best of those may differ from one level of fairness to the next.
     """
     asked_for = bool(assessment.study.fair.frontier)
     untouched = [SweepStep(one, UNCHANGED, {}) for one in assessment.rescored]
     points = frontier_points(assessment, untouched, folder)
     for method, variant in chosen.items():
-        steps, from_row = list(_along_knob(assessment, variant)), []
+        variants = _beside_knob(assessment.study.fair.rerankers[method]) if asked_for else [variant]
+        steps, from_row = [step for one in variants for step in _along_knob(assessment, one)], []
         if not asked_for and steps[-1].about.get("knob") == TARGET_KNOB and steps[-1].variant == variant:
             # The whole target is the slowest to meet, and the row has already met it.
             from_row = [rows[method].as_point(**steps.pop().about)]
@@ -277,17 +279,29 @@ def frontier_points(assessment: Assessment, steps: Sequence[SweepStep], folder: 
     return sweep(assessment, steps, title, folder=folder if asked_for else None, validates=asked_for)
 
 
+def _other_options(variant: Variant) -> str:
+    """The swept options of `variant` but the one that its curve sets, as in "user_alpha=0"."""
+    reranker = rerankers[variant.method]
+    set_by_curve = reranker.knob.option if reranker.knob else reranker.tunes
+    return ", ".join(f"{name}={value}" for name, value in variant.swept.items() if name != set_by_curve)
+
+
+def _beside_knob(variants: list[Variant]) -> list[Variant]:
+    """One of `variants` for each combination of the options that a curve does not set itself."""
+    return list({_other_options(variant): variant for variant in variants}.values())
+
+
 def _along_knob(assessment: Assessment, variant: Variant) -> Iterator[SweepStep]:
     """A reranker at each value of its knob. One that has none is asked for more and more of the target."""
     fair, rescored, reranker = assessment.study.fair, assessment.rescored[0], rerankers[variant.method]
+    others = {"options": _other_options(variant)} if fair.frontier and _other_options(variant) else {}
     if knob := reranker.knob:
         for value in knob_values(knob, fair.rerankers[variant.method]):
-            about = {"knob": knob.option, "value": value}
+            about = {"knob": knob.option, "value": value, **others}
             yield SweepStep(rescored, variant.with_option(knob.option, value), about)
     elif reranker.follows_target:
         for part in _PARTS_OF_THE_WAY if fair.frontier else _FEWER_PARTS:
-            yield SweepStep(
-                rescored, _for_any_target(variant), {"knob": TARGET_KNOB, "value": part}, part=part
-            )
+            about = {"knob": TARGET_KNOB, "value": part, **others}
+            yield SweepStep(rescored, _for_any_target(variant), about, part=part)
     else:
-        yield SweepStep(rescored, variant, {})
+        yield SweepStep(rescored, variant, others)

@@ -130,7 +130,7 @@ class EqualFairness:
     def _standing(self, curve: Curve, level: float) -> AccuracyAtLevel | None:
         """The method at `level`, by its most accurate blend on validation data. None if out of reach."""
         accuracy, blends = self.frontier.accuracy, {}
-        for start in self.base.settings[None]:
+        for start in next(iter(self.base.settings.values())):
             points = [p for seeds in curve.settings.values() for p in seeds if p.seed == start.seed]
             blends[start.seed] = max(
                 self._blends(start, points, level),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,23 @@ def undominated(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return ~np.any(no_worse & better, axis=1)
 
 
+class KnobSetting(NamedTuple):
+    """One place on a curve.
+
+    Attributes:
+        value: the knob's value; None for a method without a knob.
+        options: the method's other swept options, in words.
+    """
+
+    value: float | None
+    options: str
+
+    @classmethod
+    def of(cls, point: SweepPoint) -> "KnobSetting":
+        """The place of `point`."""
+        return cls(point.value, point.options)
+
+
 @dataclass(frozen=True)
 class Band:
     """One column along a curve.
@@ -50,13 +68,13 @@ class Curve:
     Attributes:
         name: the method's name, without the untouched training in front.
         knob: the option that is changed; empty for a method that has none.
-        settings: by rising value of the knob, a point for each seed. Without a knob, the one value is None.
+        settings: by rising value of the knob, a point for each seed.
         oracle: whether the method reads test labels.
     """
 
     name: str
     knob: str
-    settings: dict[float | None, list[SweepPoint]]
+    settings: dict[KnobSetting, list[SweepPoint]]
     oracle: bool = False
 
     @property
@@ -64,11 +82,13 @@ class Curve:
         """The name, with a warning if the method reads test labels."""
         return f"{self.name} [{ORACLE_MARK}]" if self.oracle else self.name
 
-    def setting(self, value: float | None) -> str:
-        """The knob at `value`, in words."""
+    def setting(self, setting: KnobSetting) -> str:
+        """`setting` in words, such as "item_weight=0.1, user_alpha=0"."""
+        value, options = setting
         if value is None:
-            return ""
-        return f"{value:.0%} of the way" if self.knob == TARGET_KNOB else f"{self.knob}={value:g}"
+            return options
+        knob = f"{value:.0%} of the way" if self.knob == TARGET_KNOB else f"{self.knob}={value:g}"
+        return f"{knob}, {options}" if options else knob
 
     @property
     def first(self) -> SweepPoint:
@@ -116,13 +136,13 @@ class Frontier:
                 points += [row.as_point() for row in entry.rows.values()]
                 variants += [entry.variant] * len(entry.rows)
 
-        found: dict[tuple[str, str], dict[float | None, list[SweepPoint]]] = defaultdict(dict)
+        found: dict[tuple[str, str], dict[KnobSetting, list[SweepPoint]]] = defaultdict(dict)
         for point, variant in zip(points, variants, strict=True):
             name = method_label(block.kind, point, variant, block.display_names, short=True)
-            found[name, point.knob].setdefault(point.value, []).append(point)
+            found[name, point.knob].setdefault(KnobSetting.of(point), []).append(point)
         oracles = {entry.rerank for entry in block.entries if entry.oracle}
         curves = [
-            Curve(name, knob, dict(sorted(settings.items(), key=lambda one: one[0] or 0)))
+            Curve(name, knob, dict(sorted(settings.items(), key=lambda one: one[0].value or 0)))
             for (name, knob), settings in found.items()
         ]
         return cls(block, fairness, accuracy, [replace(c, oracle=c.first.rerank in oracles) for c in curves])
@@ -159,11 +179,11 @@ class Frontier:
         return self.fairness.direction or (-1 if fairest < start else 1)
 
     def without_dominated(self, curve: Curve) -> Curve:
-        """`curve` without each setting that another of its settings beats on both axes."""
+        """`curve` from least fair to fairest, without each setting that another beats on both axes."""
         fairness, accuracy = curve.band(self.fairness).mean, curve.band(self.accuracy).mean
         kept = undominated(self.sign * fairness, self.accuracy.direction * accuracy)
-        values = [value for value, keep in zip(curve.settings, kept, strict=True) if keep]
-        return replace(curve, settings={value: curve.settings[value] for value in values})
+        settings, order = list(curve.settings.items()), np.argsort(self.sign * fairness, kind="stable")
+        return replace(curve, settings=dict(settings[place] for place in order if kept[place]))
 
     def tier(self, curve: Curve) -> int:
         """The highest tier among the steps of the method of `curve`."""

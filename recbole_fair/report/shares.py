@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 from pyarrow import compute
 
-from recbole_fair.core.exposure import Membership
-from recbole_fair.core.grouping import UNLABELLED, Grouping
-from recbole_fair.core.rules import Rule, Verdict, excess
+from recbole_fair.core.grouping import UNLABELLED
+from recbole_fair.core.rules import excess
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.cells import unguarded
 from recbole_fair.report.blocks import ResultBlock
@@ -25,23 +24,36 @@ Stored = tuple[list[str], np.ndarray]  # one row's groups, and for each its valu
 
 @dataclass(frozen=True, eq=False)
 class Shares:
-    """Means over the seeds, with NaN for a group that a method's seeds lack."""
+    """What each group of one grouping gets, as a mean over the seeds. Arrays have the shape (groups,).
 
-    label: str  # of the main grouping, or of the rule
-    measure: str  # "exposure" or "coverage"
+    Attributes:
+        label: of the main grouping, or of the rule.
+        measure: what is shared out, such as "exposure" or "coverage".
+        names: the groups' names.
+        low: their floors.
+        high: their ceilings.
+        catalogue: their shares of the items, where that is stored.
+        values: by method, with NaN for a group that its seeds lack.
+        missed: by method, whether the group is outside its bounds in any seed.
+    """
+
+    label: str
+    measure: str
     names: list[str]
     low: np.ndarray
     high: np.ndarray
-    catalogue: np.ndarray  # each group's share of the items, where that is stored
+    catalogue: np.ndarray
     values: dict[Entry, np.ndarray]
-    missed: dict[Entry, np.ndarray]  # whether the group is outside its bounds, in any seed
+    missed: dict[Entry, np.ndarray]
 
     @property
     def bounded(self) -> bool:
+        """Whether any group has a floor or a ceiling."""
         return bool(np.any(self.low > 0) or np.any(self.high < 1))
 
     @cached_property
     def labelled(self) -> np.ndarray:
+        """A mask of the groups other than that of the unlabelled items."""
         return np.array([name != UNLABELLED for name in self.names])
 
     @property
@@ -50,6 +62,7 @@ class Shares:
         return next(iter(self.values))
 
     def has_groups_of(self, other: "Shares") -> bool:
+        """Whether `other` is about the same labelled groups."""
         return set(self.names) - {UNLABELLED} == set(other.names) - {UNLABELLED}
 
     def excess(self, entry: Entry) -> np.ndarray:
@@ -65,7 +78,8 @@ class Shares:
             named = order[self.labelled[order]].tolist()
             return named[: count - count // 2] + named[-(count // 2) :]
         # A reranker's miss is small beside the base's, and matters more.
-        missed = np.max([self.excess(e).clip(min=0) * bool(e.misses) for e in self.values], axis=0)
+        misses = [self.excess(entry) for entry in self.values if entry.misses]
+        missed = np.max([np.zeros(len(self.names)), *misses], axis=0)
         return np.lexsort([-self.excess(self.first), -missed])[:count].tolist()
 
     def lorenz(self, entry: Entry) -> tuple[np.ndarray, np.ndarray]:
@@ -80,6 +94,7 @@ class Shares:
 
 
 def main_shares(block: ResultBlock) -> Shares | None:
+    """The exposure of the main groups of `block`. None if its rows hold none."""
     stored = {
         entry: [_main_groups(row) for row in entry.rows.values() if row.exposure]
         for entry in _base_first(block)
@@ -89,11 +104,9 @@ def main_shares(block: ResultBlock) -> Shares | None:
 
 
 def _main_groups(row: Row) -> Stored:
-    names = [share.group for share in row.exposure]
-    values, low, high = np.array([(share.exposure, share.low, share.high) for share in row.exposure]).T
-    groups = Grouping("", tuple(names), Membership.from_labels(np.arange(len(names)), len(names)))
-    verdict = Verdict(Rule.of_bounds(row.target, groups, low, high), values)
-    return names, np.column_stack([values, low, high, ~verdict.met_by_group])
+    """The main groups, as `row` stores them."""
+    values = [(group.exposure, group.low, group.high, group.met is False) for group in row.exposure]
+    return [group.group for group in row.exposure], np.array(values)
 
 
 def rule_shares(block: ResultBlock, folder: Path) -> list[Shares]:
@@ -119,12 +132,14 @@ def rule_shares(block: ResultBlock, folder: Path) -> list[Shares]:
 
 
 def _base_first(block: ResultBlock) -> list[Entry]:
+    """The methods of `block`, with the base in front."""
     return sorted(block.entries, key=lambda entry: entry is not block.base)
 
 
 def _averaged(
     label: str, measure: str, stored: dict[Entry, list[Stored]], sizes: dict[str, int]
 ) -> Shares | None:
+    """The means over the seeds of what each method has `stored`. `sizes` counts each group's items."""
     names = list(dict.fromkeys(name for seeds in stored.values() for groups, _ in seeds for name in groups))
     if not names:
         return None

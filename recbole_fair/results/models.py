@@ -94,7 +94,7 @@ class Identity(BaseModel):
 
 
 class SweepPoint(Identity):
-    """A method's lists under another setting than its row's. Each sweep sets some of the first five fields.
+    """A method's lists under another setting than its row's. Each sweep sets some of the first six fields.
 
     Attributes:
         share: in the cost curve, the share of exposure that was asked for the minority.
@@ -102,6 +102,7 @@ class SweepPoint(Identity):
         without: in the rules' costs, the label of the rule or target that was left out.
         knob: in the frontier, the option that was changed, or `TARGET_KNOB`; empty for a method with none.
         value: that option's value.
+        options: the other options that were given as lists, with their values, such as "user_alpha=0".
         target_met: whether the method reached all that it aimed at; None if that was not stored.
         metrics: on the reported split.
         validation: the same on the validation split, by which a setting may be chosen.
@@ -113,6 +114,7 @@ class SweepPoint(Identity):
     without: str = ""
     knob: str = ""
     value: float | None = None
+    options: str = ""
     target_met: bool | None = None
     metrics: Values
     validation: Values = {}

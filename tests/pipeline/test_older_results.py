@@ -73,4 +73,4 @@ def test_format_2_opens_whole(tmp_path):
         elif name == "significance":  # which leaves one test fewer in the gaps' family
             old = old[~old.metric.str.contains("uof")]
         pd.testing.assert_frame_equal(new.loc[old.index, old.columns], old)
-    assert len(pd.read_csv(out / "equal_fairness.csv").dropna(subset="p"))
+    assert pd.read_csv(out / "equal_fairness.csv").reached.any()

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import recbole_fair as rf
-from recbole_fair.pipeline.selection import TriedSetting, ValidationGoal, best_setting
+from recbole_fair.pipeline.selection import ValidatedSetting, ValidationGoal, best_setting
 from recbole_fair.report.analysis import analyse
 from recbole_fair.report.findings import findings
 from tests.pipeline.shop import shop
@@ -134,9 +134,9 @@ def test_a_strength_is_tuned_for_the_metric_that_it_improves():
 
 def test_a_poor_model_cannot_win_by_fairness():
     tried = [
-        TriedSetting(0.1, accuracy=0.01),
-        TriedSetting(0.5, accuracy=0.19),
-        TriedSetting(0.6, accuracy=0.2),
+        ValidatedSetting(0.1, accuracy=0.01),
+        ValidatedSetting(0.5, accuracy=0.19),
+        ValidatedSetting(0.6, accuracy=0.2),
     ]
     assert best_setting(tried, ValidationGoal("group_gini", 10, -1)) == 1
 
@@ -175,6 +175,14 @@ def test_a_frontier_of_the_worst_user_group_against_gini(tmp_path):
     assert worst.against_base.difference.mean == pytest.approx(worst.against_base.by_seed[0])
 
 
+def test_a_frontier_sweeps_the_knob_at_every_other_listed_option():
+    cpfair = {"item_weight": [0, 0.1, 1], "user_weight": [0, 5]}
+    results, analysis = study(["NDCG"], **BRAND, rerank=["cpfair"], cpfair=cpfair, frontier="GroupGini")
+    swept = {(point.value, point.options) for point in results.frontier if point.rerank == "cpfair"}
+    assert swept == {(value, f"user_weight={other}") for value in (0, 0.1, 1) for other in (0, 5)}
+    assert len(analysis.frontier.curves[-1].settings) == 6 and analysis.equal_fairness.levels[0].standings
+
+
 @pytest.mark.parametrize("metrics", [None, ["NDCG"]])
 def test_the_findings_name_the_user_group_that_lost_most(metrics):
     fair = {"target": {"fake": {"max": 0.1}}, "user_groups": {"field": "region"}, "cost_curve": []}
@@ -183,9 +191,11 @@ def test_the_findings_name_the_user_group_that_lost_most(metrics):
     assert "region is “south” (−" in sentence and " items (−" in sentence
 
 
-def test_each_rules_cost_and_value_are_tested():
+def test_each_rules_cost_and_value_are_tested(tmp_path):
     rules = [{"field": "kind", "contains": "fake", "max": 0.1}, {"field": "brand", "max": 0.45}]
-    _, analysis = study(rules=rules, rerank=["optimal"], cost_curve=[], user_groups={"field": "region"})
+    _, analysis = study(
+        None, tmp_path, rules=rules, rerank=["optimal"], cost_curve=[], user_groups={"field": "region"}
+    )
     comparison, accuracy = analysis.comparison, analysis.block.accuracy
     for cost in comparison.rule_costs:
         assert cost.change.mean == pytest.approx(cost.with_all(accuracy) - cost.without(accuracy))
@@ -193,10 +203,16 @@ def test_each_rules_cost_and_value_are_tested():
     assert "fake" in dearest.cost.rule and dearest.lead.sign == 1 and dearest.cost.by_user_group
     value = comparison.rule_estimates[entry(analysis, "optimal"), dearest.cost.rule]
     assert value.against_base.sign == -1 and 0 < value.user_margin < 0.05
+    assert dearest.cost.rule in set(pd.read_csv(tmp_path / "significance.csv").metric)
+    assert pd.read_csv(tmp_path / "table.csv")[f"{dearest.cost.rule} ci_users"].notna().all()
 
 
-def test_accuracy_by_item_group_adds_up():
-    results, _ = study(["Recall", "Recall_m"], **KIND)
+def test_accuracy_by_item_group_adds_up(tmp_path):
+    results, _ = study(["Recall", "Recall_m"], tmp_path, **KIND)
+    assert pd.read_csv(tmp_path / "groups.csv").recall.tolist() == pytest.approx(
+        [group.recall for group in results.rows[0].exposure]
+    )
+    assert f"{results.rows[0].exposure[0].recall:.4f}" in (tmp_path / "report.html").read_text()
     lists, held = results.lists(0).astype({"user_id": int, "item_id": int}), SHOP["held_out"]
     found = held.merge(lists, how="left").merge(SHOP["items"]).assign(hit=lambda table: table["rank"].notna())
     for group in results.rows[0].exposure:

@@ -102,7 +102,13 @@ def make_row(folder, method, seed, n_users=200, groups=("focus", "other"), regio
         "protocol": "all items ranked, random 80/10/10 split",
         "metrics": metrics,
         "exposure": [
-            GroupExposure(group=group, exposure=share, low=even[0], high=even[0])
+            GroupExposure(
+                group=group,
+                exposure=share,
+                low=even[0],
+                high=even[0],
+                met=bool(abs(share - even[0]) <= min(0.01, even[0] / 10)),
+            )
             for group, share in zip(groups, exposure, strict=True)
         ],
         "minority": groups[0],

@@ -112,7 +112,7 @@ def test_dominated_settings_are_left_out(tmp_path):
     path = store(tmp_path, curves)
     assert cells(path)["dips"][1:3] == ["0.4800*", "0.4500*"]
     frontier = table_of(path).frontier
-    assert list(frontier.without_dominated(frontier.curves[-1]).settings) == [1, 3]
+    assert [one.value for one in frontier.without_dominated(frontier.curves[-1]).settings] == [1, 3]
 
 
 def test_a_proposed_method_takes_the_place_of_ours(tmp_path):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections import defaultdict
 from collections.abc import Iterator
 from math import isnan
 from typing import Any
@@ -19,11 +20,12 @@ from recbole_fair.report.columns import in_order
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.entries import Entry
 from recbole_fair.report.equal_fairness import Blend, EqualFairness, Level
-from recbole_fair.report.frontier import Curve
+from recbole_fair.report.frontier import Curve, KnobSetting
 from recbole_fair.report.user_gaps import Breakdown
 from recbole_fair.report.user_side import outcome
 
 NAMES = ["dataset", "model", "target", "user_groups", "train", "rescore", "rerank", "variant", "status"]
+_ITEM_ACCURACY = ["held_out", "recall", "discounted_recall"]  # fields of `GroupExposure`
 BYTE_ORDER_MARK = "\ufeff"  # without it Excel does not read UTF-8
 
 
@@ -34,25 +36,28 @@ def table_csv(comparisons: list[Comparison]) -> str:
     parts = {"mean": "", "seed_margin": " ci_seeds", "user_margin": " ci_users"}
     header = [*NAMES, "protocol", "seeds", *(c.key + suffix for suffix in parts.values() for c in columns)]
     fields = {"value": "", "group": " worst_group", "met": " met"}
-    records: list[list] = [[*header, *(label + suffix for label in rules for suffix in fields.values())]]
+    header += [label + suffix for label in rules for suffix in fields.values()]
+    records: list[list] = [[*header, *(f"{label} ci_users" for label in rules)]]
     for comparison in comparisons:
         block = comparison.block
         for entry in block.entries:
             estimates = [comparison.estimates.get((entry, column)) for column in columns]
             numbers = [getattr(estimate, part, None) for part in parts for estimate in estimates]
             judged = [getattr(entry.rules.get(label), field, None) for label in rules for field in fields]
+            judged += [getattr(comparison.rule_estimates.get((entry, r)), "user_margin", None) for r in rules]
             records.append([*_names(block, entry), block.protocol, len(entry.rows), *numbers, *judged])
     return as_csv(records)
 
 
 def significance_csv(comparisons: list[Comparison]) -> str:
-    """A line for each test of one method against another."""
+    """A line for each test of one method against another, in a metric or in a rule's value."""
     header = [*NAMES, "metric", "against", "other", "difference", "ci_users", "p", "adjusted_p"]
     records: list[list] = [[*header, "users", "seeds", "seeds_agreeing"]]
     for comparison in comparisons:
-        for (entry, column), estimate in comparison.estimates.items():
+        by_key = {(entry, column.key): one for (entry, column), one in comparison.estimates.items()}
+        for (entry, key), estimate in (by_key | comparison.rule_estimates).items():
             for role, test in estimate.tests.items():
-                names = [*_names(comparison.block, entry), column.key, role, test.other.name]
+                names = [*_names(comparison.block, entry), key, role, test.other.name]
                 counts = [test.difference.users, len(test.by_seed), test.seeds_agreeing]
                 records.append([*names, *_tested(test.difference), *counts])
     return as_csv(records)
@@ -111,7 +116,7 @@ def groups_csv(comparisons: list[Comparison]) -> str:
     Its `status` is the group's own verdict, and empty if it has no bound. The method's is `row_status`.
     """
     header = [*NAMES, "grouping", "measure", "group", "value", "low", "high", "share_of_items", "row_status"]
-    records: list[list] = [header]
+    records: list[list] = [[*header, *_ITEM_ACCURACY]]
     for comparison in comparisons:
         for shares in filter(None, [comparison.exposure, *comparison.rule_shares]):
             bounds = [x.tolist() if shares.bounded else [None] * len(x) for x in (shares.low, shares.high)]
@@ -121,11 +126,21 @@ def groups_csv(comparisons: list[Comparison]) -> str:
                 verdicts = np.where(shares.missed[entry], status_in_words(False), status_in_words(True))
                 statuses = np.where(is_judged & ~np.isnan(values), verdicts, "").tolist()
                 groups = zip(shares.names, values.tolist(), *bounds, shares.catalogue.tolist(), strict=True)
-                records += (
-                    [*method, status, shares.label, shares.measure, *group, row_status]
-                    for status, group in zip(statuses, groups, strict=True)
-                )
+                accuracy = _item_accuracy(entry) if shares is comparison.exposure else {}
+                for status, group in zip(statuses, groups, strict=True):
+                    on_its_items = accuracy.get(group[0], [None] * len(_ITEM_ACCURACY))
+                    about = [*method, status, shares.label, shares.measure]
+                    records.append([*about, *group, row_status, *on_its_items])
     return as_csv(records)
+
+
+def _item_accuracy(entry: Entry) -> dict[str, list[float]]:
+    """The values of `_ITEM_ACCURACY` for each main group of which something is held out, over the seeds."""
+    by_seed = defaultdict(list)
+    for row in entry.rows.values():
+        for group in (group for group in row.exposure if group.held_out):
+            by_seed[group.group].append([getattr(group, name) for name in _ITEM_ACCURACY])
+    return {group: np.mean(values, axis=0).tolist() for group, values in by_seed.items()}
 
 
 def equal_fairness_csv(analyses: list[Analysis]) -> str:
@@ -163,7 +178,7 @@ def _described(curve: Curve, blend: Blend) -> str:
     own = {id(point) for seeds in curve.settings.values() for point in seeds}
     parts = []
     for point, share in blend:
-        setting = (curve.setting(point.value) or curve.label) if id(point) in own else "untouched"
+        setting = (curve.setting(KnobSetting.of(point)) or curve.label) if id(point) in own else "untouched"
         parts.append(f"{share:.1%} {setting}")
     return " and ".join(parts)
 

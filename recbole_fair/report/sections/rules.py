@@ -1,17 +1,20 @@
 """The rules: whether each method meets them, what each costs, and the groups that they bound."""
 
 from collections.abc import Sequence
+from math import isnan
 
-from recbole_fair.core.verdicts import RuleResult
+from recbole_fair.core.verdicts import RuleResult, percent
+from recbole_fair.measures.significance import CONFIDENCE
 from recbole_fair.report import names
 from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
-from recbole_fair.report.document import Item, Section
+from recbole_fair.report.comparison import Comparison
+from recbole_fair.report.document import Folded, Item, Section
 from recbole_fair.report.entries import ORACLE_MARK
 from recbole_fair.report.rule_costs import costs
 from recbole_fair.report.sections import exposure
 from recbole_fair.report.table import Cell, TextTable
-from recbole_fair.report.words import change, listed, number, places_for
+from recbole_fair.report.words import change, listed, number, p_value, places_for
 
 LEAD = "A rule over many groups is judged by its worst."
 
@@ -20,6 +23,7 @@ def section(analysis: Analysis) -> Section:
     """The verdicts and the costs, and then each rule over many groups in detail."""
     comparison, block = analysis.comparison, analysis.block
     items: list[Item] = [*filter(None, [rules_table(block), costs_table(block)])]
+    items.append(Folded("How sure these values are", _intervals(comparison)))
     with_lorenz = [comparison.exposure] if comparison.exposure else []
     for shares in comparison.rule_shares:
         is_new = not any(shares.has_groups_of(other) for other in with_lorenz)
@@ -27,6 +31,20 @@ def section(analysis: Analysis) -> Section:
         if shares.measure == "exposure":
             with_lorenz.append(shares)
     return Section("rules", "Rules", items, LEAD)
+
+
+def _intervals(comparison: Comparison) -> list[TextTable]:
+    """The value of each rule's worst group with its interval, and whether the method changed it."""
+    rows = []
+    for (entry, label), estimate in comparison.rule_estimates.items():
+        if not isnan(estimate.user_margin):
+            test = estimate.against_base
+            value = Cell(percent(estimate.mean), percent(estimate.user_margin))
+            p = p_value(test.difference.adjusted_p) if test else ""
+            rows.append([names.rule_in_words(comparison.block, label), entry.name, value, p])
+    note = f"± is the {CONFIDENCE:.0%} interval over users, and p is corrected. Values are means over seeds."
+    header = ["Rule", "Method", "Value", "p of the change"]
+    return [TextTable("", header, rows, note, keys=2).without_empty_columns()] if rows else []
 
 
 def verdicts_table(

@@ -99,7 +99,7 @@ def _figure(frontier: Frontier) -> Figure:
         line = Series(curve.label, x.mean, y.mean, look=look, notes=list(map(curve.setting, curve.settings)))
         lines.append(replace(line, low=y.low, high=y.high, band=True) if frontier.n_seeds > 1 else line)
     caption = (
-        "Each line follows one method from its weakest setting to its strongest. A setting is left out if "
+        "Each line follows one method from its least fair setting to its fairest. A setting is left out if "
         "another of the same method beats it on both axes."
     )
     if frontier.n_seeds > 1:
