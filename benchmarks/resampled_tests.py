@@ -4,7 +4,7 @@
 
 Two simulated methods share half of each user's list and draw the rest from the same distribution, so neither
 is better. A test at p < 0.05 should then fire in at most 5% of the runs. "Covers" is how often one method's
-interval holds the mean of all runs. It ends with status 1 if a rate is clearly above 5%.
+interval, where it has one, holds the mean of all runs. It ends with status 1 if a rate is clearly above 5%.
 """
 
 import argparse
@@ -88,8 +88,9 @@ def main() -> int:
                 found.setdefault(key, []).append((alarm, np.nanmean(values[0]), resampling.margin(values)))
         for key, outcomes in found.items():
             alarms, estimates, margins = np.array(outcomes).T
-            covers = np.mean(np.abs(estimates - estimates.mean()) <= margins + 1e-12)
-            print(f"| {name} | {key} | {alarms.mean():.1%} | {covers:.1%} |", flush=True)
+            covered = (np.abs(estimates - estimates.mean()) <= margins)[~np.isnan(margins)]
+            covers = f"{covered.mean():.1%}" if len(covered) else "no interval"
+            print(f"| {name} | {key} | {alarms.mean():.1%} | {covers} |", flush=True)
             worst = max(worst, alarms.sum())
     print(f"\nResampling takes {cost(rng):.1f} times as long as measuring C_KL and NDKL.")
     return int(worst > binom.ppf(0.999, runs, 0.05))

@@ -22,7 +22,7 @@ from recbole_fair.core.slots import Reach
 from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.measuring import Measured
 from recbole_fair.measures.metric import MetricColumn
-from recbole_fair.measures.significance import Difference, GroupedLists, paired_test
+from recbole_fair.measures.significance import ROUNDING, Difference, GroupedLists, paired_test
 
 FOLDS = 32
 # A metric that reads the lists themselves is computed anew for each fold, which is slow beyond so many slots.
@@ -112,10 +112,14 @@ def pseudo_values(value: float, left_out: Sequence[float | None]) -> np.ndarray:
 
 
 def margin(by_seed: Mapping[int, np.ndarray]) -> float:
-    """Half the width of the interval over users, from the pseudo-values `by_seed`. NaN if there are none."""
+    """Half the width of the interval over users, from the pseudo-values `by_seed`.
+
+    It is NaN if there are none, and if no fold changes the number: an MMF of 0 is no certain 0.
+    """
     if not by_seed:
         return np.nan
-    return float(_folds(len(by_seed)).means(np.concatenate(list(by_seed.values()))).margins[0])
+    half_width = float(_folds(len(by_seed)).means(np.concatenate(list(by_seed.values()))).margins[0])
+    return half_width if half_width > ROUNDING else np.nan
 
 
 def test(ours: Mapping[int, np.ndarray], theirs: Mapping[int, np.ndarray]) -> Difference | None:
