@@ -92,13 +92,15 @@ class Membership:
         values = by_item * self.shares if split else by_item
         return np.bincount(self.groups[items, slots], values[items], self.n_groups)
 
+    def matrix(self, *, split: bool) -> csr_array:
+        """Items × groups: 1 where an item is in a group or, with `split`, the part of it that is."""
+        items, slots = np.nonzero(self.groups >= 0)
+        parts = self.shares[items] if split else np.ones(len(items))
+        return csr_array((parts, (items, self.groups[items, slots])), shape=(len(self.groups), self.n_groups))
+
     def mix(self, weights: csr_array) -> csr_array:
         """`distribute` for a sparse rows × items matrix. Its size follows the entries, not rows × groups."""
-        items, slots = np.nonzero(self.groups >= 0)
-        table = csr_array(
-            (self.shares[items], (items, self.groups[items, slots])), shape=(len(self.groups), self.n_groups)
-        )
-        totals = weights @ table
+        totals = weights @ self.matrix(split=True)
         totals.data /= np.repeat(totals.sum(axis=1), np.diff(totals.indptr))
         return totals
 

@@ -27,6 +27,7 @@ from recbole_fair.pipeline.recording import RESULTS, Recorder, tiers, versions
 from recbole_fair.pipeline.rows import row_of
 from recbole_fair.pipeline.study import Study, make_studies
 from recbole_fair.pipeline.system import System
+from recbole_fair.pipeline.tallying import TalliedLog
 from recbole_fair.report import print_results
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked
@@ -65,6 +66,9 @@ class TableRun:
             recorder = self._recorder(results, assessments, folder, display)
             for assessment in assessments:
                 recorder.add(assessment)
+            if self.is_audit:
+                log = TalliedLog.of([one.study for one in assessments], assessments[0].rescored[0].stage)
+                log.record(results, folder, self.inputs.by, self.inputs.where)
             results.complete = True
 
         if output is None:

@@ -29,6 +29,7 @@ class Lists(UnderPolicy):
         whole: the longer lists that these are the first ranks of.
         gains: like `relevant`: what each hit earns in NDCG, if that is not always 1.
         judged: (rows,) a mask of the lists that count in accuracy. By default, those with something held out.
+        served: (rows,) a mask of the rows that are lists, and not users who got none. By default all.
         known: the data set's ids and training interactions.
         known_reach: `reach`, if it has already been computed.
     """
@@ -43,6 +44,7 @@ class Lists(UnderPolicy):
     judged: np.ndarray | None = None
     known: UsersAndItems | None = None
     known_reach: Reach | None = None
+    served: np.ndarray | None = None
 
     def prefix(self, k: int) -> "Lists":
         """The first `k` ranks of each list."""
@@ -54,7 +56,12 @@ class Lists(UnderPolicy):
 
     def take(self, rows: np.ndarray) -> "Lists":
         """The lists whose indices are `rows`."""
-        arrays = {"relevant": self.relevant, "gains": self.gains, "judged": self.judged}
+        arrays = {
+            "relevant": self.relevant,
+            "gains": self.gains,
+            "judged": self.judged,
+            "served": self.served,
+        }
         return replace(
             self,
             slots=self.slots.take(rows),

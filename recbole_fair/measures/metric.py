@@ -10,7 +10,7 @@ from recbole_fair.errors import InputError, suggest
 from recbole_fair.measures.lists import Lists
 from recbole_fair.registry import Registry
 
-MetricNeed = Literal["held_out", "history", "target", "ranking"]
+MetricNeed = Literal["held_out", "history", "target", "ranking", "clicks"]
 Facet = Literal["", "adv", "dis", "worst", "uof", "xi_uof"]
 Function = TypeVar("Function", bound=Callable[[Lists], Any])
 

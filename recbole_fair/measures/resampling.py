@@ -29,22 +29,27 @@ FOLDS = 32
 MOST_SLOTS_TO_COPY = 500_000
 
 
+def folds_of(hashes: np.ndarray) -> np.ndarray:
+    """(users,): each user's fold, from the `hashes` of the ids, so that it is the same in every run."""
+    return ((hashes >> np.uint64(40)) % np.uint64(FOLDS)).astype(np.int64)
+
+
 @kernel
-def folds_of(text: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """(users,): each user's fold, from a hash of the id, so that it is the same in every seed and run.
+def hashes_of(text: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """(users,): 64 bits for each id.
 
     Args:
         text: (bytes,) the ids in UTF-8, one after another.
         offsets: (users + 1,) where each id starts in `text`.
     """
-    folds = np.empty(len(offsets) - 1, np.int64)
-    for user in range(len(folds)):
+    hashes = np.empty(len(offsets) - 1, np.uint64)
+    for user in range(len(hashes)):
         state = np.uint64(0)
         for place in range(offsets[user], offsets[user + 1]):
             state = (state + np.uint64(text[place]) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
             state ^= state >> np.uint64(29)
-        folds[user] = (state >> np.uint64(40)) % np.uint64(FOLDS)
-    return folds
+        hashes[user] = state
+    return hashes
 
 
 def rule_key(label: str) -> str:

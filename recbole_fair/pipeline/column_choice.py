@@ -22,6 +22,7 @@ _REMEDIES = {
     "held_out": f"held-out items. Give {option('held_out')}",
     "history": f"the users' histories. Give {option('history')}",
     "target": "a target. Set fair.target",
+    "clicks": f"an audit of a log with clicks. Give {option('columns', {'click': 'NAME'})}",
 }
 
 
@@ -67,6 +68,7 @@ def choose_columns(study: Study, split: Split) -> ColumnChoice:
         "history": bool(study.known.counts.nnz),
         "target": study.policy.target is not None,
         "ranking": True,
+        "clicks": split.served is not None and split.served.clicks is not None,
     }
     judged = [grouping.take(split.users[split.judged]) for grouping in study.user_groups]
     compares_users = bool(has["held_out"] and _can_compare(study, judged) and judged)
@@ -172,7 +174,7 @@ def _aims_at(study: Study, name: str) -> bool:
 
 def _default_names(study: Study, compares_users: bool, has_advantaged: bool) -> list[str]:
     """The metrics that fit the groups and the methods, where the settings name none."""
-    n_groups, names = np.count_nonzero(study.item_groups.labelled), ["NDCG", "Hit"]
+    n_groups, names = np.count_nonzero(study.item_groups.labelled), ["Clicks", "NDCG", "Hit"]
     calibrates = any(rerankers[name].needs_history for name in study.fair.rerankers)
     if n_groups <= _MOST_GROUPS_FOR_C_KL or calibrates:
         names.append("C_KL")

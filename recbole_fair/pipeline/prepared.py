@@ -13,7 +13,8 @@ from recbole_fair.core.slots import Slots
 from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.measuring import Measured, measure
 from recbole_fair.measures.metric import MetricColumn
-from recbole_fair.measures.resampling import folds_of
+from recbole_fair.measures.resampling import folds_of, hashes_of
+from recbole_fair.parallel import frozen
 from recbole_fair.pipeline.length_classes import LengthClass, joined, length_classes, what_is_left
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
@@ -26,6 +27,14 @@ from recbole_fair.rescoring.stage import Rescoring
 from recbole_fair.settings.fair import Variant
 
 UNCHANGED = Variant("none", Options(), {})
+
+
+def id_hashes(ids: pa.Array | np.ndarray) -> np.ndarray:
+    """`hashes_of` the `ids`, which are text."""
+    ids = (ids if isinstance(ids, pa.Array) else pa.array(ids)).cast(pa.large_string())
+    _, offsets, text = ids.buffers()
+    starts = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
+    return hashes_of(frozen(np.frombuffer(text, np.uint8)), frozen(starts))
 
 
 class PreparedSplit:
@@ -138,6 +147,7 @@ class PreparedSplit:
             self.ranking,
             gains=self.split.gains,
             judged=self.split.judged,
+            served=np.arange(len(self.split.users)) < len(self.split.users) - self.split.n_unscored,
             known=self.study.known,
             known_reach=reranked.reach,
         )
@@ -145,10 +155,7 @@ class PreparedSplit:
     @cached_property
     def folds(self) -> np.ndarray:
         """(lists,): the fold of each list's user, by which the users are resampled."""
-        ids = pa.array(self.study.known.user_ids).cast(pa.large_string())
-        _, offsets, text = ids.buffers()
-        starts = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
-        return folds_of(np.frombuffer(text, np.uint8), starts)[self.split.users]
+        return folds_of(id_hashes(self.study.known.user_ids))[self.split.users]
 
     def reference(self, columns: Sequence[MetricColumn]) -> dict[str, float]:
         """P_A for the ξ-UOF among `columns`, if these are the untouched backbone's scores."""

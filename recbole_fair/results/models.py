@@ -12,9 +12,10 @@ from pydantic_core import from_json
 
 from recbole_fair.core.grouping import FOCUS
 from recbole_fair.core.verdicts import RuleResult
-from recbole_fair.errors import InputError
+from recbole_fair.errors import InputError, option
 from recbole_fair.files.writing.safely import write_text
 from recbole_fair.measures.metric import MetricColumn
+from recbole_fair.results.log import ClickShare, LogFindings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +26,7 @@ TARGET_KNOB = "target"  # the knob of a method that follows a target: how much o
 Values = dict[str, float | None]  # by metric key; None where a value is undefined
 
 _HOLDING_PATHS = {
-    "rows": ("recommendations", "per_user", "rule_values", "checkpoint"),
+    "rows": ("recommendations", "per_user", "rule_values", "tallies", "checkpoint"),
     "rule_costs": ("per_user",),
     "frontier": ("per_user",),
 }
@@ -145,6 +146,7 @@ class Row(Identity):
             user_id, user_group (advantaged, disadvantaged or empty), history_length, held_out (how many
             items), "group: LABEL" for each user grouping, and the metrics that have a value for each list.
         rule_values: the path of a CSV file with rule, group, value, low, high and met for each bounded group.
+        tallies: in an audit, the path of the file that `results.tallies.StoredTallies` reads.
         checkpoint: the path of the model.
         plans: the paths of the files that say who was paired with whom, and what was borrowed.
         backbone_options: the RecBole settings that `fair.backbone` gave.
@@ -175,6 +177,7 @@ class Row(Identity):
     recommendations: str
     per_user: str
     rule_values: str = ""
+    tallies: str = ""
     checkpoint: str = ""
     plans: dict[str, str] = {}
     backbone_options: dict[str, Any] = {}
@@ -309,6 +312,7 @@ class Results(BaseModel):
         frontier_metric: the key of the fairness that the frontier is drawn against.
         frontier_accuracy: the key of its other axis, if the settings name one.
         fairness_metrics: by data set, the key of the metric by which methods count as equally fair.
+        log: in an audit, the slices and the clicks. `slices` and `clicks` give them as DataFrames.
     """
 
     format: int = FORMAT
@@ -332,6 +336,7 @@ class Results(BaseModel):
     frontier_metric: str = ""
     frontier_accuracy: str = ""
     fairness_metrics: dict[str, str] = {}
+    log: LogFindings | None = None
 
     _folder: PathLike[str] = PrivateAttr(Path())  # what the rows' paths start from
 
@@ -399,6 +404,29 @@ class Results(BaseModel):
             for row in self.rows
         )
 
+    def slices(self) -> "pd.DataFrame":
+        """An audit's rules in each slice of the log, one line for each. Without `by`, in the whole log.
+
+        The `by` columns come first. Then `rule`, its `value`, the `low` and `high` ends of that value's 95%
+        interval, whether it is `met`, and whether a miss is `beyond_noise`. The `worst_group` has the value
+        and the bounds `floor` and `ceiling`; `groups_missed` counts those outside theirs, and `missed_by`
+        names the worst of them. Last are the slice's `lists` and, if the log has clicks, `clicks@K`.
+        """
+        return self._audited("slices").slices_frame(self.k)
+
+    def clicks(self) -> "pd.DataFrame":
+        """An audit's clicks, with a line for each rank, item group and user group. See `ClickShare`."""
+        import pandas as pd
+
+        if not (shares := self._audited("clicks").clicks):
+            raise InputError(f"The log was read without clicks. Give {option('columns', {'click': 'NAME'})}.")
+        return pd.DataFrame([share.model_dump() for share in shares], columns=list(ClickShare.model_fields))
+
+    def _audited(self, wanted: str) -> LogFindings:
+        if self.log is None:
+            raise InputError(f"These results have no {wanted}. Only an audit made since 0.3.0 has them.")
+        return self.log
+
     def lists(self, row: Row | int | str = -1) -> "pd.DataFrame":
         """The lists of a row, given as itself, by its number, or by its reranker: by default the last."""
         from recbole_fair.files.writing.recommendations import read_lists
@@ -414,6 +442,10 @@ class Results(BaseModel):
             if not (isinstance(row, Integral) and -len(self.rows) <= row < len(self.rows)):
                 raise InputError(f"Give one of `rows`, or its number from 0 to {len(self.rows) - 1}.")
             row = self.rows[row]
+        if self.log and self.log.streamed:
+            raise InputError(
+                f"The log was streamed, so its lists were not kept. Give {option('stream', False)}."
+            )
         path = Path(self._folder, row.recommendations)
         if not path.is_file():
             raise InputError(f"{path} is missing. Load the results from the output folder of their run.")

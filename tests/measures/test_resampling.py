@@ -45,7 +45,9 @@ def test_the_quick_way_equals_leaving_the_lists_out():
 def test_a_fold_follows_from_the_id_and_ids_in_sequence_spread_evenly():
     def folds(ids):
         text = np.frombuffer("".join(ids).encode(), np.uint8)
-        return resampling.folds_of(text, np.append(0, np.cumsum([len(one) for one in ids])))
+        return resampling.folds_of(
+            resampling.hashes_of(text, np.append(0, np.cumsum([len(one) for one in ids])))
+        )
 
     ids = list(map(str, range(32_000)))
     assert np.array_equal(folds(ids), folds(ids[::-1])[::-1])

@@ -1,0 +1,299 @@
+"""What an audit counts in a log. Every count is a sum over lists, so the tallies of two parts add up.
+
+A log in memory is one part. A stream has one for each block of rows, and Spark one for each partition. Each
+count is kept apart for the folds of users (see `resampling`), which gives it an interval.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from recbole_fair.compiled import kernel
+from recbole_fair.core.exposure import Membership
+from recbole_fair.core.grouping import Grouping
+from recbole_fair.core.rules import Rule
+from recbole_fair.core.slots import Reach, Slots
+from recbole_fair.errors import InputError, option
+from recbole_fair.measures.resampling import FOLDS
+from recbole_fair.parallel import frozen
+
+MAX_CELLS = 10_000
+MAX_CELL_BYTES = 600_000_000
+LISTS, FILLED, EXPOSURE, CLICKS = range(4)  # what is summed for each list; a filled list shows an item
+
+Cell = tuple[str, ...]  # a value for each of the columns by which the lists are parted
+
+
+@dataclass(frozen=True, eq=False)
+class TallyPlan:
+    """What is to be counted.
+
+    Attributes:
+        weights: (ranks,) the attention at each rank that counts.
+        per_row: whether each entry counts by its rank alone. Otherwise each list counts once.
+        groups: the main grouping of items.
+        rules: every rule that is judged.
+        columns: the names of the columns by which the lists are parted into cells, such as "day".
+        user_groups: the groupings of users. Guests form one more group in each.
+    """
+
+    weights: np.ndarray
+    per_row: bool
+    groups: Grouping
+    rules: Sequence[Rule]
+    columns: Sequence[str]
+    user_groups: Sequence[Grouping]
+
+    @property
+    def n_items(self) -> int:
+        """The number of items."""
+        return len(self.groups.membership.groups)
+
+    @cached_property
+    def views(self) -> list[tuple[Membership, bool]]:
+        """Each way of summing items into groups, with whether an item in several divides its share."""
+        wanted = [_view(self.groups, True)]
+        wanted += [_view(rule.grouping, rule.divides) for rule in self.rules if rule.on == "exposure"]
+        return list(dict.fromkeys(wanted))
+
+    @cached_property
+    def item_shares(self) -> csr_array:
+        """(items, the groups of all `views`): the part of an item's count that each group gets."""
+        return csr_array(hstack([membership.matrix(split=split) for membership, split in self.views], "csr"))
+
+    def span(self, grouping: Grouping, split: bool) -> slice:
+        """Where the groups of `grouping` stand among those of all `views`."""
+        before = self.views[: self.views.index(_view(grouping, split))]
+        start = sum(membership.n_groups for membership, _ in before)
+        return slice(start, start + len(grouping.names))
+
+
+def _view(grouping: Grouping, split: bool) -> tuple[Membership, bool]:
+    return grouping.membership, split and grouping.membership.overlapping
+
+
+@dataclass(frozen=True, eq=False)
+class ListBlock:
+    """Some whole lists of a log.
+
+    Attributes:
+        slots: the lists, without entries beyond the ranks that count.
+        folds: (lists,) the fold of each list's user.
+        segments: for each of the plan's `columns`, the groups that its values make of these lists.
+        users: (lists,) each list's user in the plan's `user_groups`, or -1 for a guest.
+        traffic: (lists,) how much each counts in exposure, or None if all count the same.
+    """
+
+    slots: Slots
+    folds: np.ndarray
+    segments: Sequence[Grouping]
+    users: np.ndarray
+    traffic: np.ndarray | None = None
+
+
+class Tallies:
+    """The counts of the lists so far. Exposure is a sum of attention, not yet a share.
+
+    Args:
+        plan: what is counted. It is not kept, so that tallies are small to send.
+
+    Attributes:
+        cells: the number of each cell that has had a list, in the order in which they came.
+        by_cell: arrays with a row for each cell. "totals" is (cells, FOLDS, 4), by `LISTS`, `FILLED`,
+            `EXPOSURE` and `CLICKS`. "exposure" is (cells, FOLDS, groups of all views). "shown" is
+            (cells, items), with a bit for each fold that showed the item; it has no columns unless a rule is
+            on coverage.
+        sums: arrays for the whole log. "item exposure" is (FOLDS, items), "group clicks" (FOLDS, groups of
+            all views), "rank clicks" (FOLDS, ranks), and "users N" (FOLDS, groups + 1, 4) for the N-th
+            grouping of users. "item entries", "rank entries" and "rank exposure" are by item or by rank.
+        shown: (items,) a bit for each fold that showed the item.
+    """
+
+    def __init__(self, plan: TallyPlan) -> None:
+        n_groups, n_ranks = plan.item_shares.shape[1], len(plan.weights)
+        n_covered = plan.n_items if any(rule.on == "coverage" for rule in plan.rules) else 0
+        self.cells: dict[Cell, int] = {}
+        self.by_cell = {
+            "totals": np.zeros((0, FOLDS, 4)),
+            "exposure": np.zeros((0, FOLDS, n_groups)),
+            "shown": np.zeros((0, n_covered), np.uint32),
+        }
+        self.sums = {
+            "item exposure": np.zeros((FOLDS, plan.n_items)),
+            "item entries": np.zeros(plan.n_items),
+            "group clicks": np.zeros((FOLDS, n_groups)),
+            "rank clicks": np.zeros((FOLDS, n_ranks)),
+            "rank exposure": np.zeros(n_ranks),
+            "rank entries": np.zeros(n_ranks),
+        }
+        for number, grouping in enumerate(plan.user_groups):
+            self.sums[f"users {number}"] = np.zeros((FOLDS, len(grouping.names) + 1, 4))
+        self.shown = np.zeros(plan.n_items, np.uint32)
+
+    def add(self, block: ListBlock, plan: TallyPlan) -> None:
+        """Count the lists of `block`, by the `plan` that these tallies were made with."""
+        slots, sums, shares = block.slots, self.sums, plan.item_shares
+        cells, folds = self._cells_of(block), frozen(block.folds, np.int64)
+        by_list = _count_entries(
+            frozen(slots.starts, np.int64),
+            frozen(slots.ranks, np.int32),
+            frozen(slots.items, np.int32),
+            frozen(np.empty(0) if slots.clicks is None else slots.clicks, np.float32),
+            folds,
+            frozen(cells, np.int64),
+            frozen(np.ones(len(slots)) if block.traffic is None else block.traffic, np.float64),
+            frozen(plan.weights, np.float64),
+            plan.per_row,
+            (frozen(shares.indptr, np.int32), frozen(shares.indices, np.int32), frozen(shares.data)),
+            (sums["item exposure"], sums["item entries"], self.shown),
+            (sums["rank exposure"], sums["rank entries"], sums["rank clicks"]),
+            (self.by_cell["exposure"], self.by_cell["shown"], sums["group clicks"]),
+        )
+        _add_rows(self.by_cell["totals"], frozen(cells, np.int64), folds, by_list)
+        for number, grouping in enumerate(plan.user_groups):
+            groups = np.where(block.users < 0, len(grouping.names), grouping.membership.labels[block.users])
+            _add_rows(sums[f"users {number}"], folds, frozen(groups, np.int64), by_list)
+
+    def merge(self, other: "Tallies") -> None:
+        """Add the counts of `other`, which has the same plan and other lists."""
+        rows = self._numbered(list(other.cells))
+        for name, counts in other.by_cell.items():
+            combine = np.bitwise_or if name == "shown" else np.add
+            for row, one in zip(rows, counts, strict=True):
+                combine(self.by_cell[name][row], one, out=self.by_cell[name][row])
+        for name, counts in other.sums.items():
+            self.sums[name] += counts
+        self.shown |= other.shown
+
+    def reach(self, without: int | None = None) -> Reach:
+        """What the lists give each item: all of them, or all but those of the fold `without`."""
+        kept = np.arange(FOLDS) != without
+        exposure = self.sums["item exposure"].sum(axis=0, where=kept[:, None])
+        return Reach(exposure / (exposure.sum() or 1), shown_without(self.shown, without))
+
+    def _cells_of(self, block: ListBlock) -> np.ndarray:
+        """(lists,): the number of each list's cell."""
+        codes, cells = np.zeros(len(block.slots), np.int64), [Cell()]
+        for segments in block.segments:
+            width = len(segments.names)
+            used, codes = _distinct(codes * width + segments.membership.labels, len(cells) * width)
+            _check_size(len(used), 0)
+            cells = [(*cells[code // width], segments.names[code % width]) for code in used.tolist()]
+        return self._numbered(cells)[codes]
+
+    def _numbered(self, cells: Sequence[Cell]) -> np.ndarray:
+        """The numbers of `cells`. New ones get rows of their own."""
+        numbers = [self.cells.setdefault(cell, len(self.cells)) for cell in cells]
+        count = len(self.cells)
+        if count > len(self.by_cell["totals"]):
+            row_bytes = sum(np.prod(one.shape[1:]) * one.itemsize for one in self.by_cell.values())
+            _check_size(count, int(row_bytes))
+            for name, counts in self.by_cell.items():
+                if not counts.flags.owndata:  # it came out of a pickle
+                    counts = self.by_cell[name] = counts.copy()
+                counts.resize((count, *counts.shape[1:]), refcheck=False)  # in place, so never held twice
+        return np.array(numbers, np.int64)
+
+
+def shown_without(shown: np.ndarray, fold: int | None) -> np.ndarray:
+    """A mask of the items that some fold other than `fold` showed, from their bits in `shown`."""
+    return shown > 0 if fold is None else (shown & ~np.uint32(1 << fold)) > 0
+
+
+def covered_without_each_fold(
+    shown: np.ndarray, membership: Membership, lists: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The share of each group's items that were shown: (groups,), and (FOLDS, groups) less each fold.
+
+    `shown` has each item's bits, and `lists` (FOLDS,) counts the lists. A fold without any has NaN.
+    """
+    groups, sizes = membership.matrix(split=False), np.maximum(membership.sizes, 1)
+    left_out = np.full((FOLDS, membership.n_groups), np.nan)
+    for fold in np.flatnonzero(lists).tolist():
+        left_out[fold] = shown_without(shown, fold) @ groups / sizes
+    return shown_without(shown, None) @ groups / sizes, left_out
+
+
+def _distinct(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with its inverse, for `codes` below `size`. Counting is quicker where they are few."""
+    if size > len(codes):
+        return np.unique(codes, return_inverse=True)
+    is_used = np.bincount(codes, minlength=size) > 0
+    return np.flatnonzero(is_used), (is_used.cumsum() - 1)[codes]
+
+
+def _check_size(n_cells: int, bytes_per_cell: int) -> None:
+    """Refuse more slices than a reader could use, or than memory should hold."""
+    most = min(MAX_CELLS, max(MAX_CELL_BYTES // max(bytes_per_cell, 1), 1))
+    if n_cells > most:
+        raise InputError(
+            f"The log has more than {most:,} slices, which is the limit for these groups. Give "
+            f"{option('by')} fewer or coarser columns, such as week in place of day, or audit one part at a "
+            f"time with {option('where')}."
+        )
+
+
+@kernel
+def _count_entries(
+    starts: np.ndarray,
+    ranks: np.ndarray,
+    items: np.ndarray,
+    clicks: np.ndarray,
+    folds: np.ndarray,
+    cells: np.ndarray,
+    traffic: np.ndarray,
+    weights: np.ndarray,
+    per_row: bool,
+    item_shares: tuple[np.ndarray, np.ndarray, np.ndarray],
+    by_item: tuple[np.ndarray, np.ndarray, np.ndarray],
+    by_rank: tuple[np.ndarray, np.ndarray, np.ndarray],
+    by_group: tuple[np.ndarray, np.ndarray, np.ndarray],
+) -> np.ndarray:
+    """Add each entry to the arrays of `Tallies`, and return (lists, 4): what is summed for each list.
+
+    A list divides its traffic among its entries as in `Slots.reach`. `clicks` is empty if there are none.
+    """
+    group_starts, groups, shares = item_shares
+    item_exposure, item_entries, shown = by_item
+    rank_exposure, rank_entries, rank_clicks = by_rank
+    cell_exposure, cell_shown, group_clicks = by_group
+    by_list = np.zeros((len(folds), 4))
+    for row in range(len(folds)):
+        by_list[row, LISTS] = 1
+        if starts[row] == starts[row + 1]:
+            continue
+        fold, cell, attention = folds[row], cells[row], 0.0
+        for at in range(starts[row], starts[row + 1]):
+            attention += weights[ranks[at]]
+        scale = traffic[row] if per_row else traffic[row] / attention
+        by_list[row, FILLED], by_list[row, EXPOSURE] = 1, scale * attention
+        bit = np.uint32(1 << fold)
+        for at in range(starts[row], starts[row + 1]):
+            item, rank = items[at], ranks[at]
+            exposure = scale * weights[rank]
+            item_exposure[fold, item] += exposure
+            item_entries[item] += 1
+            shown[item] |= bit
+            rank_exposure[rank] += exposure
+            rank_entries[rank] += 1
+            if cell_shown.shape[1]:
+                cell_shown[cell, item] |= bit
+            for slot in range(group_starts[item], group_starts[item + 1]):
+                cell_exposure[cell, fold, groups[slot]] += exposure * shares[slot]
+            if len(clicks) and clicks[at] > 0:
+                by_list[row, CLICKS] += clicks[at]
+                rank_clicks[fold, rank] += clicks[at]
+                for slot in range(group_starts[item], group_starts[item + 1]):
+                    group_clicks[fold, groups[slot]] += clicks[at] * shares[slot]
+    return by_list
+
+
+@kernel
+def _add_rows(sums: np.ndarray, first: np.ndarray, second: np.ndarray, rows: np.ndarray) -> None:
+    """Add each of `rows` to `sums[first, second]`. `np.add.at` does the same ten times more slowly."""
+    for row in range(len(rows)):
+        for column in range(rows.shape[1]):
+            sums[first[row], second[row], column] += rows[row, column]

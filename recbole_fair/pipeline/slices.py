@@ -1,0 +1,152 @@
+"""From an audit's tallies to each rule's value, interval and verdict in each slice of the log.
+
+A miss is beyond noise if even the nearer end of its interval misses. For that the intervals are widened by
+Bonferroni's method, over every bound of every group in every slice. The slices together and the whole log
+each risk a false alarm in 1 audit of 40, so at most 1 in 20 has any, even with each share at its bound.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from recbole_fair.core.grouping import UNLABELLED
+from recbole_fair.core.rules import Rule, Verdict
+from recbole_fair.measures.share_intervals import (
+    SampledShares,
+    effective_users,
+    jackknife_variance,
+    ratio_without_each_fold,
+)
+from recbole_fair.measures.significance import CONFIDENCE
+from recbole_fair.measures.tallies import (
+    CLICKS,
+    EXPOSURE,
+    FILLED,
+    LISTS,
+    Cell,
+    Tallies,
+    TallyPlan,
+    covered_without_each_fold,
+)
+from recbole_fair.results.log import MOST_NAMED, LogSlice, RuleInSlice
+
+TAIL = (1 - CONFIDENCE) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class SampledVerdict:
+    """A rule's verdict on some lists, with the errors of its values.
+
+    Attributes:
+        verdict: the verdict.
+        shares: each group's value.
+    """
+
+    verdict: Verdict
+    shares: SampledShares
+
+    def stored(self, tail: float) -> RuleInSlice:
+        """The verdict as results hold it. A group misses beyond noise if its limit at `tail` misses too."""
+        rule, shares = self.verdict.rule, self.shares
+        excess = rule.excess(shares.values) - rule.tolerance
+        missing = np.flatnonzero(excess > 0)
+        missing = missing[np.argsort(-excess[missing].round(12), kind="stable")]
+        low, high = shares.limits(missing, tail)
+        floors, ceilings = (rule.low - rule.tolerance)[missing], (rule.high + rule.tolerance)[missing]
+        is_real = (high < floors) | (low > ceilings) | (rule.high[missing] == 0)  # chance breaks no ban
+        named = np.append(missing[is_real], missing[~is_real])[:MOST_NAMED]
+
+        # The worst of many groups is partly so by luck, so its interval must hold for all that might be.
+        worst, reach = int(excess.argmax()), 2 * np.sqrt(shares.variances)
+        n_rivals = np.count_nonzero(excess + reach > excess[worst] - reach[worst])
+        low, high = shares.limits(np.array([worst]), TAIL / max(int(n_rivals), 1))
+        return RuleInSlice(
+            verdict=self.verdict.summary,
+            low=low[0],
+            high=high[0],
+            beyond_noise=int(is_real.sum()),
+            missed_by=[rule.grouping.names[group] for group in named],
+        )
+
+
+def judge_slices(tallies: Tallies, plan: TallyPlan, by: Sequence[str], has_clicks: bool) -> list[LogSlice]:
+    """The slices that the columns `by` make of the `tallies`, in sorted order. With none, the whole log.
+
+    Args:
+        tallies: the counts.
+        plan: what was counted.
+        by: some of the plan's `columns`.
+        has_clicks: whether the log says what was clicked.
+    """
+    cells = _parted(tallies, plan, by, list(tallies.cells.values()))
+    n_bounds = sum(np.count_nonzero(rule.low > 0) + np.count_nonzero(rule.high < 1) for rule in plan.rules)
+    tail = TAIL / max(len(cells) * int(n_bounds), 1)
+    slices = []
+    for values, rows in cells.items():
+        totals = tallies.by_cell["totals"][rows].sum(axis=0)
+        rules = [sampled.stored(tail) for sampled in sampled_verdicts(tallies, plan, rows)]
+        one = LogSlice(values=list(values), lists=int(totals[:, LISTS].sum()), rules=rules)
+        if has_clicks:
+            means, margins = means_with_margins(totals[:, [CLICKS]], totals[:, LISTS])
+            one.clicks, one.clicks_margin = float(means[0]), margins[0]
+        slices.append(one)
+    return slices
+
+
+def sampled_verdicts(tallies: Tallies, plan: TallyPlan, rows: list[int]) -> Iterator[SampledVerdict]:
+    """The verdict of each rule of the `plan` on the cells `rows` of the `tallies`, if they show anything."""
+    for rule in plan.rules:
+        if shares := _shares(tallies, plan, rule, rows):
+            yield SampledVerdict(Verdict(rule, shares.values), shares)
+
+
+def means_with_margins(parts: np.ndarray, wholes: np.ndarray) -> tuple[np.ndarray, list[float | None]]:
+    """The sums of `parts` (FOLDS, groups) over that of `wholes` (FOLDS,), and their intervals' half-widths.
+
+    A half-width is None where the folds show no spread, as when nobody clicked.
+    """
+    variances, freedom = jackknife_variance(ratio_without_each_fold(parts, wholes))
+    means = parts.sum(axis=0) / wholes.sum()
+    margins = scipy.special.stdtrit(max(freedom, 1), 1 - TAIL) * np.sqrt(variances)
+    return means, [margin if margin > 0 else None for margin in margins.tolist()]
+
+
+def _shares(tallies: Tallies, plan: TallyPlan, rule: Rule, rows: list[int]) -> SampledShares | None:
+    """Each group's value of `rule` in the cells `rows`. None if nothing was shown there."""
+    totals = tallies.by_cell["totals"][rows].sum(axis=0)
+    wholes = totals[:, EXPOSURE if rule.on == "exposure" else FILLED]
+    if not wholes.any():
+        return None
+    users = effective_users(wholes, totals[:, FILLED].sum())
+    if rule.on == "coverage":
+        shown = np.bitwise_or.reduce(tallies.by_cell["shown"][rows])
+        covered = covered_without_each_fold(shown, rule.grouping.membership, wholes)
+        return SampledShares.of(*covered, users).among(rule.grouping.sizes)
+    span = plan.span(rule.grouping, rule.divides)
+    parts = _summed(tallies.by_cell["exposure"][:, :, span], rows)
+    return SampledShares.of(parts.sum(axis=0) / wholes.sum(), ratio_without_each_fold(parts, wholes), users)
+
+
+def _summed(by_cell: np.ndarray, rows: list[int]) -> np.ndarray:
+    """The sum of some `rows` of a large array, without the copy of them all that indexing would make."""
+    total = np.zeros(by_cell.shape[1:])
+    for row in rows:
+        total += by_cell[row]
+    return total
+
+
+def _parted(tallies: Tallies, plan: TallyPlan, by: Sequence[str], rows: list[int]) -> dict[Cell, list[int]]:
+    """The cells `rows`, parted by their values of the columns `by`, in sorted order."""
+    cells, places = list(tallies.cells), [plan.columns.index(name) for name in by]
+    parts = defaultdict(list)
+    for row in rows:
+        parts[tuple(cells[row][place] for place in places)].append(row)
+    return {values: parts[values] for values in sorted(parts, key=_in_reading_order)}
+
+
+def _in_reading_order(values: Cell) -> list[tuple[bool, float, str]]:
+    """A sort key that puts 9 before 10, and a missing value last."""
+    return [(value == UNLABELLED, len(value) if value.isdecimal() else np.inf, value) for value in values]
