@@ -30,6 +30,7 @@ from .results import Results as Results
 from .serving.batches import rerank_batches as rerank_batches
 from .serving.batches import rerank_spark as rerank_spark
 from .serving.controller import Controller as Controller
+from .serving.lift import Lift as Lift
 from .serving.prices import Prices as Prices
 
 __version__: str

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from recbole_fair.core.exposure import NO_ITEM
+from recbole_fair.core.histories import Histories
 
 T = TypeVar("T")
 
@@ -24,6 +25,9 @@ class Batch:
     rows: np.ndarray  # which lists these are
     scores: Any  # rows × columns, an array or a torch tensor; -inf for what may not be shown
     items: np.ndarray | None = None  # each score's item, padded with -1; None if the column is the item
+    # Only a rescorer is given these two.
+    histories: Histories | None = None  # each list's history at the time of its request
+    hidden: csr_array | None = None  # rows × items: what may not be shown, whether or not it has a score
 
     def on_host(self) -> np.ndarray:
         """The scores as an array. It may share memory with the source, so do not write to it."""
@@ -72,7 +76,7 @@ class SparseScores(Scores):
 
 @dataclass(frozen=True, eq=False)
 class ChangedScores(Scores):
-    """Another source's scores, each batch passed through `change`."""
+    """Another source's scores, each batch passed through `change`, which gives new scores or a new batch."""
 
     source: Scores
     change: Callable[[Batch], Any]
@@ -84,7 +88,8 @@ class ChangedScores(Scores):
         return self.source.map(lambda batch: function(self._changed(batch)))
 
     def _changed(self, batch: Batch) -> Batch:
-        return replace(batch, scores=self.change(batch))
+        changed = self.change(batch)
+        return changed if isinstance(changed, Batch) else replace(batch, scores=changed)
 
 
 def find_masks(scores: np.ndarray) -> np.ndarray:

@@ -13,17 +13,38 @@ Labels = Sequence[Sequence[str]]  # for each item or user, its values in one fie
 
 @dataclass(frozen=True, eq=False)
 class Events:
-    """The training interactions, in no particular order.
+    """Interactions. They need not be sorted, but those of one user at one time count in the order given.
 
     Attributes:
         users: (interactions,) each one's user number.
         items: (interactions,) each one's item number.
-        times: (interactions,) each one's time, or None. Equal times say nothing of which came first.
+        times: (interactions,) each one's time, or None.
     """
 
     users: np.ndarray
     items: np.ndarray
     times: np.ndarray | None = None
+
+    def where(self, kept: np.ndarray) -> "Events":
+        """The interactions that `kept` selects, which is a mask or their positions."""
+        return Events(self.users[kept], self.items[kept], None if self.times is None else self.times[kept])
+
+    def followed_by(self, later: "Events") -> "Events":
+        """These interactions and the `later` ones. They have times only if both do."""
+        times = None if self.times is None or later.times is None else np.append(self.times, later.times)
+        return Events(np.append(self.users, later.users), np.append(self.items, later.items), times)
+
+    def precede(self, others: "Events") -> bool:
+        """Whether the times show that no user has one of the `others` before one of these.
+
+        Ties are allowed, but times that are all tied show nothing.
+        """
+        if self.times is None or others.times is None or not (len(self.users) and len(others.users)):
+            return False
+        latest = np.full(max(self.users.max(), others.users.max()) + 1, np.nan)
+        np.fmax.at(latest, self.users, self.times)
+        gaps = others.times - latest[others.users]
+        return bool((gaps > 0).any() and not (gaps < 0).any())
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,8 @@ from recbole_fair.pipeline.system import Split, System
 from recbole_fair.registry import Method
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked
-from recbole_fair.rescoring.stage import Rescoring, RescoringContext, Validation, rescorers
+from recbole_fair.rescoring.lift import FittedLift
+from recbole_fair.rescoring.stage import Rescoring, RescoringContext, rescorers
 from recbole_fair.results import Trial
 from recbole_fair.settings.fair import Variant
 
@@ -45,12 +46,14 @@ class Rescored:
         stage: the reported split's candidates, which lead on to those of the validation split.
         details: what the rescorer fitted.
         seconds: the time taken by "rescore" and "score".
+        fitted_lift: what a server needs to give the same scores, if the rescorer is `lift`.
     """
 
     variant: Variant
     stage: PreparedSplit
     details: dict[str, object]
     seconds: dict[str, float] = field(default_factory=dict)
+    fitted_lift: FittedLift | None = None
 
 
 class Assessment:
@@ -129,9 +132,10 @@ class Assessment:
                 study, system.reported, validation, rerankings, rescoring, self.choice.needs_ranking
             )
         seconds = {"score": time.perf_counter() - fitted}
-        if rescoring:
-            seconds["rescore"] = fitted - started
-        return Rescored(variant, stage, rescoring.details if rescoring else {}, seconds)
+        if rescoring is None:
+            return Rescored(variant, stage, {}, seconds)
+        seconds["rescore"] = fitted - started
+        return Rescored(variant, stage, rescoring.details, seconds, rescoring.fitted_lift)
 
     def _select(
         self,
@@ -242,8 +246,7 @@ def fit_rescorer(study: Study, variant: Variant, validation: Split | None, seed:
         return None
     rescorer, given = rescorers[variant.method], None
     if rescorer.needs_validation and validation is not None:
-        assert validation.scores is not None and validation.relevant is not None
-        given = Validation(validation.scores, validation.users, validation.relevant)
+        given = validation.for_rescorer()
     return rescorer.fit(RescoringContext(study.known, study.user_groups, given, seed), variant.options)
 
 

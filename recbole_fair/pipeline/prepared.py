@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -63,6 +64,8 @@ class PreparedSplit:
     ) -> None:
         self.study, self.split, self.validation = study, split, validation
         self.policy, self.audience = policy or study.policy, study.audience(split)
+        if rescoring is not None and rescoring.fitted_lift is not None:
+            self.audience = study.audience_at_request(split)
         n_scored = len(split.users) - split.n_unscored
         self.parts = [] if split.scores is None else length_classes(split.scores, n_scored, self.policy.k)
         self.scored = [self._prepare(part, rescoring) for part in self.parts]
@@ -168,12 +171,19 @@ class PreparedSplit:
         users = self.split.users[part.rows]
         scores: Scores = part.scores
         if rescoring is not None:
-            scores = ChangedScores(scores, lambda batch: rescoring.apply(batch, users[batch.rows]))
+            scores = ChangedScores(scores, partial(self._rescored, rescoring, part.rows))
         if not whole and relevant is not None:
             relevant = relevant[part.rows]
         return ScoredSplit(
             scores, self.audience if whole else self.audience.take(part.rows), users, relevant, part.widest
         )
+
+    def _rescored(self, rescoring: Rescoring, rows: np.ndarray, batch: Batch) -> Any:
+        """What `rescoring` makes of a batch of the class of lists that are the split's `rows`."""
+        split, rows = self.split, rows[batch.rows]
+        histories = None if split.histories is None else split.histories.take(rows)
+        hidden = None if split.hidden is None else split.hidden[rows]
+        return rescoring.apply(replace(batch, histories=histories, hidden=hidden), split.users[rows])
 
     def _head(self, rows: np.ndarray, batch: Batch) -> tuple[np.ndarray, Slots]:
         """The batch's rows, and for each so many best items that K are left without the held-out ones.

@@ -189,7 +189,7 @@ def write_per_user(path: Path, stage: PreparedSplit, values: Mapping[str, np.nda
     about = {
         "user_id": stage.study.known.user_ids.take(split.users),
         "user_group": pa.array(["disadvantaged", "advantaged", ""]).take(side),
-        "history_length": audience.history_length,
+        "history_length": np.diff(stage.study.known.history.indptr)[split.users],
         "held_out": split.n_relevant,
         **{f"group: {g.label}": pa.array(g.names).take(g.membership.labels) for g in audience.groupings},
     }

@@ -23,7 +23,7 @@ from recbole_fair.reranking.problem import check_k, rerankers
 from recbole_fair.reranking.solving import check_reranker, ignored_inputs
 from recbole_fair.rescoring.stage import rescorers
 from recbole_fair.settings.fair import FairSettings
-from recbole_fair.sparse import RepeatedRows
+from recbole_fair.sparse import RepeatedRows, pairs_matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +123,14 @@ class Study:
         attention = split.served.sums(self.policy.weights[split.served.ranks])
         traffic = attention if audience.traffic is None else attention * audience.traffic
         return replace(audience, traffic=traffic)
+
+    def audience_at_request(self, split: Split) -> Audience:
+        """`audience`, with each list's history as it stood at the request. A server knows only that one."""
+        assert split.histories is not None
+        training = self.known.history[split.users]
+        history = (training + pairs_matrix(*split.histories.pairs(), training.shape)).sign()
+        mix = self.item_groups.membership.mix(csr_array(history, dtype=float))
+        return replace(self.audience(split), history=mix, history_length=np.diff(history.indptr))
 
     def policy_for(self, reranker: str, policy: Policy) -> Policy:
         """`policy` as the reranker of that name is given it.

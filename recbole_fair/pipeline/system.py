@@ -8,8 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from recbole_fair.core.grouping import Grouping
+from recbole_fair.core.histories import Histories
 from recbole_fair.core.scores import Scores
 from recbole_fair.core.slots import Slots
+from recbole_fair.rescoring.stage import ValidationLists
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,10 @@ class Split:
     exposure_per_row: bool = False  # served lists are not scaled to count once each
     guests: np.ndarray | None = None  # for each served list but the unscored, whether it has no user
     segments: Mapping[str, Grouping] = field(default_factory=dict)  # those lists, by a column such as "day"
+    # These three are set only where a rescorer will read them.
+    histories: Histories | None = None  # each scored row's history at the time of its list
+    hidden: csr_array | None = None  # scored rows × items: what may not be shown
+    in_future: bool = False  # the held-out items came after the training items in time
 
     @property
     def n_relevant(self) -> np.ndarray:
@@ -38,6 +44,13 @@ class Split:
     def judged(self) -> np.ndarray:
         """A mask of the rows that count in accuracy."""
         return self.n_relevant > 0 if self.counted is None else self.counted | (self.n_relevant > 0)
+
+    def for_rescorer(self) -> ValidationLists:
+        """This split, which is for validation, as a rescorer is given it."""
+        assert self.scores is not None and self.relevant is not None and self.histories is not None
+        return ValidationLists(
+            self.scores, self.users, self.relevant, self.histories, self.hidden, self.in_future
+        )
 
     def with_unlisted(self, users: np.ndarray) -> Self:
         """This split, which has no labels yet, followed by an empty row for each of the `users`."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from recbole_fair.core.exposure import rank_weights
 from recbole_fair.core.group_definitions import DEFAULT_USER_GROUPS
+from recbole_fair.core.histories import history_note
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.rules import Rule
 from recbole_fair.core.users_and_items import UsersAndItems
@@ -74,9 +75,21 @@ class Scenario:
             study.known.events,
         )
 
-    def split(self, held_out: HeldOut, model: Any = None, *, reseed: bool = True) -> Split:
-        scores = None if model is None else ModelScores(model, held_out, reseed=reseed)
-        return Split(held_out.users, held_out.relevant, scores, protocol=self.splits.protocol(held_out.phase))
+    def split(self, held_out: HeldOut, model: Any = None, *, in_training: bool = False) -> Split:
+        """The lists of `held_out`, with the scores of `model` if one is given.
+
+        `in_training` is for the validation between epochs, which no setting for reporting may change.
+        """
+        splits, fair, phase = self.splits, self.study.fair, held_out.phase
+        hide_seen = fair.block.hide_seen and not in_training
+        if hide_seen:
+            held_out = splits.without_seen[phase]
+        scores = None if model is None else ModelScores(model, held_out, reseed=not in_training)
+        protocol = splits.protocol(phase, hide_seen=hide_seen)
+        split = Split(held_out.users, held_out.relevant, scores, protocol=protocol)
+        if in_training or not fair.rescores:
+            return split
+        return replace(split, histories=splits.histories[phase], in_future=splits.validation_in_future)
 
     def validate(self, model: Any, reference: Mapping[str, float] | None) -> Measured:
         """The model's own lists on the validation split."""
@@ -84,7 +97,7 @@ class Scenario:
         names, topk = goal.names, {goal.k or 1}
         if self.validates_all:
             names, topk = [*self.config["metrics"], *names], topk | set(study.topk)
-        columns, split = study.columns(names), self.split(self.splits.valid, model, reseed=False)
+        columns, split = study.columns(names), self.split(self.splits.valid, model, in_training=True)
         policy = study.policy if self.validates_all else study.policy.with_target(self.target)
         if max(topk) != study.k:
             # Measured weights may be too few for `valid_metric`'s length, but accuracy does not read them.
@@ -123,6 +136,14 @@ def make_scenarios(splits: Splits, fair: FairSettings, asked: list[str] | None) 
     """One for each study. `asked` names the metrics; None leaves them to fit the data."""
     notes = Notes(getattr(splits.dataset, "notes", ()))  # a stock data set keeps none
     notes.extend(splits.label_notes())
+    if fair.rescores and len(splits.valid):
+        notes.add(history_note(splits.validation_in_history))
+    if fair.block.hide_seen and splits.config["repeatable"]:
+        repeats = splits.without_seen[fair.block.report_on].repeats
+        if repeats:
+            notes.add(
+                f"fair.hide_seen: held-out items that were seen before, counted as misses: {repeats:,}."
+            )
     config, labels = splits.config, cache(partial(read_labels, splits.config, splits.dataset, notes=notes))
     known = UsersAndItems(
         splits.user_ids,

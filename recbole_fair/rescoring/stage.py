@@ -2,49 +2,88 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from recbole_fair.core.grouping import Grouping
+from recbole_fair.core.histories import Histories
 from recbole_fair.core.scores import Batch, Scores
 from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.registry import Method, Options, Registry
 
+if TYPE_CHECKING:
+    from recbole_fair.rescoring.lift import FittedLift
+
 
 @dataclass(frozen=True, eq=False)
-class Validation:
-    """The validation split. A row is one list."""
+class ValidationLists:
+    """The validation split. A row is one list.
+
+    Attributes:
+        scores: The model's, as rows × items in batches.
+        users: (rows,) each one's user.
+        relevant: Rows × items, what is held out. Further columns stand for held-out ids that are no item.
+        histories: Each row's history at the time of its list.
+        hidden: Rows × items, what may not be shown. None if everything may.
+        in_future: Whether the held-out items came after the training items in time.
+    """
 
     scores: Scores
     users: np.ndarray
-    relevant: csr_array  # rows × items, and perhaps further columns for held-out ids that are no item
+    relevant: csr_array
+    histories: Histories
+    hidden: csr_array | None = None
+    in_future: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class RescoringContext:
-    """All that a rescorer may know. It holds nothing of the test split."""
+    """All that a rescorer may know when it is fitted. It holds nothing of the test split.
+
+    Attributes:
+        known: The users, the items and the training interactions.
+        groupings: The groups of all users.
+        validation: Given only to a rescorer that `needs_validation`.
+        seed: The run's.
+    """
 
     known: UsersAndItems
-    groupings: tuple[Grouping, ...]  # of all users
-    validation: Validation | None  # given only to a rescorer that `needs_validation`
+    groupings: tuple[Grouping, ...]
+    validation: ValidationLists | None
     seed: int
 
 
 @dataclass(frozen=True, eq=False)
 class Rescoring:
-    """A fitted rescorer. `apply(batch, users)` returns scores like `batch.scores`, keeping each -inf."""
+    """A fitted rescorer.
+
+    Attributes:
+        apply: Takes a batch and its rows' users, and returns scores like `batch.scores` that keep each -inf.
+            To change the candidates too, it returns a whole batch.
+        details: What was fitted, as plain JSON values.
+        fitted_lift: For `lift`, what a server needs to give the same scores.
+    """
 
     apply: Callable[[Batch, np.ndarray], Any]
-    details: dict[str, Any] = field(default_factory=dict)  # what was fitted, as plain JSON values
+    details: dict[str, Any] = field(default_factory=dict)
+    fitted_lift: "FittedLift | None" = None
 
 
 @dataclass(frozen=True)
 class Rescorer(Method):
+    """A registered rescorer.
+
+    Attributes:
+        fit: Takes the context and the options.
+        needs_validation: Whether it is given the validation split, and refused without one.
+        check: Takes the users and items, the users' groupings and the options. Before any training, it raises
+            the `InputError` that `fit` would raise.
+    """
+
     fit: Callable[[RescoringContext, Any], Rescoring]
     needs_validation: bool = False
-    # Raises, cheaply and before any training, an `InputError` that `fit` would raise.
     check: Callable[[UsersAndItems, tuple[Grouping, ...], Any], object] | None = None
 
 
@@ -65,4 +104,5 @@ def register_rescorer(name: str, **traits: Any) -> Callable[[Fit], Fit]:
 
 @register_rescorer("none")
 def unchanged(context: RescoringContext, options: Options) -> Rescoring:
+    """The model's own scores."""
     return Rescoring(lambda batch, users: batch.scores)

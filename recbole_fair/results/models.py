@@ -26,7 +26,7 @@ TARGET_KNOB = "target"  # the knob of a method that follows a target: how much o
 Values = dict[str, float | None]  # by metric key; None where a value is undefined
 
 _HOLDING_PATHS = {
-    "rows": ("recommendations", "per_user", "rule_values", "tallies", "checkpoint"),
+    "rows": ("recommendations", "per_user", "rule_values", "tallies", "checkpoint", "prices", "lift"),
     "rule_costs": ("per_user",),
     "frontier": ("per_user",),
 }
@@ -147,6 +147,8 @@ class Row(Identity):
             items), "group: LABEL" for each user grouping, and the metrics that have a value for each list.
         rule_values: the path of a CSV file with rule, group, value, low, high and met for each bounded group.
         tallies: in an audit, the path of the file that `results.tallies.StoredTallies` reads.
+        prices: under `fair.save_for_serving`, the path of the row's prices, which bring its `lift` along.
+        lift: under the same setting, the path of the fitted `lift` of a row without prices.
         checkpoint: the path of the model.
         plans: the paths of the files that say who was paired with whom, and what was borrowed.
         backbone_options: the RecBole settings that `fair.backbone` gave.
@@ -178,6 +180,8 @@ class Row(Identity):
     per_user: str
     rule_values: str = ""
     tallies: str = ""
+    prices: str = ""
+    lift: str = ""
     checkpoint: str = ""
     plans: dict[str, str] = {}
     backbone_options: dict[str, Any] = {}

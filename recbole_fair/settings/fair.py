@@ -95,6 +95,14 @@ class FairBlock(Options):
         "test",
         description="The split that the rows measure. `valid` keeps the test split unseen while you explore.",
     )
+    hide_seen: bool = Field(
+        False,
+        description="Never show a user's earlier items, even for a sequential model, as in most papers. "
+        "Training is unchanged.",
+    )
+    save_for_serving: bool = Field(
+        False, description="Save each row's prices and its fitted `lift` in the run's folder `serving/`."
+    )
     cost_curve: Annotated[list[Share], BeforeValidator(listed)] | None = Field(
         None,
         description="The minority's shares for the cost curve: by default up to nine. `[]` draws no curve.",
@@ -191,6 +199,11 @@ class FairSettings:
         """Whether the settings say anything of what is fair to items."""
         block = self.block
         return bool(block.item_groups or block.target or block.rules or block.frontier)
+
+    @property
+    def rescores(self) -> bool:
+        """Whether any rescorer is asked for."""
+        return any(name != "none" for name in self.rescorers)
 
     @property
     def reads_validation(self) -> bool:

@@ -1,108 +1,249 @@
-"""What the other users' training histories say about each user and item."""
+"""Compiled loops that read one history through the links, and weigh what it says of each candidate.
 
-from dataclasses import dataclass
+A candidate's evidence is its traits and, for each table and each way of weighing the history's items by
+their age, the weighted sum of the links that lead to it. No candidate's result depends on another, and every
+sum runs in a fixed order. So a served request gets the very numbers that a whole run got.
+
+In every function, `by_age` is ages × `N_WEIGHINGS`: the weight of a history's latest item, of the one before
+it, and so on. Older items are not read. `histories` holds the three arrays of a `Histories`.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array, eye_array
 
-from recbole_fair.core.users_and_items import Events
-from recbole_fair.sharing.history import inverse_norms, lengths, popularity
-from recbole_fair.sharing.neighbours import NeighbourSearch
-from recbole_fair.sharing.order import Timeline
-from recbole_fair.sharing.products import compact, from_table, scale_rows, top_of_product, with_row_sums
+from recbole_fair.compiled import inlined, kernel
+from recbole_fair.sharing.links import TABLES, TRAITS, VOTE_UNIT, Links
 
-LENDERS = 50
-LONGEST_LOAN = 200  # a longer history lends a random sample of this size, which bounds the work
-RELATED_ITEMS = 200
-VISITS = 100  # users looked at, per item of the history
-SHARPNESS = 6  # a lender's vote is their cosine to this power
-LEADERS = 20
-ITEM_TRAITS = ("popularity", "short_histories", "inflow")
+N_TABLES, N_TRAITS, N_WEIGHINGS = len(TABLES), len(TRAITS), 3
+N_OF_CANDIDATE = N_TRAITS + N_WEIGHINGS * N_TABLES  # `_add_network` needs a multiple of 4
+N_OF_USER = 1 + N_WEIGHINGS * N_TRAITS  # the history's length, and its items' mean traits
+VOTES = N_TRAITS  # the row of evidence that holds the table `vote` under the first weighing
+BY_POPULARITY = 0.25  # the share of the first guess that follows popularity. The rest follows the votes.
+TILE = 256  # so many candidates' evidence stays in the fastest cache
+NOT_WANTED, NOT_REACHED = -2, -1
 
 
-@dataclass(frozen=True, eq=False)
-class Path:
-    """One way from users to items. Its strength, `first @ second`, is only ever made for a few users."""
+class Network(NamedTuple):
+    """One layer of rectified units, which gives the logarithm of the true chance over the first guess.
 
-    first: csr_array
-    second: csr_array
+    Attributes:
+        by_candidate: (`N_OF_CANDIDATE`, units) the weights of a candidate's evidence.
+        by_user: (`N_OF_USER`, units) the weights of what is known of the history as a whole.
+        biases: (units,)
+        by_unit: (units,) each unit's weight in the result.
+        offset: (1,) added to the result.
+    """
 
-
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    paths: dict[str, Path]
-    item_traits: np.ndarray  # `ITEM_TRAITS` × items, as standardised logarithms
-    activity: np.ndarray  # the same for the length of each user's history
-    seen: csr_array
-    vote: Path  # proposes candidates
-
-    def most_voted(self, users: np.ndarray, k: int) -> np.ndarray:
-        """Users × `k`: the unseen items that are most related to the user's own, padded with -1."""
-        votes = top_of_product(self.vote.first[users], self.vote.second, k, self.seen[users])
-        items = np.full((len(users), k), -1, np.int32)
-        items[np.arange(k) < lengths(votes)[:, None]] = votes.indices
-        return items
+    by_candidate: np.ndarray
+    by_user: np.ndarray
+    biases: np.ndarray
+    by_unit: np.ndarray
+    offset: np.ndarray
 
 
+@kernel
 def gather_evidence(
-    history: csr_array, seen: csr_array, events: Events | None = None, n_lenders: int = LENDERS
-) -> Evidence:
-    """`history` is binary and holds what the users liked; `seen` also holds what they did not."""
-    holders = popularity(history)
-    rarity = np.maximum(holders, 1).astype(np.float32) ** -0.25
-    discount, itself = diags_array(rarity), eye_array(len(rarity), format="csr")
-    loans = scale_rows(_capped(history), inverse_norms(history)) @ discount
-    own = compact(scale_rows(history, inverse_norms(history)) @ discount)
-    closest = related = top_of_product(history.T.tocsr(), loans, RELATED_ITEMS, itself)
-    paths = {"similar_users": (_lenders(history, n_lenders), loans), "related_items": (own, related)}
+    links: Links, by_age: np.ndarray, histories: tuple, candidates: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What the network learns from, for `candidates`, which are lists × width.
 
-    if events is not None and events.times is not None:
-        timeline = Timeline.of(history, events)
-        closest = timeline.nearby(rarity, RELATED_ITEMS)
-        paths["nearby_items"] = (own, closest)
-        paths["recent_items"] = (timeline.recency(history.shape[0]) @ discount, closest)
-    steps = with_row_sums(closest, 1.0)
-    paths["one_step"] = (own, steps)
-    paths["two_steps"] = (with_row_sums(top_of_product(history, steps, LEADERS, seen), 1.0), steps)
-    paths["seen_before"] = (seen, itself)
-
-    # Means over an item's holders, drawn towards the mean of all where they are few.
-    sums = [inverse_norms(history) @ history, own.sum(axis=0) @ closest]
-    means = [(total + total.sum() / max(history.nnz, 1)) / (holders + 1) for total in sums]
-    return Evidence(
-        {name: Path(compact(first), compact(second)) for name, (first, second) in paths.items()},
-        np.stack([_standard_logs(trait, holders) for trait in (holders, *means)]),
-        _standard_logs(lengths(history), lengths(history) > 0),
-        seen,
-        Path(own, compact(related + closest)),
-    )
-
-
-def _lenders(history: csr_array, n_lenders: int) -> csr_array:
-    """Users × users: the say that each user's most similar users have. It sums to 1."""
-    search = NeighbourSearch(history, history)
-    found, cosines = search.best(n_lenders + 1, VISITS)
-    found = search.column_order.astype(np.int32)[found]
-    cosines *= found != search.row_order[:, None]
-    cosines /= np.maximum(cosines.max(axis=1, keepdims=True), 1e-30)
-    lenders = from_table(found, cosines**SHARPNESS, history.shape[0])
-    return with_row_sums(lenders, 1.0)[np.argsort(search.row_order)]
+    Returns:
+        The network's inputs, as lists × width × (`N_OF_CANDIDATE` + `N_OF_USER`). Then, both as lists ×
+        width, the first guess at each candidate's chance, and whether the history already holds it.
+    """
+    items, starts, ends = histories
+    inputs = np.zeros((*candidates.shape, N_OF_CANDIDATE + N_OF_USER), np.float32)
+    guesses, seen = np.empty(candidates.shape, np.float32), np.zeros(candidates.shape, np.bool_)
+    columns, reached, evidence, of_user, linked = _workspace(len(links.shares), candidates.shape[1])
+    for row in range(len(starts)):
+        history = items[starts[row] : ends[row]]
+        _mark(columns, candidates[row], NOT_REACHED)
+        _read_history(links, by_age, history, columns, reached, evidence, of_user, linked)
+        for place, item in enumerate(candidates[row]):
+            column, own = columns[item], inputs[row, place]
+            guesses[row, place] = linked[column] if column >= 0 else BY_POPULARITY * links.shares[item]
+            for trait in range(N_TRAITS):
+                own[trait] = links.traits[item, trait]
+            if column >= 0:
+                for feature in range(N_TRAITS, N_OF_CANDIDATE):
+                    own[feature] = evidence[feature, column]
+            for feature in range(N_OF_USER):
+                own[N_OF_CANDIDATE + feature] = of_user[feature]
+            for past in history:
+                seen[row, place] |= past == item
+        _mark(columns, candidates[row], NOT_WANTED)
+    return inputs, guesses, seen
 
 
-def _standard_logs(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """What has no weight, such as an item that nobody holds, is kept within the range of the rest."""
-    usable = (weights > 0) & (values > 0)
-    if not usable.any():
-        return np.zeros(len(values), np.float32)
-    logs = np.log(np.clip(values, values[usable].min(), values[usable].max()), dtype=float)
-    logs -= np.average(logs, weights=weights)
-    return (logs / (np.sqrt(np.average(logs**2, weights=weights)) + 0.01)).astype(np.float32)
+@kernel
+def fill_log_chances(
+    links: Links,
+    by_age: np.ndarray,
+    network: Network,
+    unlinked: np.ndarray,
+    repeat_share: float,
+    histories: tuple,
+    candidates: np.ndarray | None,
+    out: np.ndarray,
+    seen: np.ndarray,
+) -> None:
+    """Fill `out`, which is lists × width, with the logarithm of each candidate's chance.
+
+    `candidates` is shaped like `out`, or None if each column is its item. Most items are reached by no link
+    of a given history. Such an item gets its value in `unlinked`, plus a level that the history sets. The
+    history's own items divide `repeat_share` among them by their age, and are marked in `seen`.
+    """
+    items, starts, ends = histories
+    width = out.shape[1]
+    columns, reached, evidence, of_user, linked = _workspace(len(links.shares), width)
+    repeats = np.zeros(len(links.shares), np.float32)
+    if candidates is None:
+        columns[:width] = NOT_REACHED
+    for row in range(len(starts)):
+        history = items[starts[row] : ends[row]]
+        if candidates is not None:
+            _mark(columns, candidates[row], NOT_REACHED)
+        n_reached = _read_history(links, by_age, history, columns, reached, evidence, of_user, linked)
+        for column in range(n_reached):
+            linked[column] = np.log(linked[column])
+        # One more column, for a typical item that no link reaches, gives the level.
+        evidence[:, n_reached], linked[n_reached] = 0, 0
+        _add_network(network, of_user, evidence, n_reached + 1, linked)
+        level = linked[n_reached]
+        _add_repeats(repeats, history, repeat_share)
+
+        if candidates is None:
+            for item in range(width):
+                out[row, item] = unlinked[item] + level
+            for column in range(n_reached):
+                out[row, reached[column]], columns[reached[column]] = linked[column], NOT_REACHED
+            for item in history:
+                out[row, item], seen[row, item] = np.log(repeats[item]), True
+        else:
+            for place, item in enumerate(candidates[row]):
+                if repeats[item] > 0:
+                    out[row, place], seen[row, place] = np.log(repeats[item]), True
+                elif columns[item] >= 0:
+                    out[row, place] = linked[columns[item]]
+                else:
+                    out[row, place] = unlinked[item] + level
+            _mark(columns, candidates[row], NOT_WANTED)
+        _mark(repeats, history, 0)
 
 
-def _capped(history: csr_array) -> csr_array:
-    capped, rng = history.copy(), np.random.default_rng(0)
-    for user in np.flatnonzero(lengths(history) > LONGEST_LOAN):
-        row = capped.data[capped.indptr[user] : capped.indptr[user + 1]]
-        row[rng.permutation(len(row))[LONGEST_LOAN:]] = 0
-    capped.eliminate_zeros()
-    return capped
+@inlined
+def _workspace(n_items: int, width: int) -> tuple:
+    """The last five arguments of `_read_history`, with room for one more column than `width`."""
+    columns, reached = np.full(n_items, NOT_WANTED, np.int32), np.empty(width, np.uint32)
+    # Rows that lay a power of two apart would push each other out of the cache.
+    evidence = np.empty((N_OF_CANDIDATE, (width + 1) | 31), np.float32)
+    return columns, reached, evidence, np.empty(N_OF_USER, np.float32), np.empty(width + 1, np.float32)
+
+
+@inlined
+def _mark(by_item: np.ndarray, items: np.ndarray, value: int) -> None:
+    for item in items:
+        by_item[item] = value
+
+
+@inlined
+def _add_repeats(repeats: np.ndarray, history: np.ndarray, share: float) -> None:
+    """Divide `share` among the history's items: the latest gets one part, the one before it half, etc."""
+    parts = 0.0
+    for age in range(len(history)):
+        parts += 1 / (age + 1)
+    for age in range(len(history)):
+        repeats[history[len(history) - 1 - age]] += share / parts / (age + 1)
+
+
+@kernel
+def _read_history(
+    links: Links,
+    by_age: np.ndarray,
+    history: np.ndarray,
+    columns: np.ndarray,
+    reached: np.ndarray,
+    evidence: np.ndarray,
+    of_user: np.ndarray,
+    guesses: np.ndarray,
+) -> int:
+    """Give a column to each wanted item that the history links to, and return the number of columns.
+
+    `columns` holds `NOT_REACHED` for each wanted item, and gets the item's column. For each column, `reached`
+    gets its item, `evidence` the network's inputs, and `guesses` the first guess at its chance.
+    """
+    starts, targets, strengths, traits, shares = links
+    n_read, n_reached = min(len(history), len(by_age)), 0
+    totals, weights = np.zeros(N_WEIGHINGS, np.float32), np.empty(N_WEIGHINGS, np.float32)
+    for age in range(n_read):
+        for way in range(N_WEIGHINGS):
+            totals[way] += by_age[age, way]
+    of_user[:] = 0
+    of_user[0] = np.log1p(len(history))
+
+    for age in range(n_read):
+        source = history[len(history) - 1 - age]
+        for way in range(N_WEIGHINGS):
+            weights[way] = by_age[age, way] / np.sqrt(totals[way])
+            for trait in range(N_TRAITS):
+                of_user[1 + way * N_TRAITS + trait] += by_age[age, way] / totals[way] * traits[source, trait]
+        for link in range(starts[source], starts[source + 1]):
+            target = targets[link]
+            if columns[target] == NOT_WANTED:
+                continue
+            if columns[target] == NOT_REACHED:
+                columns[target], reached[n_reached] = n_reached, target
+                for feature in range(N_TRAITS, N_OF_CANDIDATE):
+                    evidence[feature, n_reached] = 0
+                n_reached += 1
+            column = np.uint32(columns[target])
+            for way in range(N_WEIGHINGS):
+                for table in range(N_TABLES):
+                    feature = N_TRAITS + way * N_TABLES + table
+                    evidence[feature, column] += weights[way] * strengths[link, table]
+
+    per_vote = (1 - BY_POPULARITY) * VOTE_UNIT / np.sqrt(totals[0])
+    for column in range(n_reached):
+        guesses[column] = per_vote * evidence[VOTES, column] + BY_POPULARITY * shares[reached[column]]
+        for trait in range(N_TRAITS):
+            evidence[trait, column] = traits[reached[column], trait]
+    # (1 + x)^¼ − 1 levels off much as log(1 + x) does, and is far quicker in a compiled loop.
+    one = np.float32(1)
+    for feature in range(N_TRAITS, N_OF_CANDIDATE):
+        for column in range(n_reached):
+            evidence[feature, column] = np.sqrt(np.sqrt(one + evidence[feature, column])) - one
+    return n_reached
+
+
+@kernel
+def _add_network(
+    network: Network, of_user: np.ndarray, evidence: np.ndarray, n_columns: int, out: np.ndarray
+) -> None:
+    """Add the network's result for each of the first `n_columns` of `evidence` to `out`.
+
+    The innermost loops run over the candidates, with unsigned indices, so that they are vectorised.
+    """
+    by_candidate, by_user, biases, by_unit, offset = network
+    for_user = biases.copy()
+    for feature in range(N_OF_USER):
+        for unit in range(len(biases)):
+            for_user[unit] += by_user[feature, unit] * of_user[feature]
+    for column in range(n_columns):
+        out[column] += offset[0]
+    sums = np.empty(TILE, np.float32)
+    for first in range(0, n_columns, TILE):
+        size, shift = np.uint32(min(TILE, n_columns - first)), np.uint32(first)
+        for unit in range(len(biases)):
+            start, weight = for_user[unit], by_unit[unit]
+            for at in range(size):
+                sums[at] = start
+            # Taking four rows at a time spares three quarters of the writes.
+            for row in range(0, N_OF_CANDIDATE, 4):
+                a, b = by_candidate[row, unit], by_candidate[row + 1, unit]
+                c, d = by_candidate[row + 2, unit], by_candidate[row + 3, unit]
+                for at in range(size):
+                    half = a * evidence[row, shift + at] + b * evidence[row + 1, shift + at]
+                    sums[at] += half + (c * evidence[row + 2, shift + at] + d * evidence[row + 3, shift + at])
+            for at in range(size):
+                out[shift + at] += weight * max(sums[at], np.float32(0))

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from recbole_fair.compiled import kernel
 from recbole_fair.sharing.history import inverse_norms, popularity
 from recbole_fair.sharing.prefetch import prefetch
-from recbole_fair.sharing.strongest import keep_largest
+from recbole_fair.sharing.products import keep_largest
 
 SIGNATURE_BITS = 62
 # One record per column, of a size that never straddles two cache lines.

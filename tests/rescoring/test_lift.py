@@ -10,11 +10,12 @@ from scipy.special import expit, softmax
 
 from recbole_fair.core.exposure import Membership
 from recbole_fair.core.grouping import Grouping
+from recbole_fair.core.histories import Histories
 from recbole_fair.core.scores import Batch, DenseScores, SparseScores
 from recbole_fair.core.users_and_items import Events, UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.rescoring.lift import LiftOptions, lift
-from recbole_fair.rescoring.stage import RescoringContext, Validation
+from recbole_fair.rescoring.stage import RescoringContext, ValidationLists
 from recbole_fair.sparse import pairs_matrix
 
 N_USERS, N_ITEMS = 600, 200
@@ -24,6 +25,7 @@ HOMES = _rng.integers(N_ITEMS, size=(N_USERS, 1))
 WALKS = (HOMES + _rng.random((N_USERS, 16)).argsort()[:, :7] - 8) % N_ITEMS
 EVENTS = Events(USERS.repeat(5), WALKS[:, :5].ravel(), np.tile([0, 1, 1, 1, 2], N_USERS))
 HISTORY = pairs_matrix(EVENTS.users, EVENTS.items, (N_USERS, N_ITEMS)).astype(np.float32)
+HISTORIES = Histories.of_users(EVENTS, N_USERS)
 VALID, TEST = pairs_matrix(USERS, WALKS[:, 5], HISTORY.shape), WALKS[:, 6]
 RAW = np.cos((np.arange(N_ITEMS) - HOMES) * 2 * np.pi / N_ITEMS) + _rng.normal(0, 0.5, HISTORY.shape)
 GROUPINGS = (
@@ -42,11 +44,15 @@ SCORES = hidden(RAW)
 def context(scores=SCORES, events=EVENTS, relevant=VALID, history=HISTORY):
     known = UsersAndItems(None, None, history, None, None, lambda: events)
     source = DenseScores(scores) if isinstance(scores, np.ndarray | torch.Tensor) else scores
-    return RescoringContext(known, GROUPINGS, Validation(source, USERS, relevant), seed=0)
+    return RescoringContext(known, GROUPINGS, ValidationLists(source, USERS, relevant, HISTORIES), seed=0)
+
+
+def batch(scores, rows=USERS, items=None):
+    return Batch(rows, scores, items, HISTORIES.take(rows))
 
 
 def lifted(scores=SCORES, groups=None, **changes):
-    return lift(context(scores, **changes), LiftOptions(groups=groups)).apply(Batch(USERS, scores), USERS)
+    return lift(context(scores, **changes), LiftOptions(groups=groups)).apply(batch(scores), USERS)
 
 
 def hit_rate(scores):
@@ -92,7 +98,7 @@ def test_probabilities_and_counts_are_read_as_logits(squash, scale):
     scores = hidden(squash(informed))
     rescoring = lift(context(scores), LiftOptions())
     assert rescoring.details["scale"] == scale
-    blended = rescoring.apply(Batch(USERS, scores), USERS)
+    blended = rescoring.apply(batch(scores), USERS)
     assert hit_rate(blended) == pytest.approx(hit_rate(lifted(hidden(informed))), abs=0.02)
     assert np.array_equal(np.isneginf(blended), np.isneginf(scores))
 
@@ -117,7 +123,7 @@ def test_a_pinned_item_stays_first_and_the_model_still_counts():
 def test_tensors_candidates_and_batches_get_the_same_scores(plain):
     rescoring, rng = lift(context(), LiftOptions()), np.random.default_rng(1)
     rows = rng.permutation(N_USERS)[:50]
-    tensor = rescoring.apply(Batch(rows, torch.tensor(SCORES[rows], dtype=torch.float32)), rows)
+    tensor = rescoring.apply(batch(torch.tensor(SCORES[rows], dtype=torch.float32), rows), rows)
     assert tensor.dtype == torch.float32
     assert tensor.numpy() == pytest.approx(plain[rows], abs=1e-4)
 
@@ -127,7 +133,7 @@ def test_tensors_candidates_and_batches_get_the_same_scores(plain):
     def given(scores):
         return np.where(items >= 0, scores[rows[:, None], items], -np.inf)
 
-    assert rescoring.apply(Batch(rows, given(SCORES), items), rows) == pytest.approx(given(plain), abs=1e-4)
+    assert rescoring.apply(batch(given(SCORES), rows, items), rows) == pytest.approx(given(plain), abs=1e-4)
 
 
 def test_it_is_fitted_on_given_candidates_too():
@@ -135,7 +141,7 @@ def test_it_is_fitted_on_given_candidates_too():
     source = SparseScores(csr_array(np.where(kept, SCORES, 0)))
     wider = csr_array(np.hstack([VALID.toarray(), np.eye(N_USERS, 3, dtype=bool)]))  # ids that are no item
     rescoring = lift(context(source, relevant=wider), LiftOptions())
-    assert hit_rate(rescoring.apply(Batch(USERS, SCORES), USERS)) > 3 * hit_rate(SCORES)
+    assert hit_rate(rescoring.apply(batch(SCORES), USERS)) > 3 * hit_rate(SCORES)
 
 
 @pytest.mark.parametrize(
@@ -152,9 +158,10 @@ def test_users_outside_the_named_groups_keep_their_exact_scores(plain, groups, w
     assert np.array_equal(lifted(groups=groups), np.where(wanted[:, None], plain, SCORES))
 
 
-def test_the_order_of_tied_rows_has_no_effect(plain):
-    order = np.random.default_rng(0).permutation(len(EVENTS.users))
-    assert np.array_equal(plain, lifted(events=Events(*(column[order] for column in vars(EVENTS).values()))))
+def test_a_few_hits_barely_move_it_from_the_models_order():
+    few = csr_array(VALID.toarray() & (USERS[:, None] < 2))
+    shown = np.isfinite(SCORES)
+    assert np.corrcoef(lifted(relevant=few)[shown], SCORES[shown])[0, 1] > 0.8
 
 
 def test_it_learns_whether_users_return_to_their_items():
@@ -184,6 +191,6 @@ def test_a_model_that_misleads_is_left_out_of_the_fit():
     misleading, silent = (
         lift(context(hidden(scores)), LiftOptions()) for scores in (RAW - 3 * VALID.toarray(), 0 * RAW)
     )
-    assert misleading.details["weights"]["score"] == [0, 0, 0]
-    found, expected = (hit_rate(one.apply(Batch(USERS, SCORES), USERS)) for one in (misleading, silent))
+    assert misleading.details["weights"]["score"] == 0
+    found, expected = (hit_rate(one.apply(batch(SCORES), USERS)) for one in (misleading, silent))
     assert found == pytest.approx(expected, abs=0.03)

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from recbole_fair.core.notes import Notes
-from recbole_fair.core.users_and_items import UsersAndItems
+from recbole_fair.core.users_and_items import Events, UsersAndItems
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.columns import ITEM, LABEL, NONE, REQUEST, USER
+from recbole_fair.files.reading.columns import ITEM, LABEL, NONE, REQUEST, TIME, USER
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.source import Source
 from recbole_fair.files.reading.table import LoadedTable, check_ids_match, without
@@ -33,12 +33,22 @@ class HeldOutTable:
         padding: The item ids that stand for no item.
         notes: Takes what the user should be told.
         by_request: Whether the lists have request ids. A row that names one then counts for that list alone.
+        timed: Whether to read its times, if it has any.
     """
 
     def __init__(
-        self, source: Source, inputs: Inputs, padding: pa.Array, notes: Notes, *, by_request: bool = False
+        self,
+        source: Source,
+        inputs: Inputs,
+        padding: pa.Array,
+        notes: Notes,
+        *,
+        by_request: bool = False,
+        timed: bool = False,
     ) -> None:
         layout = TableLayout.of(source).with_optional(LABEL)
+        if timed:
+            layout = layout.with_column(TIME, layout.find(TIME))
         if by_request:
             layout = layout.with_column(REQUEST, layout.find(REQUEST))
         own_name = "held_out" if source is inputs.held_out else "validation"
@@ -74,6 +84,13 @@ class HeldOutTable:
             )
             split = replace(split, gains=_highest_grades(*pairs, grades, shape)[list_keys])
         return self._with_counted_lists(split, np.isin(list_keys, keys))
+
+    def events(self, known: UsersAndItems) -> Events:
+        """Its hits among the users and items of `known`, with their times if those were read."""
+        table = self.table
+        users, items = numbered(table.ids(USER), known.user_ids), numbered(table.ids(ITEM), known.item_ids)
+        events = Events(users, items, table.times(TIME) if TIME in table.text else None)
+        return events.where((self._labels > 0) & (users >= 0) & (items >= 0))
 
     def _match_lists(self, split: Split, known: UsersAndItems) -> tuple[np.ndarray, np.ndarray, int]:
         """A key for each row of the table (-1 if it is for no list), one for each list, and how many exist.

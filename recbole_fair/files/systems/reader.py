@@ -80,8 +80,7 @@ class UsersAndItemsReader:
 
         self._history = TableLayout.of(inputs.history) if inputs.history else None
         if self._history:
-            rescores = any(name != "none" for name in fair.rescorers)
-            notes.add((_with_times(self._history) if rescores else self._history).describe())
+            notes.add((_with_times(self._history) if fair.rescores else self._history).describe())
 
     def read(
         self, main: LoadedTable, listed: pa.Array, reported: HeldOutTable | None, *, trec_ties: bool = False

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import coo_array, csr_array
 
+from recbole_fair.core.histories import Histories, history_note
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.scores import SparseScores, find_masks
 from recbole_fair.core.users_and_items import UsersAndItems
@@ -78,8 +79,9 @@ def read_scores(
         raise InputError(f"fair.report_on: valid needs validation data. Give {option('validation')}.")
     column = ScoreColumn.of(inputs, notes)
     reader = UsersAndItemsReader(inputs, fair, notes)
+    rescores = fair.rescores
     validation, held_out = (
-        HeldOutTable(source, inputs, reader.padding, notes) if source else None
+        HeldOutTable(source, inputs, reader.padding, notes, timed=rescores) if source else None
         for source in (inputs.validation, inputs.held_out)
     )
     known, test, scores = _read_candidates(column, reader, validation if on_validation else held_out, notes)
@@ -89,6 +91,9 @@ def read_scores(
         test = replace(test, protocol=f"{test.protocol}, without those seen before")
         if count := _hide(scores, seen):
             notes.add(f"Candidates left out for being in their user's history: {count:,}.")
+    if rescores:
+        histories = Histories.of_users(known.events(), len(known.user_ids)).take(test.users)
+        test = replace(test, histories=histories, hidden=None if inputs.keep_seen else seen.astype(bool))
     if validation:
         own_scores = csr_array((scores.data.copy(), scores.indices, scores.indptr), scores.shape)
         valid = replace(test, scores=SparseScores(own_scores), protocol=f"validation data; {test.protocol}")
@@ -101,11 +106,14 @@ def read_scores(
                 f"No item of {validation.table.path} is among its user's candidates, so nothing can be "
                 "learnt from it. Do not filter those items out of the scores."
             )
+        if rescores:
+            valid, test = _in_order_of_time(known, valid, test, validation, held_out, notes)
         if on_validation:
             scores = own_scores
         elif not inputs.keep_seen:
             _hide(scores, liked)
             seen = seen + liked
+            test = replace(test, hidden=seen.astype(bool) if rescores else None)
     if not np.isfinite(scores.data).any():
         raise InputError(
             f"No candidate in {inputs.main.path} may be shown: each is in its user's history or has the "
@@ -118,6 +126,29 @@ def read_scores(
         if not inputs.keep_seen and (count := _among_candidates(test, scores).multiply(seen).count_nonzero()):
             notes.add(f"{held_out.table.path}: pairs that were seen before, counted as misses: {count:,}.")
     return known, test, valid
+
+
+def _in_order_of_time(
+    known: UsersAndItems,
+    valid: Split,
+    test: Split,
+    validation: HeldOutTable,
+    held_out: HeldOutTable | None,
+    notes: Notes,
+) -> tuple[Split, Split]:
+    """`valid` and `test`, where the test's histories gain the validation items if those came in between.
+
+    Held-out items without times are taken to follow validation items that follow the history.
+    """
+    training, between = known.events(), validation.events(known)
+    in_future = in_between = training.precede(between)
+    if in_future and held_out and (last := held_out.events(known)).times is not None:
+        in_between = between.precede(last)
+    notes.add(history_note(in_between))
+    if in_between:
+        histories = Histories.of_users(training.followed_by(between), len(known.user_ids))
+        test = replace(test, histories=histories.take(test.users))
+    return replace(valid, in_future=in_future), test
 
 
 def _read_candidates(

@@ -90,6 +90,8 @@ def _spellings(table: str, shared: Mapping[str, str], own: Mapping[str, str]) ->
     """What each column may be called in `table`, from the names for all tables and its own."""
     applying = (USER, ITEM, *_SHARED_COLUMNS.get(table, ()))
     found = spellings({column: name for column, name in shared.items() if column in applying}, own)
+    if table in ("validation", "held_out") and TIME in shared and TIME not in own:
+        found[TIME] = (shared[TIME], *USUAL[TIME])  # it is read only if the table has it
     if table == "history" and LABEL in shared and LABEL not in own:
         found[LABEL] = (shared[LABEL], *USUAL[LABEL])  # it is read only if the history has it
     return found

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from recbole.utils import ModelType
 
+from recbole_fair.core.users_and_items import Events
+
 
 @dataclass(frozen=True, eq=False)
 class Interactions:
@@ -63,6 +65,14 @@ class Interactions:
         """Each interaction's time, or None unless all have one."""
         times = self._numbers(self.part.time_field) if self.sequence_times is None else self.sequence_times
         return None if times is None or np.isnan(times).any() else times
+
+    def events(self) -> Events:
+        """Those that were liked. They come in the files' order, which so decides among equal times."""
+        events, liked = Events(self.users, self.items, self.times()), self.liked()
+        order = np.arange(len(self.users))
+        if self.file_rows is not None and len(self.file_rows) == len(order):
+            order = np.argsort(self.file_rows)
+        return events.where(order if liked is None else order[liked[order]])
 
     def _numbers(self, field: str, gap: float = np.nan) -> Any:
         """A field's value for each interaction, with `gap` where a row has none. None without the field.

@@ -11,11 +11,13 @@ from recbole.data.interaction import Interaction
 from recbole.utils import ModelType, init_seed
 from scipy.sparse import csr_array
 
+from recbole_fair.core.histories import Histories
 from recbole_fair.core.users_and_items import Events
 from recbole_fair.errors import InputError
 from recbole_fair.plugin.data.dataset import load_dataset
 from recbole_fair.plugin.data.held_out_negatives import draw_negatives
 from recbole_fair.plugin.data.interactions import Interactions
+from recbole_fair.plugin.data.list_histories import sequence_histories
 from recbole_fair.plugin.data.splitting import take
 from recbole_fair.sparse import pairs_matrix
 
@@ -107,11 +109,7 @@ class Splits:
 
     def events(self) -> Events:
         """The liked training interactions. Where the files give sequences, a time is a place in them."""
-        liked, times = self._training.liked(), self._training.times()
-        kept = slice(None) if liked is None else liked
-        return Events(
-            self._training.users[kept], self._training.items[kept], None if times is None else times[kept]
-        )
+        return self._training.events()
 
     def label_notes(self) -> list[str]:
         liked = {phase: Interactions.of_rows(part).liked() for phase, part in self.parts.items()}
@@ -141,8 +139,45 @@ class Splits:
     def test(self) -> HeldOut:
         return self._held_out("test")
 
-    def protocol(self, phase: Phase, *, as_asked: bool = False) -> str:
-        """The split and the candidates of `phase`, in words. `as_asked` gives the settings' shares."""
+    @cached_property
+    def without_seen(self) -> dict[Phase, HeldOut]:
+        """Both splits with each list's earlier items hidden, even where `repeatable` allows them."""
+        if not self.config["repeatable"]:
+            return {"valid": self.valid, "test": self.test}
+        return {phase: self._held_out(phase, hide_seen=True) for phase in self.parts}
+
+    @cached_property
+    def validation_in_future(self) -> bool:
+        """Whether each user's validation items came after their training items in time."""
+        return self._split_by_time or self.events().precede(self._held_out_events("valid"))
+
+    @cached_property
+    def validation_in_history(self) -> bool:
+        """Whether each user's validation items came between their training items and their test items."""
+        if self._split_by_time:
+            return True
+        return self.validation_in_future and self._held_out_events("valid").precede(
+            self._held_out_events("test")
+        )
+
+    @cached_property
+    def histories(self) -> dict[Phase, Histories]:
+        """For each list of both splits, the items that its user had liked when it was asked for."""
+        if self.is_sequential:
+            return {phase: self._sequences(phase, only_liked=True) for phase in self.parts}
+        training = before_test = self.events()
+        if self.validation_in_history:
+            before_test = training.followed_by(self._held_out_events("valid"))
+        return {
+            "valid": Histories.of_users(training, self.train.user_num).take(self.valid.users),
+            "test": Histories.of_users(before_test, self.train.user_num).take(self.test.users),
+        }
+
+    def protocol(self, phase: Phase, *, as_asked: bool = False, hide_seen: bool = False) -> str:
+        """The split and the candidates of `phase`, in words.
+
+        `as_asked` gives the settings' shares. `hide_seen` describes the lists of `without_seen`.
+        """
         arguments = self.config["eval_args"]
         ((kind, setting),) = arguments["split"].items()
         order = "random" if arguments["order"] == "RO" else "time-ordered"
@@ -167,12 +202,37 @@ class Splits:
         mode = arguments["mode"][phase]
         drawn = "uniform" if mode.startswith("uni") else "popularity"
         ranked = "all items ranked" if mode == "full" else f"{mode[3:]} {drawn} negatives per held-out item"
-        seen = ", seen items allowed" if self.config["repeatable"] else ""
+        seen = ", seen items allowed" if self.config["repeatable"] and not hide_seen else ""
         return f"{split}, {ranked}{seen}{', VALIDATION split' if phase == 'valid' else ''}"
 
-    def _held_out(self, phase: Phase) -> HeldOut:
-        part, liked = self.parts[phase], Interactions.of_rows(self.parts[phase]).liked()
-        if liked is not None and not (liked.all() or self.every_row_is_a_hit):
+    @property
+    def _split_by_time(self) -> bool:
+        """Whether the settings alone show that the parts follow one another in time."""
+        arguments = self.config["eval_args"]
+        if self.config["benchmark_filename"]:
+            return self.is_sequential
+        return arguments["order"] == "TO"
+
+    def _held_out_events(self, phase: Phase) -> Events:
+        return Interactions.of_rows(self.parts[phase]).events()
+
+    def _rows_with_lists(self, phase: Phase) -> np.ndarray | None:
+        """A mask of the part's rows that are targets, or None if all are."""
+        liked = Interactions.of_rows(self.parts[phase]).liked()
+        return None if liked is None or liked.all() or self.every_row_is_a_hit else liked
+
+    def _sequences(self, phase: Phase, only_liked: bool) -> Histories:
+        """For a sequential model, the items before each list's target."""
+        parts = [self.train, self.parts["valid"]]
+        if phase == "test":
+            parts.append(self.parts["test"])
+        liked = [Interactions.of_rows(part).liked() if only_liked else None for part in parts]
+        histories, rows = sequence_histories(parts, liked), self._rows_with_lists(phase)
+        return histories if rows is None else histories.take(rows)
+
+    def _held_out(self, phase: Phase, hide_seen: bool = False) -> HeldOut:
+        part, liked = self.parts[phase], self._rows_with_lists(phase)
+        if liked is not None:
             if phase == "test" and not liked.any():
                 raise InputError(
                     f"Every test row has the {self.config['LABEL_FIELD']} 0, so no list could have a hit. "
@@ -187,7 +247,9 @@ class Splits:
         relevant = pairs_matrix(rows, items, (len(users), self.train.item_num))
 
         hidden = csr_array(relevant.shape, dtype=bool)
-        if not self.config["repeatable"]:
+        if hide_seen and self.is_sequential:
+            hidden = pairs_matrix(*self._sequences(phase, only_liked=False).pairs(), relevant.shape)
+        elif hide_seen or not self.config["repeatable"]:
             seen = self.history.astype(bool)
             if phase == "test":
                 seen = seen + pairs_matrix(*_users_and_items(self.parts["valid"]), seen.shape)

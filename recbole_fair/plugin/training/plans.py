@@ -88,8 +88,7 @@ class Planner:
         events = self.context.events() if self.context.events else None
         if events is None or events.times is None:
             return None
-        order = np.lexsort((events.times, events.items, events.users))
-        return Events(events.users[order] - 1, events.items[order] - 1, events.times[order])
+        return Events(events.users - 1, events.items - 1, events.times)
 
     def _matching(
         self, kind: str, partner_column: str, match: Callable[..., Matching], options: TransportOptions

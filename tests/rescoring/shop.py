@@ -1,0 +1,34 @@
+"""Tables in which each user walks round a ring of items, so that the latest item tells what comes next."""
+
+import numpy as np
+import pandas as pd
+
+N_USERS, N_ITEMS, LENGTH = 400, 80, 7
+_rng = np.random.default_rng(0)
+_STEPS = _rng.choice([1, 2, 3], (N_USERS, LENGTH), p=[0.6, 0.3, 0.1])
+WALKS = (_rng.integers(N_ITEMS, size=(N_USERS, 1)) + _STEPS.cumsum(axis=1)) % N_ITEMS
+_TAKEN = pd.DataFrame(
+    {
+        "user_id": np.arange(N_USERS).repeat(LENGTH),
+        "item_id": WALKS.ravel(),
+        "timestamp": np.tile(np.arange(LENGTH), N_USERS),
+    }
+)
+_TAKEN = _TAKEN[(_TAKEN.user_id % 3 == 0) | (_TAKEN.timestamp >= 2)].sample(frac=1, random_state=0)
+HISTORY = _TAKEN[_TAKEN.timestamp < LENGTH - 2]
+VALIDATION, HELD_OUT = (_TAKEN[_TAKEN.timestamp == time] for time in (LENGTH - 2, LENGTH - 1))
+ITEMS = pd.DataFrame({"item_id": range(N_ITEMS), "group": np.where(np.arange(N_ITEMS) % 4, "big", "small")})
+USERS = pd.DataFrame({"user_id": range(N_USERS), "sex": np.where(np.arange(N_USERS) % 2, "F", "M")})
+
+# The model knows roughly where on the ring each user is, and proposes half of the items.
+SCORES = USERS[["user_id"]].merge(ITEMS[["item_id"]], how="cross").sample(frac=0.5, random_state=0)
+_turns = (SCORES.item_id - WALKS[SCORES.user_id, 4]) / N_ITEMS
+SCORES["score"] = np.cos(2 * np.pi * _turns) + _rng.normal(0, 0.5, len(SCORES))
+
+
+def request(user, *past):
+    """The user's candidates, their scores, and their items in the tables `past`, the latest last."""
+    taken = pd.concat(past)
+    taken = taken[taken.user_id == user].sort_values("timestamp").item_id
+    own = SCORES[(SCORES.user_id == user) & ~SCORES.item_id.isin(taken)]
+    return own.item_id.tolist(), own.score.to_numpy(), taken.tolist()
