@@ -7,7 +7,7 @@ knows how to read them.
 import re
 
 from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED
-from recbole_fair.report.blocks import ResultBlock
+from recbole_fair.report.blocks import SIDES, ResultBlock
 
 _TAIL = re.compile(r"tail ([\d.]+)%")
 _TOP = re.compile(r"top ([\d.]+)%")
@@ -87,6 +87,6 @@ def user_group(grouping: str, name: str) -> str:
 
 def user_group_label(grouping: str, name: str) -> str:
     """The same, as a table or an axis has it."""
-    if _TOP.fullmatch(grouping):
+    if _TOP.fullmatch(grouping) and name in SIDES:
         return user_group(grouping, name).removeprefix("the ").removesuffix(" of users")
     return name

@@ -1,5 +1,6 @@
 """Text and tables in the terminal. Columns that do not fit move to a further table; none is cut."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from rich import box
@@ -29,6 +30,12 @@ class Terminal:
         if gap:
             self.console.print()
         self.console.print(self._text(text, style))
+
+    def answer(self, title: str, sentences: Sequence[str]) -> None:
+        """Print `title`, and then what was found: the first of the `sentences` in bold."""
+        self.say(title, "underline")
+        for place, sentence in enumerate(sentences):
+            self.say(sentence, "" if place else "bold", gap=place == 0)
 
     def table(self, table: TextTable, most: int | None = MOST_LINES) -> None:
         """Print `table` with its title and note: its first `most` rows, or all of them for None."""

@@ -9,6 +9,7 @@ from recbole_fair.report.sections import (
     cost_curve,
     exposure,
     item_accuracy,
+    methods,
     results,
     rules,
     trade_off,
@@ -19,6 +20,7 @@ from recbole_fair.report.sections import (
 # In the order of the page. One that has nothing to show is left out.
 SECTIONS = (
     results.section,
+    methods.section,
     rules.section,
     exposure.section,
     cost_curve.section,
