@@ -29,7 +29,14 @@ class Listing:
     text: str
 
 
-Item = str | TextTable | Figure | Folded | Listing  # a string is a paragraph
+@dataclass(frozen=True)
+class Note:
+    """`text` in small type, such as the legend of the tables above it."""
+
+    text: str
+
+
+Item = str | Note | TextTable | Figure | Folded | Listing  # a string is a paragraph
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ def results_in_markdown(comparison: Comparison, tables: Sequence[Sequence[Result
         markdown.as_markdown(results_table(comparison, columns, "", "markdown", whole_titles=True))
         for columns in tables
     ]
-    return "\n\n".join([title, *grids, markdown.escape(legend(comparison))])
+    return "\n\n".join([title, *grids, markdown.escape(legend(comparison, "markdown"))])
 
 
 def all_in_markdown(analysis: Analysis) -> str:
@@ -32,7 +32,7 @@ def all_in_markdown(analysis: Analysis) -> str:
     further = [
         equal_fairness_table(analysis.equal_fairness) if analysis.equal_fairness else None,
         rules_table(block),
-        costs_table(block),
+        costs_table(comparison),
         *(gap_table(block, breakdown) for breakdown in comparison.leading),
     ]
     main = results_in_markdown(comparison, [panel.columns for panel in panels(block.columns)])
@@ -48,7 +48,9 @@ def tables_for_a_paper(analysis: Analysis, metrics: Sequence[str]) -> list[TextT
         title = f"{panel.title}: {block.subject}{target}"
         table = results_table(comparison, panel.columns, title, "paper", whole_titles=bool(chosen))
         kind = "users" if panel.by_user_group and not chosen else "results"
-        tables.append(replace(table, note=legend(comparison, panel.columns), label=_label(kind, block)))
+        tables.append(
+            replace(table, note=legend(comparison, "paper", panel.columns), label=_label(kind, block))
+        )
     if analysis.equal_fairness:
         table = equal_fairness_table(analysis.equal_fairness)
         tables.append(

@@ -7,11 +7,14 @@ knows how to read them.
 import re
 
 from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED
+from recbole_fair.core.verdicts import RuleResult
 from recbole_fair.report.blocks import SIDES, ResultBlock
+from recbole_fair.report.columns import ResultColumn
 
 _TAIL = re.compile(r"tail ([\d.]+)%")
 _TOP = re.compile(r"top ([\d.]+)%")
-_EACH = re.compile(r"each (.+?)(?: [≥≤]|:).*")
+_EACH = re.compile(r"(?:each|users by) (.+?)(?: [≥≤]|:).*")
+_FACET_HEADINGS = {"worst": "Worst-served group", "uof": "Gap between groups", "xi_uof": "Shortfall"}
 
 
 def plural(field: str) -> str:
@@ -28,6 +31,17 @@ def plural(field: str) -> str:
 def capitalised(text: str) -> str:
     """`text` as the start of a sentence. Only its first letter changes."""
     return text[:1].upper() + text[1:]
+
+
+def title(block: ResultBlock) -> str:
+    """The subject of `block`, with its target and its user groups where other blocks have others."""
+    rows = [row for row in block.results.rows if (row.model, row.dataset) == (block.model, block.dataset)]
+    parts = [block.subject]
+    if any(row.target != block.target for row in rows):
+        parts.append(f"target: {block.target}")
+    if any(row.user_groups != block.user_groups for row in rows):
+        parts.append(f"user groups: {block.user_groups}")
+    return "; ".join(parts)
 
 
 def items_noun(block: ResultBlock) -> str:
@@ -65,6 +79,33 @@ def rule_in_words(block: ResultBlock, label: str) -> str:
     if tail := _TAIL.match(label):
         return item_group_label(block, tail[0]) + label[tail.end() :]
     return label
+
+
+def in_words(block: ResultBlock, verdict: RuleResult) -> RuleResult:
+    """`verdict`, with a tail spelt out in the rule's label and in the group's name."""
+    spelt = {"rule": rule_in_words(block, verdict.rule), "group": rule_in_words(block, verdict.group)}
+    return verdict.model_copy(update=spelt)
+
+
+def plain_heading(block: ResultBlock, column: ResultColumn, *, short: bool = False) -> str:
+    """What `column` is, in a few plain words. Unless `short`, the minority group is spelt out."""
+    if column.facet in ("adv", "dis"):
+        grouping = block.main_grouping
+        groups = block.groupings[grouping]
+        name = groups[column.facet == "dis"] if len(groups) == 2 else column.short_title
+        return capitalised(user_group_label(grouping, name))
+    if column.facet:
+        return _FACET_HEADINGS[column.facet]
+    heading = column.heading.replace("groups", plural(item_field(block, block.item_groups)))
+    return heading if short else heading.replace("the minority", item_group(block, block.minority))
+
+
+def metric(block: ResultBlock, column: ResultColumn) -> str:
+    """`column` as a sentence has it, such as "accuracy (NDCG@10)"."""
+    if column.facet or not column.heading:
+        return column.title
+    plain = "accuracy" if column is block.accuracy else plain_heading(block, column)
+    return f"{plain[:1].lower()}{plain[1:]} ({column.title})"
 
 
 def user_grouping(label: str) -> str:

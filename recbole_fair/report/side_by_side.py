@@ -113,12 +113,16 @@ class ExposureMoves:
         return names.item_field(self.block, self.shares[1].label)
 
 
-def _chapter(blocks: Blocks, matches: list[Match], moves: list[ExposureMoves]) -> tuple[Chapter, list[TextTable]]:
+def _chapter(
+    blocks: Blocks, matches: list[Match], moves: list[ExposureMoves]
+) -> tuple[Chapter, list[TextTable]]:
     """The page's part on `blocks`, and the tables that the terminal shows of it."""
     judged = _rules_table(matches)
     figures = [_moves_figure(one) for one in moves if len(one.changes) > 2][:1] or _changes_figure(matches)
     users = [
-        _shifts_table(f"{match.name}: {shifts[0].column.title} by {names.user_grouping(label)}", shifts, label)
+        _shifts_table(
+            f"{match.name}: {shifts[0].column.title} by {names.user_grouping(label)}", shifts, label
+        )
         for match in matches
         for label, shifts in match.user_groups.items()
     ]
@@ -128,8 +132,12 @@ def _chapter(blocks: Blocks, matches: list[Match], moves: list[ExposureMoves]) -
         Section("exposure", "Exposure", [item for one in moves for item in _moves_in_detail(one)]),
         Section("users", "User groups", users),
     ]
-    title = " → ".join(dict.fromkeys(block.title for block in blocks))
-    answer = [*_rules_told(matches), *_metrics_told(blocks, matches), *(_moves_told(moves[0]) if moves else [])]
+    title = " → ".join(dict.fromkeys(names.title(block) for block in blocks))
+    answer = [
+        *_rules_told(matches),
+        *_metrics_told(blocks, matches),
+        *(_moves_told(moves[0]) if moves else []),
+    ]
     leading = {c.key for block in blocks for panel in headline(block.columns) for c in panel.columns}
     printed = [
         _shifts_table(match.name, [shift for shift in match.metrics if shift.column.key in leading])
@@ -213,7 +221,9 @@ def _moves_told(moves: ExposureMoves) -> list[str]:
         moved = [name for name, by in moves.changes.items() if sign * by > 0 and name != UNLABELLED]
         if moved:
             before, after = (percent(run.get(moved[0], 0)) for run in moves.by_run)
-            told.append(f"{names.item_group(moves.block, moved[0])} {verb} the most exposure ({before} to {after})")
+            told.append(
+                f"{names.item_group(moves.block, moved[0])} {verb} the most exposure ({before} to {after})"
+            )
     return [names.capitalised(", and ".join(told)) + "."] if told else []
 
 
@@ -307,7 +317,9 @@ def _moves_table(moves: ExposureMoves) -> TextTable:
 def _moves_figure(moves: ExposureMoves) -> Figure:
     groups = list(moves.changes)[:MOST_GROUPS]
     dots = [
-        Series(run, [shares.get(name, 0) for name in groups], side_by_side(len(groups), place, 2), "dots", look)
+        Series(
+            run, [shares.get(name, 0) for name in groups], side_by_side(len(groups), place, 2), "dots", look
+        )
         for place, (run, shares, look) in enumerate(zip(RUNS, moves.by_run, LOOKS, strict=True))
     ]
     return Figure(

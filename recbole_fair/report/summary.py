@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
+from recbole_fair.report import names
 from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.columns import headline
-from recbole_fair.report.findings import conflicts, unlike_fairness, user_findings
+from recbole_fair.report.findings import findings
 from recbole_fair.report.formats.terminal import MOST_LINES, Terminal
 from recbole_fair.report.sections.exposure import groups_table
-from recbole_fair.report.sections.results import group_notes, mark_notes, results_table
+from recbole_fair.report.sections.results import baseline_notes, group_notes, mark_notes, results_table
 from recbole_fair.report.sections.rules import costs_table, rules_table
 from recbole_fair.report.sections.trade_off import equal_fairness_table
 
@@ -15,27 +16,25 @@ MOST_GROUPS = 6
 
 
 def print_summary(analysis: Analysis, terminal: Terminal) -> None:
-    """Print the headline tables of `analysis` to `terminal`."""
+    """Print the answer of `analysis` to `terminal`, and then its headline tables."""
     comparison, block = analysis.comparison, analysis.block
-    terminal.say(block.title, "bold")
+    terminal.answer(names.title(block), findings(analysis).answer)
+    if analysis.equal_fairness:
+        terminal.table(equal_fairness_table(analysis.equal_fairness), most=None)
     for panel in headline(block.columns):
         terminal.table(results_table(comparison, panel.columns, panel.title, "terminal"), most=None)
     notes = [f"Means of {len(block.seeds)} seeds."] if len(block.seeds) > 1 else []
     notes += group_notes(block)
-    if marks := mark_notes(comparison):
-        notes.append(f"Significantly {marks}.")
+    if marks := mark_notes(comparison, "terminal"):
+        notes += [f"Beyond the noise: {marks}.", *baseline_notes(comparison, "terminal")]
     if notes:
         terminal.say(" ".join(notes), "dim")
 
     misses_only = len(block.rules) * len(block.entries) > MOST_LINES
-    for table in filter(None, [rules_table(block, misses_only=misses_only), costs_table(block)]):
+    for table in filter(
+        None, [rules_table(block, misses_only=misses_only), costs_table(comparison, who_pays=False)]
+    ):
         terminal.table(replace(table, note=""))
     shares = comparison.exposure
     if shares and (len(shares.names) > 2 or not block.column("e_m")):  # of two groups, E_m tells all
         terminal.table(groups_table(block, shares, MOST_GROUPS))
-    for place, sentence in enumerate(
-        [*conflicts(block), *unlike_fairness(comparison), *user_findings(comparison, methods=1)]
-    ):
-        terminal.say(sentence, gap=place == 0)
-    if analysis.equal_fairness:
-        terminal.table(equal_fairness_table(analysis.equal_fairness), most=None)

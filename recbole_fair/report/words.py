@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from math import ceil, isnan, log10
 
+from recbole_fair.measures.significance import CONFIDENCE, FALSE_DISCOVERY_RATE, Difference
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.columns import ResultColumn
 
@@ -35,16 +36,41 @@ def signed(value: float, places: int | None = None) -> str:
     return text.replace("-", "−") if isnan(value) or float(text) <= 0 else f"+{text}"
 
 
-def with_margin(text: str, margin: float, places: int) -> str:
-    """`text` ± `margin`, which has `places` decimals and is left out if it is NaN."""
-    return text if isnan(margin) else f"{text} ±{number(margin, places)}"
-
-
 def change(before: float, after: float) -> str:
     """From `before` to `after`: in per cent, unless there is nothing to be relative to."""
     if isnan(after - before) or not before:
         return signed(after - before)
     return f"{after / before - 1:+z.1%}".replace("-", "−")
+
+
+def interval(before: float, difference: Difference | None) -> str:
+    """The interval of `difference`, in per cent of `before`. Empty if it has none."""
+    if difference is None or isnan(difference.margin):
+        return ""
+    ends = difference.mean - difference.margin, difference.mean + difference.margin
+    return " to ".join(change(before, before + end) for end in ends)
+
+
+def noise(difference: Difference) -> str:
+    """Whether `difference` is significant, in plain words."""
+    if difference.sign:
+        return "beyond the noise"
+    if difference.adjusted_p <= FALSE_DISCOVERY_RATE:
+        return "not the same in every seed"
+    if difference.p <= FALSE_DISCOVERY_RATE:
+        return "within the noise of so many tests"
+    return "within the noise"
+
+
+def tested_change(before: float, after: float, difference: Difference | None) -> str:
+    """The change from `before` to `after`, with the interval of its test `difference` if there is one.
+
+    A change that is not significant says so.
+    """
+    remarks = [f"{CONFIDENCE:.0%} interval {ends}"] if (ends := interval(before, difference)) else []
+    if difference and not difference.sign:
+        remarks.append(noise(difference))
+    return f"{change(before, after)} ({', '.join(remarks)})" if remarks else change(before, after)
 
 
 def p_value(p: float) -> str:
@@ -54,12 +80,12 @@ def p_value(p: float) -> str:
     return f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
 
 
-def listed(names: Iterable[str], most: int = 4) -> str:
-    """`names` as "a, b and c". If there are more than `most`, the last are only counted."""
+def listed(names: Iterable[str], most: int = 4, joint: str = "and") -> str:
+    """`names` as "a, b and c", with `joint` before the last. Of over `most`, some are only counted."""
     names = list(names)
     if len(names) > most:
         names[most - 1 :] = [f"{len(names) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return f" {joint} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
 def shortened(label: str, most: int = 48) -> str:

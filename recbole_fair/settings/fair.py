@@ -116,6 +116,7 @@ class FairBlock(Options):
         {}, description="What reports call each method, as in `{p_mmf: P-MMF, mine: Ours}`."
     )
     proposed: Names = Field([], description="Your own methods, to be tested against the best of the others.")
+    items_are: str = Field("items", description="What the report calls the items, such as `films`.")
     table: Names = Field([], description="The metrics in `table.tex`. By default the headline ones.")
 
     @field_validator("weighting", mode="before")

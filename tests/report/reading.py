@@ -9,6 +9,7 @@ from recbole_fair.report import print_results
 from recbole_fair.report.analysis import analyse
 from recbole_fair.report.blocks import gather
 from recbole_fair.report.comparison import compare
+from recbole_fair.report.findings import findings
 from recbole_fair.report.outline import outline
 from recbole_fair.report.sections.results import column_cells
 from recbole_fair.results import Results
@@ -42,6 +43,17 @@ def prose(path, name="report.html"):
     """The page's visible text."""
     page = re.sub(r"<(script|style|pre|svg)\b.*?</\1>", "", read(path, name), flags=re.S)
     return " ".join(re.sub("<[^>]*>", " ", page).split())
+
+
+def found(path):
+    """The findings on the first block."""
+    return findings(analyse(Results.load(path), path.parent)[0])
+
+
+def said(path):
+    """All of them as one text."""
+    all_found = found(path)
+    return " ".join([*all_found.answer, *all_found.further])
 
 
 def figures(path):

@@ -27,7 +27,7 @@ def _places(slots: Slots) -> np.ndarray:
     return np.arange(len(slots.items)) - slots.starts[slots.rows]
 
 
-@_accuracy("NDCG")
+@_accuracy("NDCG", heading="Accuracy")
 def ndcg(lists: Lists) -> np.ndarray:
     """Accuracy: whether lists hold what users went on to choose, and how high up.
 
@@ -53,7 +53,7 @@ def _ideal_dcg(gains: csr_array, discounts: np.ndarray) -> np.ndarray:
     return np.bincount(rows[shown], largest_first[shown] * discounts[ranks[shown]], gains.shape[0])
 
 
-@_accuracy("NDCG_each", needs=("held_out", "ranking"))
+@_accuracy("NDCG_each", heading="Accuracy item by item", needs=("held_out", "ranking"))
 def ndcg_each(lists: Lists) -> np.ndarray:
     """NDCG with each held-out item judged as if it were the user's only one.
 
@@ -75,25 +75,25 @@ def ndcg_each(lists: Lists) -> np.ndarray:
     return _over(earned, lists.n_relevant, lists)
 
 
-@_accuracy("Hit")
+@_accuracy("Hit", heading="Lists with a hit")
 def hit(lists: Lists) -> np.ndarray:
     """The share of lists that hold something which the user went on to choose."""
     return _over(lists.found.lengths > 0, 1, lists)
 
 
-@_accuracy("Recall")
+@_accuracy("Recall", heading="Choices found")
 def recall(lists: Lists) -> np.ndarray:
     """The share of what a user went on to choose that their list holds."""
     return _over(lists.found.lengths, lists.n_relevant, lists)
 
 
-@_accuracy("Precision")
+@_accuracy("Precision", heading="Ranks with a hit")
 def precision(lists: Lists) -> np.ndarray:
     """The share of a list's ranks that hold something which the user went on to choose."""
     return _over(lists.found.lengths, lists.k, lists)
 
 
-@_accuracy("MAP")
+@_accuracy("MAP", heading="Precision at the hits")
 def average_precision(lists: Lists) -> np.ndarray:
     """The precision of a list down to each of its hits, averaged over the hits that it could hold."""
     found = lists.found
@@ -102,20 +102,20 @@ def average_precision(lists: Lists) -> np.ndarray:
     )
 
 
-@_accuracy("MRR")
+@_accuracy("MRR", heading="Height of the first hit")
 def reciprocal_rank(lists: Lists) -> np.ndarray:
     """One over the rank of a list's first hit, or 0 if it has none."""
     found = lists.found
     return _over(found.sums((_places(found) == 0) / (found.ranks + 1)), 1, lists)
 
 
-@_accuracy("NDCG_m")
+@_accuracy("NDCG_m", heading="Accuracy on the minority")
 def minority_ndcg(lists: Lists) -> np.ndarray:
     """NDCG on the minority group's items alone, for the users who went on to choose one of them."""
     return ndcg(lists.holding_out_only(lists.membership.contains(lists.minority)))
 
 
-@_accuracy("Recall_m")
+@_accuracy("Recall_m", heading="Choices found in the minority")
 def minority_recall(lists: Lists) -> np.ndarray:
     """The share of the minority group's items that a user went on to choose which their list holds."""
     return recall(lists.holding_out_only(lists.membership.contains(lists.minority)))

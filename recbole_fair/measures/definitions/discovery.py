@@ -7,7 +7,7 @@ from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.metric import register_metric
 
 
-@register_metric("Novelty", needs=("history",), label_free=True)
+@register_metric("Novelty", heading="Little-known items", needs=("history",), label_free=True)
 def novelty(lists: Lists) -> np.ndarray:
     """How little known the items in a list are, in bits: 1 if half of all users have had them, 10 if one in
     1,024 has.
@@ -19,7 +19,7 @@ def novelty(lists: Lists) -> np.ndarray:
     return lists.slots.sums(bits[lists.slots.items]) / np.where(lengths > 0, lengths, np.nan)
 
 
-@register_metric("ILD", label_free=True)
+@register_metric("ILD", heading="Variety in a list", label_free=True)
 def intra_list_diversity(lists: Lists) -> np.ndarray:
     """How unlike the items in a list are: 0 if all are in the same groups, 1 if no two share a group.
 

@@ -21,7 +21,7 @@ def _by_block(lists: Lists, distance: Callable[[csr_array, csr_array], np.ndarra
     return np.concatenate([distance(csr_array(lists.audience.history[b]), lists.mix[b]) for b in blocks])
 
 
-@_calibration("C_KL")
+@_calibration("C_KL", heading="Distance from taste")
 def miscalibration(lists: Lists) -> np.ndarray:
     """How far the mix of item groups in a user's list is from the mix in their history. 0 is a match.
 
@@ -30,7 +30,7 @@ def miscalibration(lists: Lists) -> np.ndarray:
     return _by_block(lists, sparse_kl)
 
 
-@_calibration("C_KL_Eq9")
+@_calibration("C_KL_Eq9", heading="Distance from taste, reversed")
 def miscalibration_as_printed(lists: Lists) -> np.ndarray:
     """C_KL with list and history swapped, as PCT's Eq. 9 prints it.
 
@@ -39,7 +39,7 @@ def miscalibration_as_printed(lists: Lists) -> np.ndarray:
     return _by_block(lists, lambda history, mix: sparse_kl(mix, history))
 
 
-@_calibration("Hellinger")
+@_calibration("Hellinger", heading="Distance from taste, 0 to 1")
 def hellinger(lists: Lists) -> np.ndarray:
     """The distance between the mixes of item groups in a user's list and in their history, from 0 to 1."""
 

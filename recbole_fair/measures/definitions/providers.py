@@ -13,7 +13,7 @@ _fairness = partial(register_metric, fairness=True, label_free=True)
 _of_reach = partial(_fairness, of_reach=True)
 
 
-@_fairness("E_m", direction=0)
+@_fairness("E_m", heading="Exposure of the minority", direction=0)
 def minority_exposure(lists: Lists) -> np.ndarray:
     """The minority group's share of exposure.
 
@@ -27,7 +27,7 @@ def minority_exposure(lists: Lists) -> np.ndarray:
     return shares if traffic is None else shares * traffic / traffic[served].mean()
 
 
-@_of_reach("COV_m")
+@_of_reach("COV_m", heading="Coverage of the minority")
 def minority_coverage(lists: Lists) -> float:
     """The share of the minority group's items that appear in any list."""
     return float(lists.reach.shown[lists.membership.contains(lists.minority)].mean())
@@ -39,7 +39,7 @@ def _shares(lists: Lists) -> np.ndarray:
     return exposure / (exposure.sum() or np.nan)
 
 
-@_of_reach("GroupGini", key="group_gini", smaller=True, best_at="equal")
+@_of_reach("GroupGini", heading="Inequality of groups", key="group_gini", smaller=True, best_at="equal")
 def group_gini(lists: Lists) -> float:
     """How unequal the groups' exposure is: 0 if all get the same, near 1 if one gets all."""
     shares = np.sort(_shares(lists))
@@ -50,19 +50,19 @@ def _entropy(shares: np.ndarray) -> float:
     return float(-shares @ np.log2(np.where(shares > 0, shares, 1)))
 
 
-@_of_reach("GroupEntropy", key="group_entropy", best_at="equal")
+@_of_reach("GroupEntropy", heading="Spread over groups", key="group_entropy", best_at="equal")
 def group_entropy(lists: Lists) -> float:
     """How widely exposure is spread over the groups, in bits."""
     return _entropy(_shares(lists))
 
 
-@_of_reach("ItemEntropy", key="item_entropy")
+@_of_reach("ItemEntropy", heading="Spread over items", key="item_entropy")
 def item_entropy(lists: Lists) -> float:
     """How widely exposure is spread over the single items, in bits."""
     return _entropy(lists.reach.exposure)
 
 
-@_of_reach("MMF", best_at="avg_equal")
+@_of_reach("MMF", heading="Least exposure for its size", best_at="avg_equal")
 def max_min_fairness(lists: Lists) -> float:
     """The least exposure that a group gets for its share of the items. 1 is proportional."""
     groups = lists.policy.groups
@@ -70,14 +70,20 @@ def max_min_fairness(lists: Lists) -> float:
     return float((_shares(lists) / catalogue).min() * catalogue.sum())
 
 
-@_of_reach("MinMaxRatio", key="min_max_ratio", best_at="equal")
+@_of_reach("MinMaxRatio", heading="Least over most exposed", key="min_max_ratio", best_at="equal")
 def min_max_ratio(lists: Lists) -> float:
     """The least exposed group's exposure over the most exposed group's."""
     shares = _shares(lists)
     return float(shares.min() / shares.max())
 
 
-@_of_reach("TargetDistance", key="target_distance", smaller=True, needs=("target",))
+@_of_reach(
+    "TargetDistance",
+    heading="Distance from the target",
+    key="target_distance",
+    smaller=True,
+    needs=("target",),
+)
 def target_distance(lists: Lists) -> float:
     """The share of exposure that would have to move for the target to be met.
 
@@ -90,7 +96,7 @@ def target_distance(lists: Lists) -> float:
     return float(max((target.low - values).clip(min=0).sum(), (values - target.high).clip(min=0).sum()))
 
 
-@_fairness("NDKL", smaller=True)
+@_fairness("NDKL", heading="Skew at the top", smaller=True)
 def ndkl(lists: Lists) -> np.ndarray:
     """How far the top of each list is from the wanted mix of groups, or else the catalogue's."""
     target, slots, membership = lists.policy.target, lists.slots, lists.membership

@@ -127,7 +127,7 @@ def _line_style(look: Look) -> dict[str, Any]:
         "linestyle": (0, look.dashes) if look.dashes else "-",
         "linewidth": 2 if look.bold else 1,
         "marker": look.marker,
-        "markersize": {"*": 7, "|": 9, "x": 7}.get(look.marker, 3.6),
+        "markersize": {"*": 7, "|": 9, "x": 7, "X": 5}.get(look.marker, 3.6),
         "markeredgewidth": 1.3 if look.marker in ("|", "x") else 0.3,
     }
 

@@ -22,6 +22,8 @@ MATHS = {
     "°": r"\circ",
     "†": r"\dagger",
     "‡": r"\ddagger",
+    "△": r"\bigtriangleup",
+    "▽": r"\bigtriangledown",
     "↑": r"\uparrow",
     "↓": r"\downarrow",
     "ξ": r"\xi",

@@ -7,7 +7,7 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from recbole_fair.report.document import Document, Folded, Listing
+from recbole_fair.report.document import Document, Folded, Listing, Note
 from recbole_fair.report.figure import Figure
 from recbole_fair.report.table import TextTable
 
@@ -36,6 +36,7 @@ def _environment() -> Environment:
         "figure": lambda item: isinstance(item, Figure),
         "table": lambda item: isinstance(item, TextTable),
         "folded": lambda item: isinstance(item, Folded),
+        "note": lambda item: isinstance(item, Note),
         "listing": lambda item: isinstance(item, Listing),
     }
     environment.filters["parts"] = lambda table: table.split([1] * len(table.header), MOST_COLUMNS)

@@ -20,9 +20,9 @@ from recbole_fair.report.columns import in_order
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.entries import Entry
 from recbole_fair.report.equal_fairness import Blend, EqualFairness, Level
+from recbole_fair.report.findings.users import outcome
 from recbole_fair.report.frontier import Curve, KnobSetting
 from recbole_fair.report.user_gaps import Breakdown
-from recbole_fair.report.user_side import outcome
 
 NAMES = ["dataset", "model", "target", "user_groups", "train", "rescore", "rerank", "variant", "status"]
 _ITEM_ACCURACY = ["held_out", "recall", "discounted_recall"]  # fields of `GroupExposure`

@@ -16,7 +16,7 @@ _WRAP_WIDTH = 14  # a column of words is wrapped down to this width, if the numb
 _STYLES = {"": "", "good": "green", "bad": "bold red"}
 # For a stream that lacks the character, as cp1252 does most of these.
 _PLAIN = {"↑": "", "↓": "", "ξ": "xi", "≥": ">=", "≤": "<=", "−": "-", "–": "-", "“": '"', "”": '"'}
-_PLAIN |= {"±": "+-", "°": "o", "†": "+", "‡": "x", "→": "->", "…": "...", "’": "'"}
+_PLAIN |= {"±": "+-", "°": "o", "△": "^", "▽": "v", "†": "+", "‡": "x", "→": "->", "…": "...", "’": "'"}
 
 
 class Terminal:

@@ -8,7 +8,7 @@ from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.comparison import KL_EDGES
 from recbole_fair.report.document import Section
 from recbole_fair.report.figure import Axis, Figure, Look, Series
-from recbole_fair.report.sections.series import featured, look_of
+from recbole_fair.report.sections.series import featured, look_of, series_name
 
 LEAD = "C_KL is a mean. This shows whether all lists stray a little from their users' tastes, or some a lot."
 BAND_EDGES = (0.01, 0.03, 0.1, 0.3, 1, 3)
@@ -26,7 +26,7 @@ def section(analysis: Analysis) -> Section:
 
 
 def _bands(analysis: Analysis) -> Figure:
-    found = analysis.comparison.kl_distributions
+    block, found = analysis.block, analysis.comparison.kl_distributions
     at_edges = np.array(list(found.values()))[:, np.searchsorted(KL_EDGES, BAND_EDGES)]
     shares = np.diff(at_edges, prepend=0, append=1).T  # bands × methods
     names = [f"≤ {BAND_EDGES[0]}", *(f"{a}–{b}" for a, b in pairwise(BAND_EDGES)), f"> {BAND_EDGES[-1]}"]
@@ -39,7 +39,7 @@ def _bands(analysis: Analysis) -> Figure:
         "Users by how far their list strays",
         "Each band is a range of KL. Lists at the left are close to the user's taste; hatched ones are far.",
         Axis("Share of users", percent=True),
-        Axis(labels=[entry.flagged_name for entry in found]),
+        Axis(labels=[series_name(block, entry) for entry in found]),
         bars,
     )
 
@@ -53,5 +53,8 @@ def _curves(analysis: Analysis) -> Figure:
         f"The share of users whose list has at most this KL. A curve that rises sooner is better.{left_out}",
         Axis("KL(history ‖ list), in nats", log=True),
         Axis("Users at or below", percent=True, from_zero=True),
-        [Series(entry.flagged_name, KL_EDGES, found[entry], look=look_of(block, entry)) for entry in entries],
+        [
+            Series(series_name(block, entry), KL_EDGES, found[entry], look=look_of(block, entry))
+            for entry in entries
+        ],
     )

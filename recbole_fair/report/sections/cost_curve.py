@@ -18,7 +18,7 @@ from recbole_fair.report.words import UNDEFINED, change, number, places_for
 from recbole_fair.results import Row, SweepPoint
 
 LEAD = (
-    "The first seed's lists, reranked to a range of shares. Under exact shares the other groups keep their "
+    "The lists are reranked to a range of shares. Under exact shares the other groups keep their "
     "proportions, and under bounds they keep their own bounds."
 )
 
@@ -33,7 +33,12 @@ def section(analysis: Analysis) -> Section:
     if points and columns:
         items += [_figure(block, points, column) for column in columns]
         items.append(Folded("The numbers", [_table(block, points, columns)]))
-    return Section("cost", "What other targets would cost", items, LEAD)
+    lead = (
+        f"{LEAD} Only the first seed is used, so numbers differ from the means above."
+        if len(block.seeds) > 1
+        else LEAD
+    )
+    return Section("cost", "What other targets would cost", items, lead)
 
 
 def _points(block: ResultBlock) -> Points:
@@ -100,7 +105,7 @@ def _figure(block: ResultBlock, points: Points, column: ResultColumn) -> Figure:
         caption += " A cross marks a share that was missed, at the exposure that was reached."
     return Figure(
         f"cost-{column.metric}",
-        f"{column.title} at each share",
+        f"{column.heading or column.title} at each share",
         caption,
         Axis(f"Exposure of {names.item_group(block, block.minority)}", percent=True),
         Axis(column.title, from_zero=True),

@@ -22,7 +22,7 @@ from recbole_fair.report.figure import (
     Series,
     side_by_side,
 )
-from recbole_fair.report.sections.series import featured, look_of
+from recbole_fair.report.sections.series import featured, look_of, series_name
 from recbole_fair.report.shares import Shares
 from recbole_fair.report.table import Cell, TextTable
 from recbole_fair.report.words import shortened
@@ -31,6 +31,12 @@ LEAD = "Exposure is the share of all attention that a group gets, where the top 
 MOST_DRAWN, MOST_DRAWN_FOR_METHODS = 20, 10  # groups in a figure of one set of lists, and of several
 MOST_TO_LOOK_UP = 10_000
 FEWEST_FOR_LORENZ = 10
+MEASURES = {
+    "exposure": "Share of exposure",
+    "coverage": "Share of its {noun} shown",
+    "loss": "Expected loss of accuracy",
+    "list": "Share of lists that break the rule",
+}
 MISS_LOOK = Look(BAD, hatched=True)
 
 
@@ -38,19 +44,29 @@ def section(analysis: Analysis) -> Section:
     """The main grouping."""
     block, shares = analysis.block, analysis.comparison.exposure
     items = shown(block, shares) if shares else []
-    return Section("exposure", "Who gets the exposure", items, LEAD)
+    if shares and any(shares.has_groups_of(other) for other in analysis.comparison.rule_shares):
+        items = [
+            item for item in items if not isinstance(item, TextTable)
+        ]  # the rule's table has every group
+    # Where rules are all that is asked, the main grouping is often just the default one.
+    is_aside = bool(block.rules) and not block.target and len(block.entries) > 1
+    return Section("exposure", "Who gets the exposure", items, LEAD, folded=is_aside)
 
 
 def shown(block: ResultBlock, shares: Shares, *, lorenz: bool = True) -> list[Item]:
     """The figures and the table of `shares`. With `lorenz`, many groups get a Lorenz curve too."""
-    if len(shares.names) == 2 and np.allclose(np.sum(list(shares.values.values()), axis=1), 1):
+    if (
+        shares.measure == "exposure"
+        and len(shares.names) == 2
+        and np.allclose(np.sum(list(shares.values.values()), axis=1), 1)
+    ):
         # The other group's figure would mirror this one, unless the target bounds that group alone.
         group = max(0, 1, key=lambda g: (bool(_bounds(shares, g)), shares.names[g] == block.minority))
         return [_one_group(block, shares, group)]
     items: list[Item] = [_worst_groups(block, shares)]
     if lorenz and shares.measure == "exposure" and len(shares.names) >= FEWEST_FOR_LORENZ:
         entries, left_out = featured(block, shares.values)
-        curves = [Series(e.flagged_name, *shares.lorenz(e), look=look_of(block, e)) for e in entries]
+        curves = [Series(series_name(block, e), *shares.lorenz(e), look=look_of(block, e)) for e in entries]
         items.append(lorenz_figure(curves, _nouns(block, shares), left_out))
     return [*items, groups_table(block, shares, MOST_TO_LOOK_UP)]
 
@@ -70,7 +86,7 @@ def groups_table(block: ResultBlock, shares: Shares, count: int, most_methods: i
         cells = [_share_cell(shares, entry, group) for entry in entries]
         rows.append([names.item_group_label(block, shares.names[group]), yardstick, *cells])
     against = "Allowed" if shares.bounded else f"Share of the {names.items_noun(block)}"
-    header = [names.capitalised(field), against, *(entry.flagged_name for entry in entries)]
+    header = [names.capitalised(field), against, *(series_name(block, entry) for entry in entries)]
     lookup = f"Look up one of {len(rows):,} {_nouns(block, shares)}" if len(rows) > MOST_DRAWN else ""
     note = _selection(block, shares, count)
     table = TextTable(
@@ -104,7 +120,10 @@ def _nouns(block: ResultBlock, shares: Shares) -> str:
 
 
 def _title(block: ResultBlock, shares: Shares) -> str:
-    return f"{shares.measure.capitalize()} by {names.item_field(block, shares.label)}"
+    field = names.item_field(block, shares.label)
+    if shares.label in block.rules:
+        return f"Each {field} under the rule “{shares.label}”"
+    return f"Exposure by {field}"
 
 
 def _in_order(shares: Shares, count: int) -> list[int]:
@@ -126,15 +145,15 @@ def _one_group(block: ResultBlock, shares: Shares, group: int) -> Figure:
     entries = [entry for entry in block.entries if entry in shares.values]
     values = np.array([shares.values[entry][group] for entry in entries])
     missed = np.array([shares.missed[entry][group] for entry in entries])
-    bars = _bars(values, missed, is_bounded=bool(_bounds(shares, group)))
+    drawn = bars(values, missed, is_bounded=bool(_bounds(shares, group)))
     described = names.item_group(block, shares.names[group])
     return Figure(
         shares.measure,
         f"Exposure of {described}",
         "Each bar is the group's share of all exposure under one method.",
         Axis("Share of exposure", percent=True, from_zero=True),
-        Axis(labels=[entry.flagged_name for entry in entries]),
-        [*bars, *_bound_marks(shares, [group])],
+        Axis(labels=[series_name(block, entry) for entry in entries]),
+        [*drawn, *_bound_marks(shares, [group])],
         [percent(value, shares.low[group], shares.high[group]) for value in values],
     )
 
@@ -147,12 +166,12 @@ def _worst_groups(block: ResultBlock, shares: Shares) -> Figure:
     row_values = []
     if len(entries) == 1:
         values = shares.values[shares.first][groups]
-        series = _bars(values, shares.missed[shares.first][groups], shares.bounded)
+        series = bars(values, shares.missed[shares.first][groups], shares.bounded)
         row_values = [percent(shares.values[shares.first][g], shares.low[g], shares.high[g]) for g in groups]
     else:
         series = [
             Series(
-                entry.flagged_name,
+                series_name(block, entry),
                 shares.values[entry][groups],
                 side_by_side(len(groups), place, len(entries)),
                 "dots",
@@ -166,7 +185,7 @@ def _worst_groups(block: ResultBlock, shares: Shares) -> Figure:
     elif not np.isnan(shares.catalogue[groups]).all():
         rows = range(len(groups))
         series.append(Series(f"share of the {noun}", shares.catalogue[groups], rows, "dots", Look(INK, "|")))
-    measured = "Share of exposure" if shares.measure == "exposure" else f"Share of its {noun} shown"
+    measured = MEASURES[shares.measure].format(noun=noun)
     return Figure(
         shares.measure,
         _title(block, shares),
@@ -178,8 +197,8 @@ def _worst_groups(block: ResultBlock, shares: Shares) -> Figure:
     )
 
 
-def _bars(values: np.ndarray, missed: np.ndarray, is_bounded: bool) -> list[Series]:
-    """A bar for each of `values`. Those that miss a bound stand out."""
+def bars(values: np.ndarray, missed: np.ndarray, is_bounded: bool) -> list[Series]:
+    """A bar for each of `values`. If the groups have bounds (`is_bounded`), those that `missed` stand out."""
     rows = np.arange(len(values))
     if not is_bounded:
         return [Series("", values, rows, "bars", Look(GREY))]

@@ -50,7 +50,7 @@ def _steps(block: ResultBlock) -> dict[str, str]:
     """The name that each step is shown under: the trainings, then the rescorers, then the rerankers."""
     trainings, rescorers, rerankers = zip(*(entry.steps for entry in block.entries), strict=True)
     steps = [*trainings, *rescorers, *rerankers] if block.kind == "run" else [*rescorers, *rerankers]
-    return {step: step for step in steps if step != "none"}
+    return {step: block.display_names.get(step, step) for step in steps if step != "none"}
 
 
 def _described(block: ResultBlock, step: str) -> str:

@@ -4,31 +4,37 @@ from collections.abc import Sequence
 from math import isnan
 from typing import Literal
 
+import numpy as np
+
 from recbole_fair.measures.significance import CONFIDENCE, FALSE_DISCOVERY_RATE
 from recbole_fair.report import names
 from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.columns import ResultColumn, headline, panels
 from recbole_fair.report.comparison import Comparison
-from recbole_fair.report.document import Folded, Item, Section
+from recbole_fair.report.document import Folded, Item, Note, Section
 from recbole_fair.report.entries import ORACLE_MARK, Entry
-from recbole_fair.report.sections.series import is_proposed
+from recbole_fair.report.figure import BAD, GOOD, GREY, GUIDE_LOOK, INK, Axis, Figure, Look, Series
+from recbole_fair.report.sections.series import is_proposed, series_name
 from recbole_fair.report.table import Cell, Heading, TextTable
-from recbole_fair.report.words import number, places_for
+from recbole_fair.report.words import change, interval, listed, noise, number, places_for
 
 Medium = Literal["page", "terminal", "markdown", "paper"]
+_SCREENS = "page", "terminal"
 
 
 def section(analysis: Analysis) -> Section:
-    """The headline metrics. The others, and what each means, are folded."""
+    """The headline metrics, with a figure of accuracy. The others, and what each means, are folded."""
     comparison, block = analysis.comparison, analysis.block
     first = headline(block.columns)
     further = [panel for panel in panels(block.columns) if panel not in first]
     items: list[Item] = [
+        *_accuracy_figure(comparison),
         *(results_table(comparison, panel.columns, panel.title, "page") for panel in first),
-        legend(comparison),
-        Folded("Further metrics", [results_table(comparison, p.columns, p.title, "page") for p in further]),
+        Note(legend(comparison, "page")),
         Folded("What the columns mean", _definitions(block)),
+        Folded("Further metrics", [results_table(comparison, p.columns, p.title, "page") for p in further]),
+        Folded("Against the best baseline", _baselines_table(comparison)),
     ]
     return Section("results", "Results", items)
 
@@ -41,32 +47,50 @@ def results_table(
     *,
     whole_titles: bool = False,
 ) -> TextTable:
-    """The `columns` of every method, under `title`, without the legend.
+    """The `columns` of every method of `comparison`, under `title` and without the legend.
 
-    In a paper the status follows the name, to save a column. The terminal has no room for intervals. A
-    column's title leaves the cut-off to the table's, unless `whole_titles` is set.
+    In a paper the status follows the name, to save a column. The terminal has no room for intervals. On a
+    screen, a single set of lists has a row for each metric. A column's title leaves the cut-off to the
+    table's, unless `whole_titles` is set.
     """
     block = comparison.block
-    has_status = medium != "paper" and any(entry.status for entry in block.entries)
-    cells = [column_cells(comparison, column, margins=medium != "terminal") for column in columns]
+    whole = whole_titles or len({column.short_title for column in columns}) < len(columns)
+    headings = [_heading(block, column, whole, medium) for column in columns]
+    cells = [column_cells(comparison, column, medium) for column in columns]
+    if medium in _SCREENS and len(block.entries) == 1:
+        metrics = zip(headings, cells, strict=True)
+        by_metric = [[heading.plain, heading.text, value] for heading, (value,) in metrics]
+        return TextTable(title, ["Metric", "Symbol", "Value"], by_metric).without_empty_columns()
+
+    # On a screen the table above has given the status already.
+    repeats_status = medium in _SCREENS and any(column.facet for column in columns)
+    has_status = medium != "paper" and not repeats_status and any(entry.status for entry in block.entries)
     rows: list[list[str | Cell]] = []
     for place, entry in enumerate(block.entries):
         name = method_name(block, entry)
+        if repeats_status and entry.warnings:
+            name += f" [{', '.join(entry.warnings)}]"
         # That a line below the rule met its target goes without saying.
         if medium == "paper" and entry.status and (entry.status != "met" or block.kind == "audit"):
             name += f" ({entry.status})"
-        status = [Cell(entry.status, tone="good" if entry.complies else "bad")] if has_status else []
+        status = [_status_cell(entry)] if has_status else []
         rows.append([name, *status, *(column[place] for column in cells)])
     keys = ["Method", "Status"] if has_status else ["Method"]
-    whole = whole_titles or len({column.short_title for column in columns}) < len(columns)
-    headings = [_heading(column, whole, medium) for column in columns]
     first_held = next((place for place, entry in enumerate(block.entries) if entry.aims), 0)
     return TextTable(title, [*keys, *headings], rows, keys=len(keys), rule_above=first_held or None)
 
 
-def _heading(column: ResultColumn, whole: bool, medium: Medium) -> Heading:
+def _status_cell(entry: Entry) -> Cell:
+    """A miss is no fault in a method that does not aim, so it is not coloured."""
+    if entry.complies:
+        return Cell(entry.status, tone="good")
+    return Cell(entry.status, tone="bad" if entry.warnings else "")
+
+
+def _heading(block: ResultBlock, column: ResultColumn, whole: bool, medium: Medium) -> Heading:
     title = column.title if whole else column.short_title
-    return Heading(title + column.arrow if medium == "terminal" else f"{title} {column.arrow}".strip())
+    symbol = title + column.arrow if medium == "terminal" else f"{title} {column.arrow}".strip()
+    return Heading(symbol, names.plain_heading(block, column, short=medium == "terminal"))
 
 
 def method_name(block: ResultBlock, entry: Entry) -> str:
@@ -77,8 +101,8 @@ def method_name(block: ResultBlock, entry: Entry) -> str:
     return name
 
 
-def column_cells(comparison: Comparison, column: ResultColumn, *, margins: bool = True) -> list[Cell]:
-    """The cell of each method in `column`, with its marks and, if `margins` is set, its interval."""
+def column_cells(comparison: Comparison, column: ResultColumn, medium: Medium = "paper") -> list[Cell]:
+    """Each method's cell in `column` of `comparison`, with the marks and interval that `medium` has."""
     block, cells = comparison.block, []
     places = places_for(block, column)
     for entry in block.entries:
@@ -86,18 +110,23 @@ def column_cells(comparison: Comparison, column: ResultColumn, *, margins: bool 
         if estimate is None:  # there were no per-user values to test
             cells.append(Cell(number(entry.mean(column), places)))
             continue
-        marks = ""
-        for test, (better, worse) in (estimate.against_base, "*°"), (estimate.against_baseline, "†‡"):
+        marks, baseline = "", estimate.against_baseline if _marks_baseline(block, entry, medium) else None
+        for test, (better, worse) in (estimate.against_base, "*°"), (baseline, "†‡"):
             if test and test.sign:
                 marks += better if test.sign == column.direction else worse
         margin = estimate.seed_margin if len(block.seeds) > 1 else estimate.user_margin
-        shown = number(margin, places) if margins and not isnan(margin) else ""
+        shown = number(margin, places) if medium != "terminal" and not isnan(margin) else ""
         cells.append(Cell(number(estimate.mean, places), shown, marks, estimate.best))
     return cells
 
 
-def legend(comparison: Comparison, columns: Sequence[ResultColumn] = ()) -> str:
-    """The protocol, and the meaning of all that the tables of `comparison`, or just `columns`, can show."""
+def _marks_baseline(block: ResultBlock, entry: Entry, medium: Medium) -> bool:
+    """A screen has two kinds of mark, and two more for a proposed method. The other tests are folded away."""
+    return medium not in _SCREENS or is_proposed(block, entry)
+
+
+def legend(comparison: Comparison, medium: Medium, columns: Sequence[ResultColumn] = ()) -> str:
+    """The protocol, and the meaning of all that the tables, or just `columns`, can show in `medium`."""
     block = comparison.block
     several = len(block.seeds) > 1
     parts = [f"Protocol: {block.protocol}."]
@@ -106,13 +135,14 @@ def legend(comparison: Comparison, columns: Sequence[ResultColumn] = ()) -> str:
     elif block.kind == "run":
         parts.append("One seed.")
     parts.append(f"± is the {CONFIDENCE:.0%} interval over {'seeds' if several else 'users'}.")
-    parts += group_notes(block, columns)
-    if marks := mark_notes(comparison):
+    parts += group_notes(block, columns) if medium != "page" else []
+    if marks := mark_notes(comparison, medium):
         seeds = ", and most seeds agree" if several else ""
         parts.append(
             f"Marks: {marks} (paired tests over users, p ≤ {FALSE_DISCOVERY_RATE} after "
             f"Benjamini–Yekutieli's correction{seeds})."
         )
+    parts += baseline_notes(comparison, medium)
     if any(estimate.best for estimate in comparison.estimates.values()):
         has_sections = len({entry.aims for entry in block.entries}) > 1
         parts.append(f"Bold marks the best value{' in each section' if has_sections else ''}.")
@@ -125,16 +155,32 @@ def legend(comparison: Comparison, columns: Sequence[ResultColumn] = ()) -> str:
     return " ".join(parts)
 
 
-def mark_notes(comparison: Comparison) -> str:
-    """What the marks mean that the tables of `comparison` can have. Empty if nothing was tested."""
+def mark_notes(comparison: Comparison, medium: Medium) -> str:
+    """What the marks mean that the tables of `comparison` have in `medium`. Empty if nothing was tested."""
     base, estimates = comparison.block.base, comparison.estimates.values()
     marks = []
     if base and any(estimate.against_base for estimate in estimates):
         untouched = base.name if base.kind == "run" else "the lists as scored"
         marks.append(f"* better and ° worse than {untouched}")
-    if any(estimate.against_baseline for estimate in estimates):
+    marked = (
+        one
+        for (entry, _), one in comparison.estimates.items()
+        if _marks_baseline(comparison.block, entry, medium)
+    )
+    if any(estimate.against_baseline for estimate in marked):
         marks.append("† better and ‡ worse than the best baseline")
     return "; ".join(marks)
+
+
+def baseline_notes(comparison: Comparison, medium: Medium) -> list[str]:
+    """Names the best baseline in accuracy of each method that is marked against one in `medium`."""
+    block, accuracy = comparison.block, comparison.block.accuracy
+    pairs = [
+        f"{estimate.against_baseline.other.name} for {entry.name}"
+        for (entry, column), estimate in comparison.estimates.items()
+        if column is accuracy and estimate.against_baseline and _marks_baseline(block, entry, medium)
+    ]
+    return [f"The best baseline in {accuracy.title} is {listed(pairs)}."] if pairs and accuracy else []
 
 
 def group_notes(block: ResultBlock, columns: Sequence[ResultColumn] = ()) -> list[str]:
@@ -151,7 +197,71 @@ def group_notes(block: ResultBlock, columns: Sequence[ResultColumn] = ()) -> lis
     return notes
 
 
-def _definitions(block: ResultBlock) -> list[TextTable]:
-    shown = [column for column in block.columns if column.shown]
-    meanings = {column.short_title: column.description for column in shown if column.description}
-    return [TextTable("", ["Column", "Meaning"], list(meanings.items()))] if meanings else []
+def _definitions(block: ResultBlock) -> list[Item]:
+    rows = {
+        column.short_title: [column.short_title, names.plain_heading(block, column), column.description]
+        for column in block.columns
+        if column.shown and column.description
+    }
+    if not rows:
+        return []
+    note = " ".join(["↑ means that higher is better, and ↓ that lower is.", *group_notes(block)])
+    return [TextTable("", ["Symbol", "Column", "Meaning"], list(rows.values()), note).without_empty_columns()]
+
+
+def _baselines_table(comparison: Comparison) -> list[TextTable]:
+    """Each method's accuracy against that of its best baseline, which is named."""
+    accuracy, rows = comparison.block.accuracy, []
+    for (entry, column), estimate in comparison.estimates.items():
+        if column is accuracy and (test := estimate.against_baseline):
+            theirs = test.other.mean(column)
+            sizes = [change(theirs, estimate.mean), interval(theirs, test.difference), noise(test.difference)]
+            rows.append([series_name(comparison.block, entry), test.other.name, *sizes])
+    if not (rows and accuracy):
+        return []
+    header = [
+        "Method",
+        "Its best baseline",
+        f"Difference in {accuracy.title}",
+        f"{CONFIDENCE:.0%} interval",
+        "Verdict",
+    ]
+    return [TextTable("", header, rows, "significance.csv has these tests for every metric.")]
+
+
+def _accuracy_figure(comparison: Comparison) -> list[Figure]:
+    """Each method's accuracy as a change from the base's, with the interval of that paired difference."""
+    block, accuracy, base = comparison.block, comparison.block.accuracy, comparison.block.base
+    if not (accuracy and base and (start := base.mean(accuracy)) > 0 and comparison.estimates):
+        return []
+    tests = {entry: comparison.estimates[entry, accuracy].against_base for entry in block.entries}
+    entries = [entry for entry, test in tests.items() if test]
+    if not entries:
+        return []
+    changes = np.array([entry.mean(accuracy) / start - 1 for entry in entries])
+    margins = np.array([test.difference.margin / start for test in tests.values() if test])
+    kinds = [_kind_of_dot(block, entry) for entry in entries]
+    dots = []
+    for name, look in dict.fromkeys(kinds):
+        rows = np.flatnonzero([kind == (name, look) for kind in kinds])
+        low, high = (changes - margins)[rows], (changes + margins)[rows]
+        dots.append(Series(name, changes[rows], rows, "dots", look, low, high))
+    figure = Figure(
+        "accuracy",
+        f"Accuracy against {base.name if block.kind == 'run' else 'the lists as scored'}",
+        f"The lines are {CONFIDENCE:.0%} intervals over users.",
+        Axis(f"Change in {accuracy.title}", percent=True),
+        Axis(labels=[series_name(block, entry) for entry in entries]),
+        [*dots, Series("", [0], kind="guide", look=GUIDE_LOOK)],
+        [change(start, entry.mean(accuracy)) for entry in entries],
+    )
+    return [figure]
+
+
+def _kind_of_dot(block: ResultBlock, entry: Entry) -> tuple[str, Look]:
+    """The entry in the legend, and the look."""
+    if not block.demands:
+        return "", Look(INK, "o")
+    if entry.complies:
+        return f"meets {block.demands}", Look(GOOD, "o")
+    return ("MISSED", Look(BAD, "X")) if entry.misses else ("does not try", Look(GREY, "s"))

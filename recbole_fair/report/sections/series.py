@@ -6,6 +6,7 @@ from dataclasses import replace
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.entries import Entry, best_of
 from recbole_fair.report.figure import BASE_LOOK, Look
+from recbole_fair.report.frontier import Curve
 
 MOST_SERIES = 7  # more lines than this cannot be told apart
 
@@ -21,6 +22,17 @@ def look_of(block: ResultBlock, entry: Entry) -> Look:
 def is_proposed(block: ResultBlock, entry: Entry) -> bool:
     """Whether one of the steps of `entry` is named in `fair.proposed`."""
     return any(step in block.proposed for step in entry.steps)
+
+
+def curve_name(block: ResultBlock, curve: Curve) -> str:
+    """The label of `curve`, marked if one of its steps is proposed."""
+    steps = curve.first.train, curve.first.rescore, curve.first.rerank
+    return f"{curve.label} (proposed)" if any(step in block.proposed for step in steps) else curve.label
+
+
+def series_name(block: ResultBlock, entry: Entry) -> str:
+    """The name of `entry` with its warnings, marked if it is proposed."""
+    return f"{entry.flagged_name} (proposed)" if is_proposed(block, entry) else entry.flagged_name
 
 
 def featured(block: ResultBlock, entries: Iterable[Entry]) -> tuple[list[Entry], str]:

@@ -3,17 +3,18 @@
 from dataclasses import replace
 
 from recbole_fair.measures.significance import FALSE_DISCOVERY_RATE
+from recbole_fair.report import names
 from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.document import Folded, Item, Section
 from recbole_fair.report.equal_fairness import EqualFairness, Level
 from recbole_fair.report.figure import BASE_LOOK, Axis, Figure, Look, Series
 from recbole_fair.report.frontier import Curve, Frontier
-from recbole_fair.report.sections.series import look_of
+from recbole_fair.report.sections.series import curve_name, look_of
 from recbole_fair.report.table import Cell, TextTable
-from recbole_fair.report.words import UNDEFINED, number, places_for
+from recbole_fair.report.words import UNDEFINED, listed, number, places_for
 
 LEAD = "Each method is run at several settings of its own, or asked to go only part of the way."
-_BETTER = {1: " (higher is better)", 0: "", -1: " (lower is better)"}
+_BETTER = {1: ": higher is better", 0: "", -1: ": lower is better"}
 
 
 def section(analysis: Analysis) -> Section:
@@ -23,7 +24,8 @@ def section(analysis: Analysis) -> Section:
         items.append(equal_fairness_table(analysis.equal_fairness))
     if frontier:
         items += [_figure(frontier), Folded("Every point", [_points_table(frontier)])]
-    return Section("frontier", "Accuracy against fairness", items, LEAD)
+    # One that nobody asked for is only a sketch.
+    return Section("frontier", "Accuracy against fairness", items, LEAD, folded=not analysis.equal_fairness)
 
 
 def equal_fairness_table(table: EqualFairness) -> TextTable:
@@ -31,7 +33,7 @@ def equal_fairness_table(table: EqualFairness) -> TextTable:
     frontier = table.frontier
     rows: list[list[str | Cell]] = [
         [
-            curve.label,
+            curve_name(frontier.block, curve),
             *(_cell(table, level, curve) for level in table.levels),
             number(table.furthest(curve), table.places + 1),
         ]
@@ -51,7 +53,7 @@ def _cell(table: EqualFairness, level: Level, curve: Curve) -> Cell:
     frontier, standing = table.frontier, level.standings.get(curve)
     if standing is None:
         return Cell(UNDEFINED)
-    test, (better, worse) = standing.against_ours, "*°"
+    test, (better, worse) = standing.against_ours, "△▽"
     if curve is table.ours and (rival := table.best(level, baselines=True)):
         test, (better, worse) = level.standings[rival].against_ours, "‡†"
     marks = ""
@@ -70,6 +72,7 @@ def _note(table: EqualFairness) -> str:
     )
     standings = [one for level in table.levels for one in level.standings.values()]
     parts = [
+        f"Columns are levels of {frontier.fairness.title}, and the last is the fairest that a method gets.",
         f"Untouched lists: {number(accuracy)} at {number(fairness, table.places)}.",
         "Each cell blends two settings that enclose its level: the most accurate pair on validation data.",
     ]
@@ -83,9 +86,16 @@ def _note(table: EqualFairness) -> str:
         )
     if table.ours and any(one.against_ours for one in standings):
         parts.append(
-            f"* better and ° worse than {table.ours.label}; † better and ‡ worse than the best baseline "
+            f"△ better and ▽ worse than {table.ours.label}; † better and ‡ worse than the best baseline "
             f"(paired tests over users, corrected p ≤ {FALSE_DISCOVERY_RATE})."
         )
+    levels_of: dict[str, list[str]] = {}
+    for level in table.levels:
+        if table.ours and (rival := table.best(level, baselines=True)):
+            levels_of.setdefault(rival.name, []).append(number(level.value, table.places))
+    if levels_of:
+        rivals = (f"{name} at {listed(levels)}" for name, levels in levels_of.items())
+        parts.append(f"The best baseline is {'; '.join(rivals)}.")
     return " ".join(parts)
 
 
@@ -96,7 +106,13 @@ def _figure(frontier: Frontier) -> Figure:
         curve = frontier.without_dominated(whole)
         x, y = curve.band(fairness), curve.band(accuracy)
         look = replace(look, bold=0 < top_tier == frontier.tier(curve))
-        line = Series(curve.label, x.mean, y.mean, look=look, notes=list(map(curve.setting, curve.settings)))
+        line = Series(
+            curve_name(frontier.block, curve),
+            x.mean,
+            y.mean,
+            look=look,
+            notes=list(map(curve.setting, curve.settings)),
+        )
         lines.append(replace(line, low=y.low, high=y.high, band=True) if frontier.n_seeds > 1 else line)
     caption = (
         "Each line follows one method from its least fair setting to its fairest. A setting is left out if "
@@ -108,7 +124,7 @@ def _figure(frontier: Frontier) -> Figure:
         "frontier",
         "What each step towards fairness costs",
         caption,
-        Axis(fairness.title + _BETTER[fairness.direction]),
+        Axis(names.capitalised(names.metric(frontier.block, fairness)) + _BETTER[fairness.direction]),
         Axis(accuracy.title + _BETTER[accuracy.direction]),
         lines,
     )

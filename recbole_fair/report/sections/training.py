@@ -6,7 +6,7 @@ from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.document import Section
 from recbole_fair.report.figure import Axis, Figure, Series
-from recbole_fair.report.sections.series import look_of
+from recbole_fair.report.sections.series import look_of, series_name
 
 # By the key in `Row.curves`: a title and a caption.
 CURVES = {
@@ -38,5 +38,7 @@ def _lines(block: ResultBlock, key: str) -> list[Series]:
                 values = np.array(row.curves[key], dtype=float)
                 epochs, notes = np.arange(1, len(values) + 1), [f"seed {row.seed}"] * len(values)
                 look = look_of(block, entry)
-                lines[row.checkpoint] = Series(entry.flagged_name, epochs, values, look=look, notes=notes)
+                lines[row.checkpoint] = Series(
+                    series_name(block, entry), epochs, values, look=look, notes=notes
+                )
     return list(lines.values())

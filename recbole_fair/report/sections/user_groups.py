@@ -8,10 +8,10 @@ from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.document import Folded, Item, Section
 from recbole_fair.report.figure import Axis, Figure, Series, side_by_side
-from recbole_fair.report.sections.series import featured, look_of
+from recbole_fair.report.findings.users import outcome_in_words, why_item_by_item
+from recbole_fair.report.sections.series import featured, look_of, series_name
 from recbole_fair.report.table import Cell, TextTable
 from recbole_fair.report.user_gaps import Breakdown, GapStanding
-from recbole_fair.report.user_side import outcome, why_item_by_item
 from recbole_fair.report.words import number, p_value, places_for, shortened, signed
 
 MOST_COLUMNS = 4  # of more groups, a table names the best and the worst
@@ -19,12 +19,11 @@ _MARKS = {1: "*", 0: "", -1: "°"}
 
 
 def section(analysis: Analysis) -> Section:
-    """A figure and a table for each grouping. The same under further metrics is folded."""
+    """A figure for each grouping and, folded, a table for each grouping and metric."""
     comparison, block = analysis.comparison, analysis.block
     items: list[Item] = [_figure(block, breakdown) for breakdown in comparison.leading]
-    items += [gap_table(block, breakdown) for breakdown in comparison.leading]
-    if further := [one for one in comparison.breakdowns if one not in comparison.leading]:
-        items.append(Folded("The same by other metrics", [gap_table(block, one) for one in further]))
+    if breakdowns := sorted(comparison.breakdowns, key=lambda one: one not in comparison.leading):
+        items.append(Folded("The gaps and their tests", [gap_table(block, one) for one in breakdowns]))
     return Section("users", "User groups", items, " ".join(why_item_by_item(block)))
 
 
@@ -39,18 +38,19 @@ def gap_table(block: ResultBlock, breakdown: Breakdown) -> TextTable:
             f"{text} ({labels[group]})" if is_wide else text, marks=_MARKS[change.sign] if change else ""
         )
 
-    def margin(difference: Difference) -> str:
-        return "" if isnan(difference.margin) else number(difference.margin, places)
+    def with_interval(text: str, difference: Difference) -> str:
+        ends = (signed(difference.mean + side * difference.margin, places) for side in (-1, 1))
+        return text if isnan(difference.margin) else f"{text} ({' to '.join(ends)})"
 
     rows = []
     for entry, standing in breakdown.standings.items():
-        row: list[str | Cell] = [entry.flagged_name]
+        row: list[str | Cell] = [series_name(block, entry)]
         row += [mean(standing, group) for group in (standing.ends if is_wide else range(len(labels)))]
         gap = standing.gap
-        row += [Cell(number(gap.mean, places).replace("-", "−"), margin(gap)), _p(gap)]
+        row += [with_interval(number(gap.mean, places).replace("-", "−"), gap), _p(gap)]
         if change := standing.gap_change:
-            moved = Cell(signed(change.mean, places), margin(change), _MARKS[-change.sign])
-            row += [moved, _p(change), outcome(breakdown, standing) or "nothing significant"]
+            moved = with_interval(signed(change.mean, places) + _MARKS[-change.sign], change)
+            row += [moved, _p(change), outcome_in_words(breakdown, standing) or "nothing clear"]
         else:
             row += ["", "", ""]
         rows.append(row)
@@ -60,7 +60,8 @@ def gap_table(block: ResultBlock, breakdown: Breakdown) -> TextTable:
     header = ["Method", *(["Best", "Worst"] if is_wide else labels), f"Gap ({between})", "p"]
     header += ["Change of the gap", "p", "What happened"]
     test = "Welch's test" if breakdown.is_pair else "one test over all groups"
-    note = f"± is the {CONFIDENCE:.0%} interval over users. The gap's p is from {test}; each p is corrected."
+    note = f"Brackets hold {CONFIDENCE:.0%} intervals over users. "
+    note += f"The gap's p is from {test}; each p is corrected."
     if block.base and any(standing.gap_change for standing in breakdown.standings.values()):
         note += f" Changes are from the line “{block.base.name}”: * significantly better, ° worse."
     title = f"{breakdown.column.metric_title} by {names.user_grouping(breakdown.grouping)}"
@@ -82,7 +83,9 @@ def _figure(block: ResultBlock, breakdown: Breakdown) -> Figure:
     for place, entry in enumerate(entries):
         means, margins = breakdown.standings[entry].means, breakdown.standings[entry].margins
         rows, look = side_by_side(len(means), place, len(entries), spread=0.8), look_of(block, entry)
-        dots.append(Series(entry.flagged_name, means, rows, "dots", look, means - margins, means + margins))
+        dots.append(
+            Series(series_name(block, entry), means, rows, "dots", look, means - margins, means + margins)
+        )
     users = breakdown.standings[entries[0]].users
     labels = [
         f"{shortened(label)} ({count:,})" for label, count in zip(_labels(breakdown), users, strict=True)

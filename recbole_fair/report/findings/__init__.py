@@ -1,0 +1,80 @@
+"""What was found, in plain sentences. The page and the terminal open with them.
+
+A sentence never rests on a difference within the noise: "beyond the noise" means that a paired test over
+users is significant, after the correction for the number of tests.
+"""
+
+from dataclasses import dataclass
+
+from recbole_fair.report.analysis import Analysis
+from recbole_fair.report.findings import choice, rivals, untouched, users
+from recbole_fair.report.sections.series import is_proposed
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What one comparison found, as short paragraphs.
+
+    Attributes:
+        answer: The few that the reader needs, the chief one first.
+        further: The rest, which the page folds away.
+        topic: The anchor of the section that bears the answer out. It comes first, and its first figure
+            stands beside the answer.
+    """
+
+    answer: list[str]
+    further: list[str]
+    topic: str
+
+
+def findings(analysis: Analysis) -> Findings:
+    """The findings of an audit, of a study with a proposed method, or of any other comparison of methods."""
+    if len(analysis.block.entries) == 1:
+        return _of_one_set_of_lists(analysis)
+    if any(is_proposed(analysis.block, entry) for entry in analysis.block.entries):
+        return _of_a_proposed_method(analysis)
+    return _of_several_methods(analysis)
+
+
+def _of_one_set_of_lists(analysis: Analysis) -> Findings:
+    comparison, block = analysis.comparison, analysis.block
+    verdicts = untouched.verdicts(comparison)
+    answer = [
+        *verdicts,
+        *untouched.spread(comparison),
+        *users.gaps(comparison),
+        *untouched.accuracy(comparison),
+    ]
+    return Findings(answer, users.why_item_by_item(block), "rules" if block.rules else "exposure")
+
+
+def _of_a_proposed_method(analysis: Analysis) -> Findings:
+    comparison = analysis.comparison
+    at_equal_fairness = rivals.at_equal_fairness(analysis.equal_fairness)
+    answer = [*at_equal_fairness, *rivals.against_best_baseline(comparison), *users.who_lost_most(comparison)]
+    further = [
+        *choice.which_method(comparison),
+        *choice.gain_and_cost(comparison),
+        *choice.rule_costs(comparison),
+    ]
+    further += [*untouched.starting_point(comparison), *users.gaps(comparison)]
+    further += [*users.largest_loss(comparison), *choice.caveats(comparison)]
+    return Findings(
+        [*answer, *choice.misses(comparison)], further, "frontier" if at_equal_fairness else "results"
+    )
+
+
+def _of_several_methods(analysis: Analysis) -> Findings:
+    comparison, block = analysis.comparison, analysis.block
+    answer = [*choice.which_method(comparison), *choice.misses(comparison)]
+    further = [*rivals.at_equal_fairness(analysis.equal_fairness), *rivals.unlike_fairness(comparison)]
+    if block.demands:
+        answer += [*untouched.starting_point(comparison), *choice.gain_and_cost(comparison)]
+        answer += choice.rule_costs(comparison)
+        further += users.gaps(comparison)
+    else:  # nothing is asked for the items, so the methods are about the users
+        answer += [*choice.gain_and_cost(comparison), *users.gaps(comparison)]
+        further += untouched.starting_point(comparison)
+    answer += users.who_lost_most(comparison)
+    further += [*users.largest_loss(comparison), *choice.caveats(comparison)]
+    return Findings(answer, further, "rules" if len(comparison.rule_costs) > 1 else "results")

@@ -1,0 +1,130 @@
+"""Sentences on the groups of users: the gap between them, what the methods did to it, and who lost most."""
+
+from collections.abc import Callable
+
+from recbole_fair.report import names
+from recbole_fair.report.blocks import ResultBlock
+from recbole_fair.report.columns import ITEM_BY_ITEM, WHY_ITEM_BY_ITEM
+from recbole_fair.report.comparison import Comparison, activity_metric
+from recbole_fair.report.entries import Entry
+from recbole_fair.report.findings.choice import recommended
+from recbole_fair.report.sections.series import is_proposed
+from recbole_fair.report.user_gaps import Breakdown, GapStanding
+from recbole_fair.report.who_pays import GroupChange, lost_most
+from recbole_fair.report.words import change, listed, noise, number, places_for
+
+MOST_METHODS = 2  # of which a paragraph tells
+# By the sign of a change: the words for all groups, for one, and for several.
+_MOVES = (1, "everybody rose", "rose", "rose"), (-1, "everybody fell", "was pulled down", "were pulled down")
+
+
+def outcome(breakdown: Breakdown, standing: GapStanding, named: Callable[[str], str] = str) -> str:
+    """What a method did to the groups of `breakdown`, as far as it is significant. Empty if nothing is.
+
+    `standing` is the method's, and `named` gives what a group is called in place of its stored name.
+    """
+    compared = set(breakdown.compared(standing.means).tolist())
+    parts = [f"the gap {standing.gap_moved}"] if standing.gap_moved else []
+    for sign, everybody, one, several in _MOVES:
+        moved = [group for group in standing.moved(sign) if group in compared]
+        if len(moved) == len(compared):
+            parts.append(everybody)
+        elif moved:
+            groups = listed(f"“{named(breakdown.names[group])}”" for group in moved)
+            parts.append(f"{groups} {one if len(moved) == 1 else several}")
+    return "; ".join(parts)
+
+
+def outcome_in_words(breakdown: Breakdown, standing: GapStanding) -> str:
+    """`outcome`, with the groups in the user's own words."""
+    return outcome(breakdown, standing, lambda name: names.user_group_label(breakdown.grouping, name))
+
+
+def why_item_by_item(block: ResultBlock) -> list[str]:
+    """The reason why users are compared by NDCG_each, if in `block` they are."""
+    return [WHY_ITEM_BY_ITEM] if block.user_metrics and block.user_metrics[0].metric == ITEM_BY_ITEM else []
+
+
+def gaps(comparison: Comparison) -> list[str]:
+    """A paragraph for each grouping of users: its gap in the untouched lists, and what methods did to it."""
+    block = comparison.block
+    return [
+        " ".join([_starting_gap(block, breakdown), *_what_happened(block, breakdown)])
+        for breakdown in comparison.leading
+        if block.base in breakdown.standings
+    ]
+
+
+def who_lost_most(comparison: Comparison) -> list[str]:
+    """The group of users that lost most under the proposed methods, or else under those to use."""
+    block, worst = comparison.block, _worst_off(comparison)
+    told = [entry for entry in worst if is_proposed(block, entry)]
+    told = told or [entry for entry in recommended(comparison) if entry in worst]
+    told = told or sorted(worst, key=lambda entry: worst[entry].relative)[:1]
+    return [" ".join(_loss(block, entry, worst[entry]) for entry in told[:MOST_METHODS])] if told else []
+
+
+def largest_loss(comparison: Comparison) -> list[str]:
+    """The largest loss of any group of users under any of several methods."""
+    worst = _worst_off(comparison)
+    entry = min(worst, key=lambda entry: worst[entry].relative, default=None)
+    if entry is None or len(worst) == 1 or worst[entry].relative >= 0:
+        return []
+    loss = _loss(comparison.block, entry, worst[entry])
+    return [f"No method is harder on a group of users than {entry.name}. {loss}"]
+
+
+def _worst_off(comparison: Comparison) -> dict[Entry, GroupChange]:
+    """For each method that could be deployed, the group that lost the largest share or gained the least."""
+    changes = comparison.group_changes.items()
+    return {entry: lost_most(groups)[0] for entry, groups in changes if groups and not entry.oracle}
+
+
+def _loss(block: ResultBlock, entry: Entry, one: GroupChange) -> str:
+    accuracy, group = activity_metric(block), names.user_group(one.grouping, one.group)
+    assert accuracy is not None
+    size = f"{change(one.before, one.before + one.change.mean)} in {accuracy.title}, {noise(one.change)}"
+    if one.relative >= 0:
+        return f"Under {entry.name}, no group of users loses; {group} gain least ({size})."
+    return f"Under {entry.name}, {group} lose most ({size})."
+
+
+def _starting_gap(block: ResultBlock, breakdown: Breakdown) -> str:
+    assert block.base is not None
+    standing, places = breakdown.standings[block.base], places_for(block, breakdown.column)
+    best, worst = (
+        f"{number(standing.means[g], places)} for {names.user_group(breakdown.grouping, breakdown.names[g])}"
+        for g in standing.ends
+    )
+    count = len(breakdown.compared(standing.means))
+    means = f"is {best} and {worst}" if count == 2 else f"ranges from {best} to {worst}"
+    metric = f"accuracy ({breakdown.column.metric_title})"
+    subject = names.capitalised(metric) if len(block.entries) == 1 else f"In the untouched lists, {metric}"
+    return f"{subject} {means}. This gap is {noise(standing.gap)}."
+
+
+def _what_happened(block: ResultBlock, breakdown: Breakdown) -> list[str]:
+    """Of a few methods: first those that narrowed the gap, then those that do not trade for exposure."""
+    tested = {e: s for e, s in breakdown.standings.items() if s.gap_change and not e.oracle}
+    if not (tested and block.base):
+        return []
+    before, places = breakdown.standings[block.base], places_for(block, breakdown.column)
+    told = [entry for entry, standing in tested.items() if outcome(breakdown, standing)]
+    told.sort(
+        key=lambda entry: (
+            tested[entry].gap_moved != "narrowed",
+            entry.aims,
+            entry.rerank != "none",
+            not tested[entry].gap_moved,
+            -tested[entry].means[before.ends[1]],
+        )
+    )
+    sentences = []
+    for entry in told[:MOST_METHODS]:
+        standing, text = tested[entry], outcome_in_words(breakdown, tested[entry])
+        size = number(abs(standing.gap.mean), places)
+        if moved := standing.gap_moved:
+            sentences.append(f"Under {entry.name}, {text.replace(moved, f'{moved} to {size}', 1)}.")
+        else:
+            sentences.append(f"Under {entry.name}, {text}; the gap is {size}, which is no clear change.")
+    return sentences or ["No method changed a group or the gap by more than the noise."]
