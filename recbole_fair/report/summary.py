@@ -36,5 +36,7 @@ def print_summary(analysis: Analysis, terminal: Terminal) -> None:
     ):
         terminal.table(replace(table, note=""))
     shares = comparison.exposure
-    if shares and (len(shares.names) > 2 or not block.column("e_m")):  # of two groups, E_m tells all
+    # The answer has named the groups that miss a rule, and of two groups E_m tells all.
+    is_told = shares and any(shares.has_groups_of(other) for other in comparison.rule_shares)
+    if shares and not is_told and (len(shares.names) > 2 or not block.column("e_m")):
         terminal.table(groups_table(block, shares, MOST_GROUPS))

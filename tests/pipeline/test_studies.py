@@ -82,11 +82,10 @@ def test_a_rescorers_gain_and_the_targets_cost_are_told_apart():
         rescore=["better"], rerank=["optimal"], **KIND, target={"fake": {"max": 0.2}}, cost_curve=[]
     )
     base, _, rescored, both = (row.metrics["ndcg@5"] for row in results.rows)
-    text = " ".join(findings(analysis.comparison))
-    assert f"to better, NDCG@5 goes from {base:.4f} to {rescored:.4f} (+" in text
+    text = " ".join(findings(analysis).answer)
+    assert f"The gain: better takes accuracy (NDCG@5) from {base:.4f} to {rescored:.4f}: +" in text
     assert (
-        f"pipeline: NDCG@5 goes from {rescored:.4f} to {both:.4f} (−{1 - both / rescored:.1%}, significant)"
-        in text
+        f"then takes it from {rescored:.4f} to {both:.4f}: −{1 - both / rescored:.1%} (95% interval" in text
     )
 
 
@@ -112,7 +111,7 @@ def test_accuracy_is_compared_only_at_like_fairness(strength, tested):
     )
     assert bool(accuracy.against_baseline) is tested
     assert tested or gini.against_baseline.sign == -1
-    assert ("No baseline is about as fair as mine" in " ".join(findings(analysis.comparison))) is not tested
+    assert ("No baseline is about as fair as mine" in " ".join(findings(analysis).answer)) is not tested
 
 
 @pytest.mark.parametrize("knob", [None, rf.Knob("strength", (0, 1))])
@@ -187,8 +186,8 @@ def test_a_frontier_sweeps_the_knob_at_every_other_listed_option():
 def test_the_findings_name_the_user_group_that_lost_most(metrics):
     fair = {"target": {"fake": {"max": 0.1}}, "user_groups": {"field": "region"}, "cost_curve": []}
     _, analysis = study(metrics, **KIND, **fair, rerank=["optimal"], optimal={"max_c_kl": 100})
-    (sentence,) = [text for text in findings(analysis.comparison) if "lose most" in text]
-    assert "region is “south” (−" in sentence and " items (−" in sentence
+    (sentence,) = [text for text in findings(analysis).answer if "lose most" in text]
+    assert "region is “south” lose most (−" in sentence and " items (−" in sentence
 
 
 def test_each_rules_cost_and_value_are_tested(tmp_path):

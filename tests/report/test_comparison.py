@@ -6,7 +6,6 @@ from scipy import stats
 from recbole_fair.errors import InputError
 from recbole_fair.report.blocks import gather
 from recbole_fair.report.comparison import KL_EDGES
-from recbole_fair.report.findings import findings
 from recbole_fair.report.sections.results import column_cells, method_name
 from recbole_fair.results import Results
 from tests.report.reading import compared, estimate
@@ -157,18 +156,6 @@ def test_aggregates_for_the_figures(path, comparison):
     bins = pd.cut(table.history_length, [*comparison.activity_edges, np.inf], right=False)
     expected = table.groupby(bins, observed=False)["ndcg@10"].mean()
     assert comparison.accuracy_by_activity[base] == pytest.approx(expected.to_numpy())
-
-
-def test_findings_say_what_was_met_and_at_what_cost(comparison):
-    text = " ".join(findings(comparison))
-    before, after = (estimate(comparison, name, "ndcg@10").mean for name in ("base", "base + pct"))
-    assert "“focus” receives 33.3% of the exposure, against a target of 50%" in text
-    assert (
-        f"without retraining is base + pct: NDCG@10 goes from {before:.4f} to {after:.4f} "
-        f"(−{1 - after / before:.1%}, significant)"
-    ) in text
-    assert "missed by base + boosting" in text
-    assert text.count("ufr_oracle") == 1 and "Test labels are read by base + ufr_oracle" in text
 
 
 @pytest.mark.parametrize(

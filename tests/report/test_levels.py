@@ -56,9 +56,9 @@ def test_a_worked_example(tmp_path):
     path = store(tmp_path, seeds=(1, 2))
     assert [level.value for level in table_of(path).levels] == [0.9, 0.7, 0.4, 0.1]
     assert cells(path) == {
-        "coarse": ["0.4800°", "0.4400°", "0.3800°", "0.3200°"],  # not charged for overshooting
-        "weak": ["0.4995*", "0.4985*", "–", "–"],
-        "reversed": ["0.4800°", "0.4400°", "0.3400°", "0.1600°"],
+        "coarse": ["0.4800▽", "0.4400▽", "0.3800▽", "0.3200▽"],  # not charged for overshooting
+        "weak": ["0.4995△", "0.4985△", "–", "–"],
+        "reversed": ["0.4800▽", "0.4400▽", "0.3400▽", "0.1600▽"],
         "optimal": ["0.4900‡", "0.4700‡", "0.4200†", "0.3300†"],
     }
 
@@ -110,7 +110,7 @@ def test_cells_that_end_up_unequal_say_so_and_are_not_tested(tmp_path, off, show
 def test_dominated_settings_are_left_out(tmp_path):
     curves = CURVES | {"dips": {1: (0.8, 0.49), 2: (0.6, 0.1), 3: (0.3, 0.44)}}
     path = store(tmp_path, curves)
-    assert cells(path)["dips"][1:3] == ["0.4800*", "0.4500*"]
+    assert cells(path)["dips"][1:3] == ["0.4800△", "0.4500△"]
     frontier = table_of(path).frontier
     assert [one.value for one in frontier.without_dominated(frontier.curves[-1]).settings] == [1, 3]
 
@@ -118,17 +118,17 @@ def test_dominated_settings_are_left_out(tmp_path):
 def test_a_proposed_method_takes_the_place_of_ours(tmp_path):
     found = cells(store(tmp_path, tiers={"optimal": 2, "weak": 3}))
     assert list(found)[-1] == "weak" and found["weak"][1] == "0.4985†"
-    assert found["optimal"][1:3] == ["0.4700°", "0.4200"]
+    assert found["optimal"][1:3] == ["0.4700▽", "0.4200"]
 
 
 def test_within_a_tier_the_method_that_gets_furthest_is_ours(tmp_path):
     found = cells(store(tmp_path, tiers={"weak": 2, "reversed": 2}))
-    assert list(found)[-1] == "reversed" and found["coarse"][3] == "0.3200*"
+    assert list(found)[-1] == "reversed" and found["coarse"][3] == "0.3200△"
 
 
 def test_a_knob_that_overshoots_is_entered_at_its_weak_end(tmp_path):
     curves = CURVES | {"overshoots": {1: (0.6, 0.48), 2: (0.8, 0.2)}}
-    assert cells(store(tmp_path, curves))["overshoots"][:2] == ["0.4950*", "0.4850*"]
+    assert cells(store(tmp_path, curves))["overshoots"][:2] == ["0.4950△", "0.4850△"]
 
 
 def test_a_level_must_be_reached_in_every_seed(tmp_path):

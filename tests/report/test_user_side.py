@@ -7,10 +7,9 @@ import pytest
 from scipy import stats
 
 from recbole_fair.report import write_report
-from recbole_fair.report.findings import findings, user_findings
 from recbole_fair.report.per_user import read_stored
 from recbole_fair.results import Results
-from tests.report.reading import compared, estimate, figure, marks, printed, read
+from tests.report.reading import compared, estimate, figure, marks, printed, read, said
 from tests.report.stored import METHODS, Method, described, make_row, save, store
 
 EFFECTS = [
@@ -63,14 +62,14 @@ def test_what_happened(path, gaps):
         "overshoots": "the gap reversed and grew; “disadvantaged” rose",
         "idle": "",
     }
-    text = " ".join(findings(compared(path)))
-    assert "Under narrows, the gap narrowed to 0." in text and "; “advantaged” was pulled down." in text
+    text = said(path)
+    assert "Under narrows, the gap narrowed to 0." in text and "; “most active 10%” was pulled down." in text
 
 
 def test_a_widened_gap_is_told_before_a_general_rise(tmp_path):
     methods = [Method(), Method("lifts_all", gain=0.05), Method("widens", gain_adv=0.1)]
-    text = " ".join(user_findings(compared(store(tmp_path, methods, n_users=400)), methods=1))
-    assert "Under widens, the gap widened" in text
+    text = said(store(tmp_path, methods, n_users=400))
+    assert text.index("Under widens, the gap widened") < text.index("Under lifts_all, everybody rose")
 
 
 def test_gaps_are_marked_in_the_main_table(path):
@@ -129,7 +128,8 @@ def test_ndcg_each_leads_and_says_why(tmp_path):
     write_report(path)
     text = " ".join(printed(path).split())
     assert "NDCG_each@10 by user group" in text and "NDCG@10 by user group" not in text
-    assert "is 0.1250 for “advantaged” and 0.1250" in text and "because plain NDCG rises" in text
+    assert "is 0.1250 for the most active 10% of users and 0.1250" in text
+    assert "because plain NDCG rises" in read(path, "report.html")
     assert figure(path, "users-top 10%").x.title == "NDCG_each@10"
 
 

@@ -60,33 +60,43 @@ def who_lost_most(comparison: Comparison) -> list[str]:
     block, worst = comparison.block, _worst_off(comparison)
     told = [entry for entry in worst if is_proposed(block, entry)]
     told = told or [entry for entry in recommended(comparison) if entry in worst]
-    told = told or sorted(worst, key=lambda entry: worst[entry].relative)[:1]
+    told = told or sorted(worst, key=lambda entry: worst[entry][0].relative)[:1]
     return [" ".join(_loss(block, entry, worst[entry]) for entry in told[:MOST_METHODS])] if told else []
 
 
 def largest_loss(comparison: Comparison) -> list[str]:
     """The largest loss of any group of users under any of several methods."""
     worst = _worst_off(comparison)
-    entry = min(worst, key=lambda entry: worst[entry].relative, default=None)
-    if entry is None or len(worst) == 1 or worst[entry].relative >= 0:
+    entry = min(worst, key=lambda entry: worst[entry][0].relative, default=None)
+    if entry is None or len(worst) == 1 or worst[entry][0].relative >= 0:
         return []
     loss = _loss(comparison.block, entry, worst[entry])
     return [f"No method is harder on a group of users than {entry.name}. {loss}"]
 
 
-def _worst_off(comparison: Comparison) -> dict[Entry, GroupChange]:
-    """For each method that could be deployed, the group that lost the largest share or gained the least."""
+def _worst_off(comparison: Comparison) -> dict[Entry, list[GroupChange]]:
+    """For each method that could be deployed, the group of each grouping that fared worst, worst first."""
     changes = comparison.group_changes.items()
-    return {entry: lost_most(groups)[0] for entry, groups in changes if groups and not entry.oracle}
+    return {entry: lost_most(groups) for entry, groups in changes if groups and not entry.oracle}
 
 
-def _loss(block: ResultBlock, entry: Entry, one: GroupChange) -> str:
-    accuracy, group = activity_metric(block), names.user_group(one.grouping, one.group)
+def _loss(block: ResultBlock, entry: Entry, worst: list[GroupChange]) -> str:
+    """The `worst` groups under `entry`: the first, and those of other groupings that clearly lose too."""
+    accuracy, (first, *others) = activity_metric(block), worst
     assert accuracy is not None
-    size = f"{change(one.before, one.before + one.change.mean)} in {accuracy.title}, {noise(one.change)}"
-    if one.relative >= 0:
-        return f"Under {entry.name}, no group of users loses; {group} gain least ({size})."
-    return f"Under {entry.name}, {group} lose most ({size})."
+
+    def size(one: GroupChange) -> str:
+        return change(one.before, one.before + one.change.mean)
+
+    group = names.user_group(first.grouping, first.group)
+    detail = f"{size(first)} in {accuracy.title}, {noise(first.change)}"
+    if first.relative >= 0:
+        return f"Under {entry.name}, no group of users loses; {group} gain least ({detail})."
+    also = [
+        f"{names.user_group(one.grouping, one.group)} ({size(one)})" for one in others if one.change.sign < 0
+    ]
+    text = f"Under {entry.name}, {group} lose most ({detail})."
+    return f"{text} {names.capitalised(listed(also))} clearly lose too." if also else text
 
 
 def _starting_gap(block: ResultBlock, breakdown: Breakdown) -> str:

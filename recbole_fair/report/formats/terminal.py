@@ -82,7 +82,7 @@ class Terminal:
             widest_cell = max((cell.cell_len for cell in cells), default=0)
             widest = max([widest_cell, *(line.cell_len for line in head)])
             words = [word for text in [*head, *cells] for word in text.split(" ")]
-            longest_word = min(max(word.cell_len for word in words), self.console.width // 3)
+            longest_word = min(max(word.cell_len for word in words), self.console.width // 4)
             wrapped = widest_cell if table.numeric[place] else min(widest_cell, wrap_width)
             found.append((max(longest_word, wrapped, 1), max(widest, 1)))
         return found

@@ -17,7 +17,7 @@ DESCRIPTIONS = {
     "fair_dual": "Gives more weight in training to the group of items that is furthest below its share.",
     "s_dro": "Gives more weight in training to the groups of users with the highest loss.",
     "lift": "Improves the model's scores with what else users of the same items chose. Nothing is retrained.",
-    "optimal": "Chooses the most accurate lists that meet the target and every rule.",
+    "optimal": "Chooses the most accurate lists that meet all that is asked of them.",
     "pct": "Meets the target while it keeps each list close to its user's own taste.",
     "tfrom": "Serves users in turn, against a running quota for each group.",
     "regexp": "Fills each rank with the item that best trades its score against the target.",
