@@ -63,7 +63,7 @@ def test_nothing_is_said_of_what_was_not_asked(audit, compare):
         assert "e_m@10" in read(path, "table.csv")
     anchors = re.findall(r'<section id="(\w+)"', read(audit, "report.html"))
     assert anchors == re.findall(r'<a href="#(\w+)"', read(audit, "report.html"))
-    assert anchors == ["results", "rules", "exposure", "users", "activity", "protocol"]
+    assert anchors == ["rules", "results", "exposure", "users", "activity", "protocol"]
 
 
 def test_every_row_is_judged_by_its_worst_group(compare):

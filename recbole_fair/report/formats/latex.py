@@ -74,7 +74,7 @@ def _float(table: TextTable, rows: range, caption: str, label: str) -> str:
     body = []
     for place in rows:
         name, *values = map(_cell, table.cells[place])
-        if names_width > room_for_names:
+        if CHARACTER * _length(table.cells[place][0]) > room_for_names:
             name = rf"\parbox[t]{{{room_for_names:.0f}pt}}{{\raggedright {name}\strut}}"
         if place == table.rule_above and place != rows.start:
             body.append(r"\midrule")
