@@ -43,7 +43,9 @@ def test_csv_holds_the_means_at_full_precision(path):
     "name", ["table.csv", "significance.csv", "gaps.csv", "table.md", "table.tex", "terminal"]
 )
 def test_flagged_rows_are_marked_on_every_line(path, name):
-    text = printed(path, 200).split("Means of")[0].split("top 10")[1] if name == "terminal" else read(path, name)
+    text = (
+        printed(path, 200).split("Means of")[0].split("top 10")[1] if name == "terminal" else read(path, name)
+    )
     for method, mark in (r"_oracle", "reads test"), ("boosting", "MISSED"), (r"ufr\b(?!\\)", "INFEASIBLE"):
         found = [line for line in text.splitlines() if re.search(method, line)]
         assert found and all(mark in line for line in found)
