@@ -1,6 +1,7 @@
 """What the platform wants of the lists, and whom they are for."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -49,6 +50,11 @@ class Policy:
         """The rules on what groups of users may lose."""
         return tuple(rule for rule in self.all_rules if rule.on == "loss")
 
+    @property
+    def list_rules(self) -> tuple[Rule, ...]:
+        """The rules that hold within each list."""
+        return tuple(rule for rule in self.all_rules if rule.on == "list")
+
     def with_target(self, target: Rule | None) -> Self:
         """The same further rules under another target, or under none."""
         if target is None:
@@ -93,6 +99,7 @@ class Audience:
         arrival: the order in which users come, if it is not that of the rows.
         groupings: the user groups that results are given for.
         users: the list's user, as rules on users number them. By default each list has a user of its own.
+        segments: for each column that a rule's `by` names, the lists' groups in it.
     """
 
     history: Any
@@ -103,6 +110,7 @@ class Audience:
     arrival: np.ndarray | None = None
     groupings: tuple[Grouping, ...] = ()
     users: np.ndarray | None = None
+    segments: Mapping[str, Grouping] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return self.history.shape[0]
@@ -120,6 +128,8 @@ class Audience:
 
     def take(self, rows: np.ndarray) -> Self:
         """The audience of these rows, in this order."""
-        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "groupings"}
+        arrays = {f.name: getattr(self, f.name) for f in fields(self)}
+        groupings = tuple(grouping.take(rows) for grouping in arrays.pop("groupings"))
+        segments = {column: grouping.take(rows) for column, grouping in arrays.pop("segments").items()}
         taken = {name: array[rows] for name, array in arrays.items() if array is not None}
-        return replace(self, **taken, groupings=tuple(grouping.take(rows) for grouping in self.groupings))
+        return replace(self, **taken, groupings=groupings, segments=segments)

@@ -1,5 +1,6 @@
 """Rules on what groups get, and when a rule counts as met."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -8,8 +9,10 @@ import numpy as np
 
 from recbole_fair.core.bounds_formula import BoundsFormula
 from recbole_fair.core.grouping import Grouping
+from recbole_fair.core.per_list import PerList
 from recbole_fair.core.slots import ListAccuracy, Reach
 from recbole_fair.core.verdicts import ROUNDING, Quantity, RuleResult
+from recbole_fair.errors import InputError
 
 __all__ = ["ROUNDING", "Bounds", "Rule", "Verdict", "excess", "losses"]
 
@@ -61,11 +64,16 @@ class Rule:
         high: each group's ceiling, or 1 for none.
         on: what is bounded. `exposure` is a group's share of all exposure, and `coverage` is the share of
             its items that are shown to somebody. `loss` is about groups of users: it is the share of their
-            expected accuracy that they lose, against the model's own lists.
+            expected accuracy that they lose, against the model's own lists. `list` is the share of the
+            lists that break `per_list`, which must be 0.
         divides: the rule gives exact shares that sum to 1, so an item in several groups splits its exposure
             among them. Otherwise it counts in full for each.
         is_target: the rule is on the main grouping, and is the one that the published rerankers follow.
         formula: how `low` and `high` follow from the groups. None if they were given group by group.
+        per_list: for a rule on `list`, the caps and floors that every list keeps for each bounded group.
+        by: a column of the users or of the requests. The rule then holds within each of its values, which
+            are called segments. A list that has no value there is in no segment.
+        list_segments: the lists' groups in that column, where a caller with arrays gave them with the rule.
     """
 
     label: str
@@ -76,6 +84,9 @@ class Rule:
     divides: bool = False
     is_target: bool = False
     formula: BoundsFormula | None = None
+    per_list: PerList | None = None
+    by: str | None = None
+    list_segments: Grouping | None = None
 
     @classmethod
     def of_shares(cls, label: str, grouping: Grouping, shares: np.ndarray) -> Self:
@@ -86,6 +97,17 @@ class Rule:
     def of_bounds(cls, label: str, grouping: Grouping, low: np.ndarray, high: np.ndarray) -> Self:
         """A target of a floor and a ceiling on each group's exposure."""
         return cls(label, grouping, low, high, is_target=True)
+
+    @classmethod
+    def in_each_list(cls, label: str, grouping: Grouping, bounded: np.ndarray, per_list: PerList) -> Self:
+        """The rule that every list keeps `per_list` for each group in the mask `bounded`."""
+        high = np.where(bounded, 0.0, 1.0)
+        return cls(label, grouping, np.zeros(len(high)), high, "list", per_list=per_list)
+
+    @property
+    def banned(self) -> np.ndarray:
+        """A mask of the groups that may never be shown, in any list."""
+        return (self.high == 0) & (self.on == "exposure" and self.by is None)
 
     @cached_property
     def bounded(self) -> np.ndarray:
@@ -109,6 +131,17 @@ class Rule:
                     shares, room = side, np.maximum(room, 0.001)
         return np.where(shares < 1, np.minimum(room, shares / 10), 0) + ROUNDING
 
+    def check_room(self, k: int) -> None:
+        """Refuse floors in each list for which lists of `k` items have too few ranks."""
+        assert self.per_list is not None
+        n_groups = 1 if self.grouping.membership.overlapping else np.count_nonzero(self.bounded)
+        needed, ranks = self.per_list.min * n_groups, min(self.per_list.within or k, k)
+        if needed > ranks:
+            raise InputError(
+                f"“{self.label}” needs {needed:,} ranks of every list, and has {ranks:,}. Lower `min`, or "
+                "name one group with `contains`."
+            )
+
     def tightened(self) -> Self:
         """The rule with exact shares where its bounds leave a group only one, as two floors of 0.5 do."""
         exact = self.tolerance > ROUNDING
@@ -119,7 +152,12 @@ class Rule:
         return self
 
     def values(self, reach: Reach) -> np.ndarray:
-        """Each group's value of the bounded quantity, in the lists that `reach` describes."""
+        """Each group's value of the bounded quantity, in the lists that `reach` describes.
+
+        Under `by` it is the value in the group's worst segment.
+        """
+        if self.per_list is not None or self.by is not None:
+            return self.judge(reach).values
         if self.on == "loss":
             assert reach.accuracy is not None
             return losses(self.grouping, reach.accuracy)
@@ -140,14 +178,27 @@ class Rule:
         """The rule that asks for `part` of the change from `values` that this one asks for."""
         if self.on == "loss":  # it asks for no change, but limits those that other rules ask for
             return self
+        if self.on == "list":  # it is kept or it is not
+            return self
         low = np.where(values < self.low, values + part * (self.low - values), self.low)
         high = np.where(values > self.high, values + part * (self.high - values), self.high)
         if self.divides:
             low = high = values + part * (self.low - values)
+            if self.by is not None:  # the values come from different segments
+                low = high = low / low.sum()
         return replace(self, low=low, high=high, formula=None)
 
     def judge(self, reach: Reach) -> "Verdict":
         """The verdict on the lists that `reach` describes."""
+        membership, lists = self.grouping.membership, reach.lists
+        if self.per_list is not None:
+            assert lists is not None
+            by_group, broken = self.per_list.breaks(lists.slots, membership, self.bounded)
+            n_lists = max(np.count_nonzero(lists.slots.lengths), 1)
+            return Verdict(self, by_group / n_lists, broken=np.count_nonzero(broken) / n_lists)
+        if self.by is not None:
+            assert lists is not None
+            return Verdict.of_segments(self, *lists.by_segment(self.by, membership, self.divides))
         return Verdict(self, self.values(reach))
 
 
@@ -157,7 +208,10 @@ class Verdict:
 
     Attributes:
         rule: the rule.
-        values: each group's value of the quantity that the rule bounds.
+        values: each group's value of the quantity that the rule bounds; under `by`, in its worst segment.
+        broken: for a rule on `list`, the share of the lists that break it for any group.
+        segments: under `by`, the names of the segments that have lists.
+        by_segment: under `by`, segments × groups: each group's value in each segment.
         held_out: for a rule on users, the share of its NDCG on held-out data that each group lost, or NaN.
             The verdict does not depend on it.
         held_out_margins: half the width of the 95% interval of each of those.
@@ -167,6 +221,17 @@ class Verdict:
     values: np.ndarray
     held_out: np.ndarray | None = None
     held_out_margins: np.ndarray | None = None
+    broken: float | None = None
+    segments: Sequence[str] = ()
+    by_segment: np.ndarray | None = None
+
+    @classmethod
+    def of_segments(cls, rule: Rule, segments: Sequence[str], values: np.ndarray) -> Self:
+        """The verdict on a rule with `by`, from the `values` (segments × groups) in the named `segments`."""
+        if not len(segments):
+            return cls(rule, rule.low)
+        worst = values[rule.excess(values).argmax(axis=0), np.arange(values.shape[1])]
+        return cls(rule, worst, segments=segments, by_segment=values)
 
     @cached_property
     def met_by_group(self) -> np.ndarray:
@@ -192,10 +257,10 @@ class Verdict:
     def summary(self) -> RuleResult:
         """The verdict by its worst group, as it is stored and put into words."""
         rule, worst = self.rule, self.worst
-        return RuleResult(
+        result = RuleResult(
             rule=rule.label,
             on=rule.on,
-            value=self.values[worst],
+            value=self.values[worst] if self.broken is None else self.broken,
             met=self.met,
             group=rule.grouping.names[worst],
             low=rule.low[worst],
@@ -204,7 +269,15 @@ class Verdict:
             groups_missed=self.n_missed,
             held_out=_defined(self.held_out, worst),
             held_out_margin=_defined(self.held_out_margins, worst),
+            per_list=rule.per_list,
+            by=rule.by,
         )
+        if self.by_segment is not None:
+            beyond = rule.excess(self.by_segment) - rule.tolerance
+            result.segment = self.segments[int(beyond[:, worst].argmax())]
+            result.segments = len(self.segments)
+            result.segments_missed = int(np.count_nonzero((beyond > 0).any(axis=1)))
+        return result
 
 
 def _defined(values: np.ndarray | None, group: int) -> float | None:

@@ -1,6 +1,6 @@
 """Lists in long form, so that memory follows what is shown and not lists × K."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from recbole_fair.core.exposure import NO_ITEM
+from recbole_fair.core.exposure import NO_ITEM, Membership
+from recbole_fair.core.grouping import Grouping
 
 
 class ListAccuracy(NamedTuple):
@@ -25,6 +26,35 @@ class ListAccuracy(NamedTuple):
     kept: np.ndarray
 
 
+class ShownLists(NamedTuple):
+    """The lists one by one, for rules that hold in each list or in each segment.
+
+    Attributes:
+        slots: the lists.
+        weights: the attention at each rank.
+        scales: for each list, the exposure that a unit of its attention gives.
+        segments: by the name of a column, the lists' groups in it.
+    """
+
+    slots: "Slots"
+    weights: np.ndarray
+    scales: np.ndarray
+    segments: Mapping[str, Grouping]
+
+    def by_segment(self, column: str, items: Membership, split: bool) -> tuple[list[str], np.ndarray]:
+        """The segments of `column` that have exposure, and segments × groups: each group's share of it.
+
+        With `split`, an item in several of the groups `items` divides its exposure among them.
+        """
+        segments = self.segments[column]
+        scaled = segments.membership.matrix(split=False).T.multiply(self.scales)
+        exposure = csr_array(scaled @ self.slots.attention(self.weights, len(items.groups)))
+        totals = exposure.sum(axis=1)
+        present = np.flatnonzero((totals > 0) & segments.labelled)
+        shares = (exposure[present] @ items.matrix(split=split)).toarray() / totals[present, None]
+        return [segments.names[segment] for segment in present], shares.clip(max=1)
+
+
 @dataclass(frozen=True, eq=False)
 class Reach:
     """What all the lists together give each item. Every rule is judged on this."""
@@ -32,6 +62,7 @@ class Reach:
     exposure: np.ndarray  # each item's share; they sum to 1, unless nothing is shown
     shown: np.ndarray  # for each item, whether any list holds it
     accuracy: ListAccuracy | None = None  # what the users get; only rules on their loss need it
+    lists: ShownLists | None = None  # only rules with `per_list` or `by` need these
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,14 +139,24 @@ class Slots:
         """Lists × items: the weight of the rank at which each item is shown."""
         return csr_array((weights[self.ranks], self.items, self.starts), shape=(len(self), n_items))
 
-    def reach(self, weights: np.ndarray, n_items: int, traffic: np.ndarray | None = None) -> Reach:
-        """Each list counts once, or by its `traffic`, and divides that among its items by rank."""
+    def reach(
+        self,
+        weights: np.ndarray,
+        n_items: int,
+        traffic: np.ndarray | None = None,
+        segments: Mapping[str, Grouping] | None = None,
+    ) -> Reach:
+        """Each list counts once, or by its `traffic`, and divides that among its items by rank.
+
+        `segments` are the lists' groups in each column that a rule's `by` names.
+        """
         attention = self.attention(weights, n_items)
         counts = np.where(self.lengths > 0, 1.0 if traffic is None else traffic, 0.0)
         totals = np.where(self.lengths > 0, self.sums(attention.data), 1)
         shown = np.zeros(n_items, dtype=bool)
         shown[self.items] = True
-        return Reach(attention.T @ (counts / totals) / (counts.sum() or 1), shown)
+        exposure = attention.T @ (counts / totals) / (counts.sum() or 1)
+        return Reach(exposure, shown, lists=ShownLists(self, weights, counts / totals, segments or {}))
 
     def _entries(self, starts: np.ndarray, index: np.ndarray) -> "Slots":
         optional = (self.scores, self.clicks, self.propensities)

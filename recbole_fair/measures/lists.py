@@ -132,7 +132,9 @@ class Lists(UnderPolicy):
         """Each item's share of all exposure, and whether any list shows it."""
         if self.known_reach is not None:
             return self.known_reach
-        return self.slots.reach(self.weights, self.policy.n_items, self.audience.traffic)
+        return self.slots.reach(
+            self.weights, self.policy.n_items, self.audience.traffic, self.audience.segments
+        )
 
     @cached_property
     def group_exposure(self) -> np.ndarray:

@@ -71,7 +71,7 @@ def what_is_left(
     )
 
     def remainder(rule: Rule) -> Rule:
-        if rule.on != "exposure" or left <= 0:
+        if rule.on != "exposure" or rule.by is not None or left <= 0:
             return rule
         given = sum(share * rule.values(one.reach) for share, one in zip(served, done, strict=True))
         low, high = (

@@ -60,6 +60,8 @@ def make_policies(known: UsersAndItems, notes: Notes, fair: FairSettings, k: int
         return list(by_label.values())
 
     policy = Policy(main_groups, rank_weights(k, fair.block.weighting), tuple(resolved(fair.rules)))
+    for rule in policy.list_rules:
+        rule.check_room(k)
     return [policy.with_target(target) for target in resolved(fair.targets)] or [policy]
 
 
@@ -119,7 +121,7 @@ def _merit(spec: RuleSpec, groups: Grouping, known: UsersAndItems) -> np.ndarray
 
 
 def resolve_rules(spec: RuleSpec, groups: Grouping, merit: np.ndarray | None = None) -> list[Rule]:
-    """The rules that one setting asks for: one on exposure, one on coverage, or both.
+    """The rules that one setting asks for: on exposure, on coverage, on each list, or several of these.
 
     Args:
         spec: The setting.
@@ -130,7 +132,8 @@ def resolve_rules(spec: RuleSpec, groups: Grouping, merit: np.ndarray | None = N
         if not spec.names_groups:
             return [resolve_target(spec.shares, groups, merit)]
         rule = resolve_target(spec.shares, groups, merit, "fair.rules")
-        return [replace(rule, label=f"{spec.label}: {rule.label}", is_target=False)]
+        shares = _by_segment(replace(rule, label=f"{spec.label}: {rule.label}", is_target=False), spec.by)
+        return [shares, *resolve_rules(spec.model_copy(update={"shares": None}), groups)]
 
     bounded = np.array([name == FOCUS for name in groups.names]) if spec.focus else groups.labelled
     if not bounded.any():
@@ -143,12 +146,21 @@ def resolve_rules(spec: RuleSpec, groups: Grouping, merit: np.ndarray | None = N
     if spec.focus:  # so that results name the group, where they would say `focus`
         groups = replace(groups, names=tuple(spec.label if name == FOCUS else name for name in groups.names))
     if spec.min is not None or spec.max is not None:
-        rules.append(_on_exposure(spec, subject, groups, bounded, merit))
+        rules.append(_by_segment(_on_exposure(spec, subject, groups, bounded, merit), spec.by))
+    if spec.per_list is not None:
+        rules.append(
+            Rule.in_each_list(f"{subject}: {spec.per_list.in_words}", groups, bounded, spec.per_list)
+        )
     if spec.coverage is not None:
         label = f"{subject}: coverage ≥ {spec.coverage * 100:g}%"
         floors = np.where(bounded, spec.coverage, 0.0)
         rules.append(Rule(label, groups, floors, np.ones(len(bounded)), "coverage"))
     return rules
+
+
+def _by_segment(rule: Rule, column: str | None) -> Rule:
+    """The `rule` within each value of `column`, if there is one."""
+    return rule if column is None else replace(rule, label=f"{rule.label} in each {column}", by=column)
 
 
 def loss_rule(users: Grouping, max_loss: float) -> Rule:

@@ -1,7 +1,7 @@
 """Reranking straight from arrays."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -113,7 +113,8 @@ def rerank(
             "user_weights": user_weights,
         }.items()
     )
-    audience = Audience(history, lengths, traffic, user_weights)
+    rules, segments = inputs.named_segments(rules, labels, n_users)
+    audience = Audience(history, lengths, traffic, user_weights, segments=segments)
     if user_groups is not None:
         grouping = inputs.as_user_groups(labels.by_user(user_groups, "user_groups"), "user_groups")
         if len(grouping.membership.groups) != n_users:
@@ -122,6 +123,8 @@ def rerank(
 
     policy = Policy(groups, rank_weights(k, weighting), rules)  # type: ignore[arg-type]
     policy = policy.with_target(_as_rule(target, groups))
+    for one in policy.list_rules:
+        one.check_room(k)
     check_reranker(method, settings, policy, audience, validation is not None)
     split = ScoredSplit(DenseScores(scores), audience, top_n=top_n)
     if isinstance(target, np.ndarray) and target.ndim == 2:
@@ -148,11 +151,13 @@ def rule(
     min: Any = 0,
     max: Any = 1,
     coverage: Any = None,
+    per_list: Mapping[str, int] | None = None,
+    by: Any = None,
     users: Any = None,
     max_loss: Any = None,
     label: str = "",
 ) -> Rule:
-    """A rule for `rerank`: on the exposure or the coverage of groups of items, or on the loss of users.
+    """A rule for `rerank`: on groups of items, over all lists or in each, or on the loss of users.
 
     Each limit is one number for all groups, or one for each.
 
@@ -162,14 +167,22 @@ def rule(
         min: the least share of exposure.
         max: the greatest share of exposure.
         coverage: the least share of a group's items that is shown to somebody.
+        per_list: in place of those, how many items of each group every single list holds: `min`, `max` or
+            both. With `within`, only so many first ranks count, as in `{"min": 1, "within": 3}`.
+        by: one label per user, such as a country. `min` and `max` then hold among the users of each label.
+            A user with -1, None or NaN has none.
         users: in place of `item_groups`, a mask of the users that the rule is about, or one label per user.
             Groups are in the sorted order of their labels. A user with -1, None or NaN is in none.
         max_loss: with `users`, the greatest share of its expected accuracy that a group may lose.
         label: the rule's name in results.
     """
     if users is None and max_loss is None:
-        return inputs.as_rule(item_groups, min, max, coverage, label)
-    on_items = item_groups is not None or coverage is not None or np.any(min) or np.any(np.not_equal(max, 1))
+        on_groups = inputs.as_rule(item_groups, min, max, coverage, label)
+        if per_list is not None:
+            return inputs.as_list_rule(on_groups, per_list, label)
+        return on_groups if by is None else inputs.as_segment_rule(on_groups, by)
+    on_items = any(given is not None for given in (item_groups, coverage, per_list, by))
+    on_items = on_items or bool(np.any(min) or np.any(np.not_equal(max, 1)))
     if on_items or users is None or max_loss is None:
         raise InputError("rule: a rule on users takes `users` and `max_loss`, and nothing about items.")
     return inputs.as_loss_rule(users, max_loss, label)
@@ -233,6 +246,8 @@ def _log_misses(result: Reranked, method: str, n_masked: int) -> None:
     """Warn of masked scores, and of each rule or constraint that the lists miss."""
     if n_masked:
         logger.warning("Scores far below all others, taken as masks and never shown: %s.", f"{n_masked:,}")
+    if result.fit is not None and result.fit.short_note:
+        logger.warning(result.fit.short_note)
     missed = [verdict for verdict in (result.verdicts if result.aims else result.rules) if not verdict.met]
     for verdict in missed:
         what = "the target" if verdict.rule.is_target else "a rule"

@@ -51,5 +51,5 @@ def expected_accuracy(
     def accuracy(columns: np.ndarray) -> np.ndarray:
         return np.where(columns == NO_ITEM, 0, np.take_along_axis(values, columns, axis=1)) @ weights
 
-    own = np.where(columns == NO_ITEM, NO_ITEM, np.arange(len(weights)))  # a list is as long as the own
+    own = np.where(candidates.items[:, : len(weights)] == NO_ITEM, NO_ITEM, np.arange(len(weights)))
     return ListAccuracy(audience.user_numbers, accuracy(own), accuracy(columns))

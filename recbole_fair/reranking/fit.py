@@ -15,12 +15,21 @@ Scale = Literal["none", "range"]
 Cost = Literal["even", "least_total"]
 
 
+class SegmentPrices(BaseModel):
+    """The prices of one rule's groups in one segment. Those that are 0 are left out."""
+
+    segment: str = Field(description="The value of the rule's `by` column.")
+    groups: list[int] = Field(description="The indices of the groups that have a price.")
+    prices: list[float] = Field(description="Their prices, in the same order.")
+
+
 class RulePrices(BaseModel):
     """The prices of one rule's groups. Those that are 0 are left out."""
 
     rule: str = Field(description="The rule's label.")
     groups: list[int] = Field(description="The indices of the groups that have a price.")
     prices: list[float] = Field(description="Their prices, in the same order.")
+    by_segment: list[SegmentPrices] = Field([], description="In their place, for a rule with `by`.")
 
 
 class TargetBounds(BaseModel):
@@ -71,6 +80,17 @@ class OptimalFit(BaseModel):
     cost: Cost = Field("least_total", description="How the cost of the rules was spread over the users.")
     cost_note: str | None = Field(None, description="Why it was not spread evenly, if that was asked for.")
     group_weights: list[GroupWeights] = Field([], description="The weights on the users' values.")
+    short_lists: int = Field(0, description="How many lists the caps cut short, for want of candidates.")
+
+    @property
+    def short_note(self) -> str | None:
+        """What a run says about `short_lists`, if there are any."""
+        if not self.short_lists:
+            return None
+        return (
+            f"Lists that 'optimal' left short, as the caps allow no more of their candidates: "
+            f"{self.short_lists:,}. Score more items for each list, or raise the caps."
+        )
 
     def prices_of(self, policy: Policy) -> list[np.ndarray]:
         """For each of `all_rules` of the policy that was fitted, an array with one price for each group."""

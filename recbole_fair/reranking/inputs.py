@@ -1,5 +1,6 @@
 """Checking what callers of the array interface give, and bringing it into one form."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ from scipy.sparse import csr_array, issparse
 from recbole_fair.core.exposure import Membership
 from recbole_fair.core.group_definitions import MAX_USER_GROUPS
 from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED, Grouping
+from recbole_fair.core.per_list import PerList
 from recbole_fair.core.rules import Bounds, Rule
 from recbole_fair.errors import InputError
 from recbole_fair.reranking.candidates import as_scores
@@ -109,6 +111,43 @@ def as_rule(item_groups: Any, low: Any, high: Any, coverage: Any, label: str) ->
     grouping = Grouping(label or "group", names, membership, members=axis_of(item_groups, 0))
     on: Any = "exposure" if coverage is None else "coverage"
     return Rule(label or f"{on} from {low.max():g} to {high.min():g}", grouping, low, high, on)
+
+
+def as_list_rule(on_groups: Rule, per_list: Any, label: str) -> Rule:
+    """The rule that every list keeps `per_list`, for the groups of a rule that asks nothing else."""
+    if on_groups.on != "exposure" or on_groups.bounded.any():
+        raise InputError("rule: give `per_list` a rule of its own, without `min`, `max` and `coverage`.")
+    asked, groups = PerList.parse(per_list, "per_list"), on_groups.grouping
+    return Rule.in_each_list(label or asked.in_words, groups, groups.sizes > 0, asked)
+
+
+def as_segment_rule(rule: Rule, by: Any) -> Rule:
+    """The `rule` within each of the labels `by`, of which each user has one."""
+    if rule.on == "coverage":
+        raise InputError("rule: `coverage` is about all lists together, so give it a rule without `by`.")
+    segments = as_user_groups(by, "by")
+    if not segments.labelled.any():
+        raise InputError("rule: no user has a label in `by`.")
+    name = getattr(by, "name", None)  # of a pandas Series
+    return replace(rule, by=name if isinstance(name, str) else "segment", list_segments=segments)
+
+
+def named_segments(
+    rules: Sequence[Rule], axes: LabelOrder, n_users: int
+) -> tuple[tuple[Rule, ...], dict[str, Grouping]]:
+    """The rules with a different name in `by` for each set of labels, and those labels by that name."""
+    named, segments = [], dict[str, Grouping]()
+    for rule in rules:
+        if rule.by is not None and rule.list_segments is not None:
+            own = axes.of_users(rule.list_segments, f"`by` of the rule '{rule.label}'")
+            if len(own.membership.groups) != n_users:
+                raise InputError(f"rule: `by` must be one label for each of the {n_users:,} users.")
+            other = segments.get(rule.by, own)
+            is_same = np.array_equal(other.member_labels, own.member_labels)
+            name = rule.by if is_same else f"{rule.by} {len(segments) + 1}"
+            rule, segments[name] = replace(rule, by=name, list_segments=None), own
+        named.append(rule)
+    return tuple(named), segments
 
 
 def as_user_groups(labels: Any, name: str) -> Grouping:

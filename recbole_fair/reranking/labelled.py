@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.rules import Bounds, Rule
 from recbole_fair.errors import InputError
 
@@ -77,6 +78,11 @@ class LabelOrder:
         members = self.users if rule.on == "loss" else self.items
         order = _order(rule.grouping.members, members, f"the rule '{rule.label}'")
         return rule if order is None else replace(rule, grouping=rule.grouping.take(order))
+
+    def of_users(self, grouping: Grouping, name: str) -> Grouping:
+        """A grouping of the users, in their order. `name` is the argument's, for messages."""
+        order = _order(grouping.members, self.users, name)
+        return grouping if order is None else grouping.take(order)
 
 
 def _aligned(values: Any, axis: int, wanted: Any, name: str) -> Any:

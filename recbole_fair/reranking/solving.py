@@ -64,7 +64,9 @@ class Reranked:
     @cached_property
     def reach(self) -> Reach:
         """What the lists together give each item."""
-        reach = self.slots.reach(self.policy.weights, self.policy.n_items, self.audience.traffic)
+        reach = self.slots.reach(
+            self.policy.weights, self.policy.n_items, self.audience.traffic, self.audience.segments
+        )
         return replace(reach, accuracy=self.accuracy)
 
     @cached_property
@@ -174,7 +176,7 @@ def solve(
     problem = build_problem(reranker, options, policy, split, validation)
     selection = _in_order(problem, method, options) if reranker.in_order else reranker.run(problem, options)
     columns, candidates = np.asarray(selection.columns), selection.candidates or problem.candidates
-    _check_columns(columns, candidates, policy.k, method)
+    _check_columns(columns, candidates, policy.k, method, reranker.takes_rules and bool(policy.list_rules))
 
     chosen, details = Slots.of(columns), dict(selection.details)
     places = chosen.rows, chosen.items
@@ -240,8 +242,8 @@ def _in_order(problem: Problem, method: str, options: Options) -> Selection:
     return replace(selection, columns=np.asarray(selection.columns)[np.argsort(rows)])
 
 
-def _check_columns(columns: np.ndarray, candidates: Candidates, k: int, method: str) -> None:
-    """Refuse an answer that is not a list of distinct candidates for each row."""
+def _check_columns(columns: np.ndarray, candidates: Candidates, k: int, method: str, capped: bool) -> None:
+    """Refuse an answer that is not distinct candidates for each row. If `capped`, it may be short."""
     expected = (len(candidates.items), k)
     if columns.shape != expected or columns.dtype.kind not in "iu":
         raise InputError(
@@ -249,7 +251,7 @@ def _check_columns(columns: np.ndarray, candidates: Candidates, k: int, method: 
             f"shape {columns.shape}."
         )
     available = np.count_nonzero(candidates.items != NO_ITEM, axis=1)[:, None]
-    due = np.arange(k) < available
+    due = np.arange(k) < (np.count_nonzero(columns != NO_ITEM, axis=1)[:, None] if capped else available)
     ordered = np.sort(columns, axis=1)
     faults = {
         "a column that is no candidate": (columns < NO_ITEM) | (columns >= available),

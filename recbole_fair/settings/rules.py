@@ -15,6 +15,7 @@ from recbole_fair.core.group_definitions import (
     UserGrouping,
     as_label,
 )
+from recbole_fair.core.per_list import PerList
 from recbole_fair.errors import InputError
 from recbole_fair.settings.values import is_number, parse_value
 
@@ -61,6 +62,15 @@ class RuleSpec(ItemGroupKeys):
     coverage: float | None = Field(
         None, gt=0, le=1, description="This share of the items is shown at least once."
     )
+    per_list: PerList | None = Field(
+        None,
+        description="`min` and `max` as numbers of items, which every single list keeps. With `within`, "
+        "only so many first ranks count.",
+    )
+    by: Label | None = Field(
+        None,
+        description="A column of the users or of the requests: the shares hold within each of its values.",
+    )
     shares: Annotated[Any, AfterValidator(checked_shares)] | None = Field(
         None, description="In place of the others: anything that `fair.target` takes, for these groups."
     )
@@ -80,14 +90,21 @@ class RuleSpec(ItemGroupKeys):
         bounds = [bound for bound in (self.min, self.max) if bound is not None]
         if self.shares is None or self.names_groups:
             self.check_one_grouping()
-        if self.shares is None and not bounds and self.coverage is None:
-            raise ValueError("give `min`, `max` or `coverage`")
+        if self.shares is None and not bounds and self.coverage is None and self.per_list is None:
+            raise ValueError("give `min`, `max`, `coverage` or `per_list`")
+        if self.by is not None and self.coverage is not None:
+            raise ValueError("`coverage` is about all lists together, so give it a rule without `by`")
+        if self.by is not None or self.per_list is not None:
+            self.check_one_grouping()
         if self.shares is not None and (bounds or self.coverage is not None):
             raise ValueError("`shares` says what every group gets, so leave out `min`, `max` and `coverage`")
         if self.relative_to is not None and not bounds:
             raise ValueError("`relative_to` needs `min` or `max`")
         if self.relative_to is None and any(bound > 1 for bound in bounds):
-            raise ValueError("`min` and `max` are shares from 0 to 1, as in 0.15 or 15%")
+            raise ValueError(
+                "`min` and `max` are shares from 0 to 1, as in 0.15 or 15%. For a number of items in "
+                "each list, write `per_list: {max: 2}`, or in short 'brand<=2 per list'"
+            )
         if bounds != sorted(bounds):
             raise ValueError("`min` is above `max`")
         return self
@@ -110,6 +127,11 @@ class RuleSpec(ItemGroupKeys):
 
 _NUMBER = r"(?P<number>\d*\.?\d+)\s*(?P<percent>%?)"
 _RULE = re.compile(rf"(?P<subject>.+?)\s*(?P<sign>>=|<=|≥|≤)\s*{_NUMBER}(?:\s*(?:[*×]|x\s)\s*(?P<of>\S.*))?")
+_PER_LIST = re.compile(
+    r"(?P<subject>.+?)\s*(?P<sign>>=|<=|≥|≤)\s*(?P<count>\S+?)\s*"
+    r"(?:(?:/|per[\s_])\s*list|(?:in\s+(?:the\s+)?(?:first|top)|within)\s*(?P<within>\d+))"
+)
+_BY = re.compile(r"(?P<rule>.+(?:>=|<=|≥|≤).+?)\s+by\s+(?P<column>\S.*)")
 _TAIL = re.compile(rf"tail(?:\s*[=:]\s*{_NUMBER})?")
 _GROUP_SHARE = re.compile(rf"\s*(?P<group>.+?)\s*(?P<sign>>=|<=|≥|≤|=|:)\s*{_NUMBER}\s*(?:[,;]|$)")
 _SIDES = {">=": "min", "≥": "min", "<=": "max", "≤": "max"}
@@ -120,7 +142,8 @@ def rule_from_text(text: str, where: str) -> dict[str, Any]:
 
     Args:
         text: Such as `brand<=1.5%`, `genre=Jazz>=0.1`, `tail=80%>=30%`, `coverage(brand)>=50%`,
-            `brand<=2*demand`, `loss(country)<=2%`, or a whole rule in YAML.
+            `brand<=2*demand`, `loss(country)<=2%`, `brand<=2 per list`, `maker=indie>=1 in first 3`,
+            `maker=indie>=20% by country`, or a whole rule in YAML.
         where: The flag or key under which the user wrote it.
     """
     text = text.strip()
@@ -130,10 +153,20 @@ def rule_from_text(text: str, where: str) -> dict[str, Any]:
 
 
 def _short_rule(text: str, where: str) -> dict[str, Any]:
+    if by := _BY.fullmatch(text):
+        return _short_rule(by["rule"], where) | {"by": by["column"]}
+    has_one_sign = len(re.findall("[<>]=|[≥≤]", text)) == 1
+    if has_one_sign and (counted := _PER_LIST.fullmatch(text)):
+        if not counted["count"].isdecimal():
+            raise InputError(f"{where} '{text}': a list holds whole items, as in 'brand<=2 per list'.")
+        window = {"within": int(counted["within"])} if counted["within"] else {}
+        per_list = {_SIDES[counted["sign"]]: int(counted["count"])} | window
+        return _named_groups(counted["subject"]) | {"per_list": per_list}
     parts = _RULE.fullmatch(text)
-    if not parts or len(re.findall("[<>]=|[≥≤]", text)) > 1:
+    if not parts or not has_one_sign:
         raise InputError(
             f"{where}: '{text}' is not a rule. Write one like 'brand<=1.5%', 'genre=Jazz>=10%', 'tail>=30%', "
+            "'brand<=2 per list', 'genre=Jazz>=1 in first 3', 'genre=Jazz>=10% by country', "
             "'brand<=2*demand', 'coverage(brand)>=50%' or 'loss(country)<=2%' (in quotes, or the shell takes "
             "the < or >)."
         )

@@ -16,6 +16,7 @@ From a problem to the solver's terms, and back:
 The solver, which knows limits only through `LimitSet`:
 
     lists            one user's best list, by `two_groups`, or by `shortlists` and `local_search`
+    list_rules/      that list again, if it breaks a cap or a floor that every list must keep
     list_maker       many users' best lists, and what each list gives
     price_search     the prices at which those lists nearly keep to the limits
     rounding         lists change until the limits hold strictly; for a few users, by `annealing` too

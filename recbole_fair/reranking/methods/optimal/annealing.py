@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recbole_fair.compiled import kernel
+from recbole_fair.compiled import inlined, kernel
 from recbole_fair.core.exposure import KL_FLOOR, NO_ITEM, Membership
 from recbole_fair.reranking.methods.optimal.limits.effects import EffectTable
 from recbole_fair.reranking.methods.optimal.limits.limit_set import LimitSet
 from recbole_fair.reranking.methods.optimal.list_maker import ListBatch, Pricing
+from recbole_fair.reranking.methods.optimal.list_rules.tables import ListRules, count_item, new_tally
 from recbole_fair.reranking.methods.optimal.rounding import RunningSums, outside
 
 MAX_USERS, MAX_CELLS = 300, 5_000_000  # the latter of users × kinds
@@ -40,6 +41,8 @@ class _Terrain(NamedTuple):
     kl_weights: np.ndarray  # for each user: what a nat of KL costs in the aim
     groups: np.ndarray  # kinds × slots: each kind's main groups, padded with -1
     parts: np.ndarray  # for each kind: the part of its exposure that each of its groups gets
+    ranks: np.ndarray  # users × K: which rank of the list each place is
+    examples: np.ndarray  # an item of each kind
 
 
 class _WalkState(NamedTuple):
@@ -61,7 +64,7 @@ def anneal(limits: LimitSet, pricing: Pricing, lists: ListBatch) -> ListBatch:
     n_kinds, rows = len(effects.kind_groups), users.everyone[:, None]
     if len(users) > MAX_USERS or len(users) * n_kinds > MAX_CELLS:
         return lists
-    kinds = np.where(users.items == NO_ITEM, n_kinds, effects.kind_of_item[users.items])
+    kinds = effects.kinds(users.items)
     queued = np.argsort(kinds, axis=1, kind="stable")
     starts = np.array([row.searchsorted(np.arange(n_kinds + 1)) for row in kinds[rows, queued]])
     ranks = np.argsort(np.where(lists.columns == NO_ITEM, 0, -users.weights), axis=1, kind="stable")
@@ -90,9 +93,12 @@ def anneal(limits: LimitSet, pricing: Pricing, lists: ListBatch) -> ListBatch:
         kl_weights / level,
         main.groups,
         main.shares,
+        ranks,
+        effects.examples,
     )
     pull = np.where(bounded, pricing.prices, 0) / level
-    _cool(state, terrain, RunningSums.of(limits, lists), pull, limits.level(pricing) / level)
+    running = RunningSums.of(limits, lists)
+    _cool(state, terrain, limits.maker.list_rules, running, pull, limits.level(pricing) / level)
 
     columns = lists.columns.copy()
     for user, pattern in enumerate(state.best if state.gains[1] > -np.inf else patterns):
@@ -103,7 +109,12 @@ def anneal(limits: LimitSet, pricing: Pricing, lists: ListBatch) -> ListBatch:
 
 
 def _cool(
-    state: _WalkState, terrain: _Terrain, running: RunningSums, first_pull: np.ndarray, level: float
+    state: _WalkState,
+    terrain: _Terrain,
+    rules: ListRules | None,
+    running: RunningSums,
+    first_pull: np.ndarray,
+    level: float,
 ) -> None:
     """Walk from hot to cold, in as many rounds as there is time for. Each starts from `first_pull`."""
     (n_users, k), random = state.patterns.shape, np.random.default_rng(0)
@@ -120,16 +131,43 @@ def _cool(
             # A pull is the same as a penalty whose bounds are shifted.
             offsets, draws = pull / stiffness, random.random((moves // len(TEMPERATURES), 2))
             aims = running._replace(floors=running.floors + offsets, ceilings=running.ceilings + offsets)
-            _walk(state, terrain, aims, stiffness / 2, temperature, draws)
+            _walk(state, terrain, rules, aims, stiffness / 2, temperature, draws)
             shifted = running.sums - offsets
             slope = stiffness * (np.clip(shifted, running.floors, running.ceilings) - shifted)
             pull += LEARNING * (slope - pull)
+
+
+@inlined
+def _added_faults(
+    patterns: np.ndarray,
+    terrain: _Terrain,
+    rules: ListRules,
+    tally: np.ndarray,
+    user: int,
+    place: int,
+    new: int,
+    also: int,
+) -> int:
+    """The faults that a list gains if `place` gets the kind `new`, and the place `also` gets the old one."""
+    old, faults = patterns[user, place], 0
+    for step in range(4):  # count the list and take it away again, before and after the change
+        for at in range(patterns.shape[1]):
+            kind = patterns[user, at]
+            if step >= 2 and at in (place, also):
+                kind = new if at == place else old
+            if terrain.weights[user, at] > 0:
+                change = -1 if step % 2 else 1
+                counted = count_item(rules, tally, terrain.examples[kind], terrain.ranks[user, at], change)
+                if step in (1, 2):
+                    faults += counted
+    return faults
 
 
 @kernel
 def _walk(
     state: _WalkState,
     terrain: _Terrain,
+    rules: ListRules | None,
     running: RunningSums,
     stiffness: float,
     temperature: float,
@@ -138,7 +176,7 @@ def _walk(
     """Try a move for each pair of `draws`: the first picks it, and the second decides on a loss.
 
     Of four moves, one gives a rank to another kind, one exchanges the kinds of two ranks of one list, and two
-    do so between any lists.
+    do so between any lists. No move adds to a list's faults under the list `rules`.
     """
     patterns, spare, shown, best, gains = state
     kinds, starts, values, weights, shares, history, traffic, value_weights, kl_weights = terrain[:9]
@@ -166,6 +204,8 @@ def _walk(
                 next_old, next_new = next_old + is_old, next_new + is_new
         return value
 
+    if rules is not None:
+        tally = new_tally(rules)
     accepted = True
     for move in range(len(draws)):
         if accepted and gains[0] > gains[1]:
@@ -193,6 +233,12 @@ def _walk(
         lacks_new = (two_lists or not is_exchange) and spare[user, new] == 0
         if new == old or lacks_new or (two_lists and spare[other, old] == 0):
             continue
+        if rules is not None:
+            also = -1 if two_lists or not is_exchange else far
+            if _added_faults(patterns, terrain, rules, tally, user, rank, new, also) > 0:
+                continue
+            if two_lists and _added_faults(patterns, terrain, rules, tally, other, far, old, -1) > 0:
+                continue
 
         own_value, other_value = -value_of(user, old, new), -value_of(other, old, new) if two_lists else 0.0
         patterns[other, far], patterns[user, rank] = old, new

@@ -23,7 +23,7 @@ def cover(found: PricedLists, rules: list[Rule]) -> PricedLists:
     each_item = Grouping("item", (), Membership.from_labels(np.arange(n_items), n_items))
     floors = np.where(_items_to_show(found, rules), 0.8 * one_rank, 0)
     shown = ExposureLimit.of(Rule("shown", each_item, floors, np.ones(n_items)), users)
-    limits = LimitSet.of([*found.limits.limits, shown], users)
+    limits = LimitSet.of([*found.limits.limits, shown], users, found.limits.maker.list_rules)
     pricing = found.pricing._replace(prices=np.append(found.pricing.prices, np.zeros(len(shown))))
     start = limits.maker.describe(users.everyone, found.lists.columns)
     other_rules = np.flatnonzero(found.limits.by_row("is_rule"))
@@ -50,6 +50,8 @@ def _items_to_show(found: PricedLists, rules: list[Rule]) -> np.ndarray:
     nearness = nearness[:-1]
     banned = effects.by_kind @ (found.limits.by_row("high") <= 0) > 0
     nearness[banned[effects.kind_of_item]] = -np.inf
+    if (list_rules := found.limits.maker.list_rules) is not None:
+        nearness[list_rules.never_shown] = -np.inf
     times = np.bincount(np.take_along_axis(users.items, columns, 1)[columns >= 0], minlength=len(nearness))
     chosen = np.zeros(len(nearness), bool)
     for rule in rules:

@@ -1,10 +1,12 @@
 """From a solution in the solver's units to the typed result that everything else reads."""
 
+from typing import Any
+
 import numpy as np
 
 from recbole_fair.core.exposure import Weighting, rank_weights
 from recbole_fair.core.rules import Rule, losses
-from recbole_fair.reranking.fit import GroupWeights, OptimalFit, RulePrices, TargetBounds
+from recbole_fair.reranking.fit import GroupWeights, OptimalFit, RulePrices, SegmentPrices, TargetBounds
 from recbole_fair.reranking.hit_chance import LINKS, linked
 from recbole_fair.reranking.methods.optimal.conflicts import find_conflicts
 from recbole_fair.reranking.methods.optimal.limits.even_cost import groups_at_stake
@@ -37,7 +39,7 @@ def describe_fit(task: OptimalTask, solution: Solution, asked_budget: float | No
         max_c_kl=budget,
         least_c_kl=solution.least_c_kl,
         prices=(main_prices * unit).tolist(),
-        rule_prices=[_rule_prices(rule, prices[rule] * unit) for rule in policy.rules],
+        rule_prices=[_rule_prices(task, rule, prices[rule] * unit) for rule in policy.rules],
         kl_weight=kl_weight_of(limits, best.pricing) * unit,
         price_unit=unit,
         score_level=score_level,
@@ -52,6 +54,7 @@ def describe_fit(task: OptimalTask, solution: Solution, asked_budget: float | No
         cost="even" if task.even_groupings else "least_total",
         cost_note=_cost_note(task),
         group_weights=_group_weights(task, best),
+        short_lists=int(np.count_nonzero(best.lists.lengths < np.minimum(task.users.counts, problem.k))),
     )
 
 
@@ -104,9 +107,18 @@ def _target_bounds(target: Rule) -> TargetBounds:
     return TargetBounds(low=target.low.tolist(), high=target.high.tolist(), divides=target.divides)
 
 
-def _rule_prices(rule: Rule, prices: np.ndarray) -> RulePrices:
-    groups = np.flatnonzero(prices)
-    return RulePrices(rule=rule.label, groups=groups.tolist(), prices=prices[groups].tolist())
+def _rule_prices(task: OptimalTask, rule: Rule, prices: np.ndarray) -> RulePrices:
+    def sparse(prices: np.ndarray) -> dict[str, Any]:
+        return {"groups": np.flatnonzero(prices).tolist(), "prices": prices[prices != 0].tolist()}
+
+    if rule.by is None:
+        return RulePrices(rule=rule.label, **sparse(prices))
+    segments = task.problem.audience.segments[rule.by]
+    by_segment = [
+        SegmentPrices(segment=segments.names[segment], **sparse(prices[segment]))
+        for segment in np.flatnonzero(segments.labelled)
+    ]
+    return RulePrices(rule=rule.label, groups=[], prices=[], by_segment=by_segment)
 
 
 def _weighting(weights: np.ndarray) -> Weighting:

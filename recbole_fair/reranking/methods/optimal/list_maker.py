@@ -10,11 +10,14 @@ from recbole_fair.compiled import kernel
 from recbole_fair.core.exposure import KL_FLOOR, LOG_FLOOR, NO_ITEM
 from recbole_fair.parallel import frozen, map_blocks
 from recbole_fair.reranking.methods.optimal.limits.effects import Effects, EffectTable, earnings
+from recbole_fair.reranking.methods.optimal.list_rules.keeping import STEPS, count_faults, keeps, mend
+from recbole_fair.reranking.methods.optimal.list_rules.tables import ListRules, new_tally
 from recbole_fair.reranking.methods.optimal.lists import choose
 from recbole_fair.reranking.methods.optimal.two_groups import MAX_RANKS, choose_exactly, pattern_logs
 from recbole_fair.reranking.methods.optimal.users import UserCandidates
 
 TIE_WIDTH = 1e-3
+BANNED = 1e20  # taken off the price of an item that the list rules never allow
 
 
 class Pricing(NamedTuple):
@@ -48,6 +51,11 @@ class ListBatch(NamedTuple):
     values: np.ndarray
     kl: np.ndarray
 
+    @property
+    def lengths(self) -> np.ndarray:
+        """Each list's number of items."""
+        return np.count_nonzero(self.columns != NO_ITEM, axis=1)
+
     def take(self, which: np.ndarray | slice) -> "ListBatch":
         """The lists that an index, a mask or a slice selects."""
         return ListBatch(*(array[which] for array in self))
@@ -60,14 +68,20 @@ class ListMaker:
     Attributes:
         users: their candidates.
         effects: what their lists add to the limits' rows.
+        list_rules: what each list keeps to, whatever the prices.
     """
 
     users: UserCandidates
     effects: Effects
+    list_rules: ListRules | None = None
 
     @property
     def exact(self) -> bool:
         """Whether `best_lists` is sure to find the best under a KL weight, as it always is without one."""
+        return self._tries_every_pattern and self.list_rules is None
+
+    @property
+    def _tries_every_pattern(self) -> bool:
         main = self.users.main
         return main.n_groups == 2 and not main.overlapping and self.users.k <= MAX_RANKS
 
@@ -81,12 +95,14 @@ class ListMaker:
         """The list that is worth most at `pricing`, for each of the row numbers `users`."""
         lists = _blank(users, np.full((len(users), self.users.k), NO_ITEM, np.int32))
         effects, n_groups = self.effects, self.users.main.n_groups
-        logs = pattern_logs(tuple(self.users.weights)) if self.exact else None
-        priced = effects.by_kind @ pricing.prices, effects.by_value, effects.by_kl, *pricing
+        logs = pattern_logs(tuple(self.users.weights)) if self._tries_every_pattern else None
+        priced = self.kind_prices(pricing.prices), effects.by_value, effects.by_kl, *pricing
 
         def fill(block: slice) -> None:
-            places = None if self.exact else np.full(n_groups, -1, np.int32)
-            _best_lists(self._arrays, users[block], priced, logs, places, lists.columns[block])
+            places = np.full(n_groups, -1, np.int32) if logs is None else None
+            _best_lists(
+                self._arrays, users[block], priced, logs, places, self.list_rules, lists.columns[block]
+            )
             _describe(self._arrays, lists.take(block), np.zeros(n_groups))
 
         map_blocks(fill, len(users), 3 * self.users.values.shape[1] + 100 * self.users.k)
@@ -101,6 +117,22 @@ class ListMaker:
 
         map_blocks(fill, len(users), 100 * self.users.k)
         return lists
+
+    def faults(self, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """How badly each of the lists `columns` of these `users` breaks the list rules; 0 if it does not."""
+        items = np.where(columns == NO_ITEM, NO_ITEM, self.users.items[users[:, None], columns])
+        return count_faults(items.astype(np.int32), self.list_rules)
+
+    def kind_prices(self, prices: np.ndarray) -> np.ndarray:
+        """What a unit of exposure earns each kind of item at `prices`."""
+        return self.effects.by_kind @ prices - self._bans
+
+    @cached_property
+    def _bans(self) -> np.ndarray | float:
+        """For each kind, what keeps it out of a list from the start. The list rules would do so later."""
+        if self.list_rules is None:
+            return 0.0
+        return np.where(self.list_rules.never_shown[self.effects.examples], BANNED, 0)
 
     def user_weights(self, prices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each user at `prices`: what a unit of value counts for, and what a nat of KL costs."""
@@ -119,9 +151,10 @@ class ListMaker:
     def _arrays(self) -> tuple[np.ndarray, ...]:
         """All that the kernels read about users and items."""
         users, history = self.users, self.users.history
-        by_user = users.values, frozen(users.items, np.int32), users.counts, users.traffic
+        by_user = users.values, frozen(users.items, np.int32), users.counts, users.traffic, users.empty_values
         histories = history.indptr.astype(int), history.indices.astype(np.int32), history.data
-        return *by_user, *histories, self.effects.kind_of_item, self.effects.kind_groups, users.weights
+        kinds = self.effects.kind_of_item, self.effects.first_kind, self.effects.kind_groups
+        return *by_user, *histories, *kinds, users.weights
 
 
 def _blank(users: np.ndarray, columns: np.ndarray) -> ListBatch:
@@ -145,12 +178,17 @@ def _best_lists(
     priced: tuple[np.ndarray, EffectTable, EffectTable, np.ndarray, float],
     logs: np.ndarray | None,
     places: np.ndarray | None,
+    rules: ListRules | None,
     out: np.ndarray,
 ) -> None:
     """Write each user's best columns to `out`. One of `logs` and `places` is None, which picks the solver."""
-    values, items, counts, traffic, starts, interests, history, kind_of, groups, weights = arrays
+    values, items, counts, traffic, _, starts, interests, history, kind_of, first_kind, groups, weights = (
+        arrays
+    )
     kind_prices, by_value, by_kl, prices, tie_width = priced
     worth, kinds = np.empty(values.shape[1]), np.empty(values.shape[1], np.int32)
+    if rules is not None:
+        tally = new_tally(rules)
     for row in range(len(users)):
         user = users[row]
         value_weight, kl_weight = 1 + earnings(by_value, user, prices), -earnings(by_kl, user, prices)
@@ -159,7 +197,7 @@ def _best_lists(
             total += weight
         salt, factor = np.uint64(user + 1) * np.uint64(0x9E3779B97F4A7C15), traffic[user] / total
         for column in range(count):
-            kind = kinds[column] = kind_of[np.uint32(items[user, column])]
+            kind = kinds[column] = kind_of[np.uint32(items[user, column])] + first_kind[user]
             hashed = (salt ^ np.uint64(kind) * np.uint64(0xBF58476D1CE4E5B9)) * np.uint64(0x94D049BB133111EB)
             shift = np.int64(hashed) * (tie_width / 2.0**63)
             price = factor * kind_prices[np.uint32(kind)]
@@ -169,6 +207,11 @@ def _best_lists(
             choose(*request, places, out[row])
         if logs is not None:
             choose_exactly(*request, logs, out[row])
+        if rules is not None:  # noqa: SIM102 (Numba drops this branch only if the test stands alone)
+            if not keeps(out[row, :count], items[user], rules, tally, 0):
+                length, _ = mend(*request, items[user], rules, tally, 0, STEPS, out[row, :count])
+                for rank in range(length, len(weights)):
+                    out[row, rank] = NO_ITEM
 
 
 @kernel
@@ -177,16 +220,32 @@ def _describe(arrays: tuple[np.ndarray, ...], lists: ListBatch, shown: np.ndarra
 
     This inlines `Membership.distribute` and `exposure.sparse_kl`.
     """
-    values, items, counts, traffic, starts, interests, history, kind_of, groups, weights = arrays
+    (
+        values,
+        items,
+        counts,
+        traffic,
+        empty,
+        starts,
+        interests,
+        history,
+        kind_of,
+        first_kind,
+        groups,
+        weights,
+    ) = arrays
     users, columns, kinds, exposure, worth, kl = lists
     for row in range(len(users)):
         user, total, value, divergence = users[row], 0.0, 0.0, 0.0
         length = min(counts[user], len(weights))
+        while length and columns[row, length - 1] == NO_ITEM:  # the caps have cut the list short
+            length -= 1
+            value += weights[length] * empty[user]
         for rank in range(length):
             total += weights[rank]
         for rank in range(length):
             column, share, n_groups = np.uint32(columns[row, rank]), weights[rank] / total, 1
-            kind = kinds[row, rank] = kind_of[items[user, column]]
+            kind = kinds[row, rank] = kind_of[items[user, column]] + first_kind[user]
             exposure[row, rank] = traffic[user] * share
             value += weights[rank] * values[user, column]
             while n_groups < groups.shape[1] and groups[kind, n_groups] >= 0:
@@ -205,4 +264,4 @@ def _describe(arrays: tuple[np.ndarray, ...], lists: ListBatch, shown: np.ndarra
                     divergence += KL_FLOOR * (LOG_FLOOR - np.log(max(shown[group], KL_FLOOR)))
                     shown[group] = 0.0
         worth[row] = value
-        kl[row] = divergence if starts[user + 1] > starts[user] else 0.0
+        kl[row] = divergence if length and starts[user + 1] > starts[user] else 0.0

@@ -49,7 +49,7 @@ def find_prices(limits: LimitSet, start: Pricing, like: ListBatch | None) -> tup
 
 def sample_for(limits: LimitSet) -> np.ndarray:
     """Enough users to show the smallest bounded group, or everyone if that is nearly as many."""
-    users, sizes = limits.users, limits.by_row("sizes")
+    users, sizes = limits.users, limits.by_row("parts_of_all")
     size = max(SAMPLE, int(SAMPLED_RANKS / (sizes[sizes > 0].min(initial=1) * users.k)))
     return np.sort(users.shuffled[:size]) if 2 * size < len(users) else users.everyone
 

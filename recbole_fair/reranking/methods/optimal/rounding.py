@@ -113,7 +113,7 @@ class Rounding:
         """Lists with one item replaced by one whose kind has more `favour`, and the rank that changed."""
         users, lists, maker = self.limits.users, self.lists, self.limits.maker
         held = np.where(lists.columns >= 0, favour[lists.kinds], np.inf)
-        offered = np.append(favour[maker.effects.kind_of_item], -np.inf)[users.items]
+        offered = np.append(favour, -np.inf)[maker.effects.kinds(users.items)]
         # What a list has already is not offered. An empty rank's -1 wraps to the user's last candidate.
         offered[users.everyone[:, None], lists.columns % users.counts[:, None]] = -np.inf
         favoured = np.argwhere(offered > held.min(axis=1, keepdims=True))
@@ -121,6 +121,9 @@ class Rounding:
         pairs, ranks = np.nonzero(held[rows] < offered[rows, columns, None])
         rows, changed = rows[pairs], lists.columns[rows[pairs]]
         changed[np.arange(len(rows)), ranks] = columns[pairs]
+        if maker.list_rules is not None:
+            keeps = maker.faults(rows, changed) <= maker.faults(users.everyone, lists.columns)[rows]
+            rows, changed, ranks = rows[keeps], changed[keeps], ranks[keeps]
         return maker.describe(rows, changed), ranks
 
     def _cheapest_first(self, offers: ListBatch, ranks: np.ndarray) -> ListBatch:
@@ -181,9 +184,9 @@ def _take(
         n_touched = note(by_value, user, offers.values[offer] - held.values[user], offer, n_touched)
         for rank in range(held.kinds.shape[1]):
             old, new = held.kinds[user, rank], offers.kinds[offer, rank]
-            if old != new:
+            if old != new or held.exposure[user, rank] != offers.exposure[offer, rank]:
                 n_touched = note(by_kind, old, -held.exposure[user, rank], offer, n_touched)
-                n_touched = note(by_kind, new, held.exposure[user, rank], offer, n_touched)
+                n_touched = note(by_kind, new, offers.exposure[offer, rank], offer, n_touched)
         gain = 0.0
         for row in touched[:n_touched]:
             was = outside(sums[row], floors[row], ceilings[row])

@@ -28,7 +28,7 @@ _last_widened: WeakKeyDictionary[Candidates, tuple[tuple[Rule, ...], Candidates]
 
 def distinct_rows(tables: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """One example of each distinct row of the tables side by side, and each row's number among those."""
-    numbers = np.zeros(len(tables[0]), np.int64)
+    examples, numbers = np.zeros(1, np.int64), np.zeros(len(tables[0]), np.int64)
     for column in np.hstack(tables).T:
         keys = numbers * (int(column.max()) + 2) + column + 1
         _, examples, numbers = np.unique(keys, return_index=True, return_inverse=True)
@@ -44,8 +44,8 @@ def for_all_rules(options: Any, policy: Policy) -> Wanted:
 
 
 def _groupings(policy: Policy) -> tuple[Grouping, ...]:
-    """The groupings other than the main one whose exposure is bounded."""
-    groupings = (rule.grouping for rule in policy.rules if rule.on == "exposure")
+    """The groupings other than the main one that are bounded, over all lists or in each."""
+    groupings = (rule.grouping for rule in policy.rules if rule.on in ("exposure", "list"))
     return tuple(dict.fromkeys(grouping for grouping in groupings if grouping is not policy.groups))
 
 
@@ -73,7 +73,11 @@ def widened(problem: Problem) -> Candidates:
     """The candidates, with the best users of each group or item that too few users have among theirs."""
     policy, candidates = problem.policy, problem.candidates
     left_out = _queues(policy.groups, _groupings(policy))[1]
-    rules = tuple(rule for rule in policy.all_rules if rule.on == "coverage" or rule.grouping in left_out)
+    rules = tuple(
+        rule
+        for rule in policy.all_rules
+        if rule.on == "coverage" or (rule.on == "exposure" and rule.grouping in left_out)
+    )
     known_rules, known = _last_widened.get(candidates, ((), candidates))
     if rules == known_rules:
         return known

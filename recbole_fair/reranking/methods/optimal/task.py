@@ -17,8 +17,10 @@ from recbole_fair.reranking.hit_chance import HitChance
 from recbole_fair.reranking.methods.optimal.coverage import cover
 from recbole_fair.reranking.methods.optimal.limits import FOR_RULES
 from recbole_fair.reranking.methods.optimal.limits.even_cost import EvenCost, groups_at_stake
+from recbole_fair.reranking.methods.optimal.limits.exposure import SegmentLimit
 from recbole_fair.reranking.methods.optimal.limits.kl_budget import KlBudget, c_kl_of, with_budget
 from recbole_fair.reranking.methods.optimal.limits.limit_set import LimitSet
+from recbole_fair.reranking.methods.optimal.list_rules import ListRules
 from recbole_fair.reranking.methods.optimal.priced_lists import PricedLists
 from recbole_fair.reranking.methods.optimal.stages import Solution, solve_in_stages
 from recbole_fair.reranking.methods.optimal.users import UserCandidates
@@ -87,6 +89,7 @@ class OptimalTask:
             main=problem.membership,
             offsets=self.values.base * attention / self.values.unit,
             ids=problem.audience.user_numbers[rows],
+            segments={column: one.take(rows) for column, one in problem.audience.segments.items()},
         )
 
     @cached_property
@@ -112,7 +115,7 @@ class OptimalTask:
         limits = [FOR_RULES[rule.on](rule, self.users) for rule in priced(rules)]
         if even:
             limits.append(EvenCost.of([grouping.membership for grouping in even], self.users))
-        return LimitSet.of([*limits, KlBudget.of(self.users)], self.users)
+        return LimitSet.of([*limits, KlBudget.of(self.users)], self.users, ListRules.of(rules))
 
     def solution(self, rules: Sequence[Rule], max_c_kl: Budget, even: Sequence[Grouping] = ()) -> Solution:
         """The best lists under `rules` and `max_c_kl`, at like costs to the groups of `even`."""
@@ -121,6 +124,8 @@ class OptimalTask:
         budget = c_kl_of(limits, own.totals) if max_c_kl is None or max_c_kl == "own" else max_c_kl
         if not self.users.has_history.any():
             budget = np.inf
+        if limits.maker.list_rules is not None:
+            own = replace(own, lists=limits.maker.best_lists(own.pricing, self.users.everyone))
 
         # By default a rule that counts as met will do. A budget of the caller's asks for a close fit.
         met = all(limit.counts_as_met(totals) for limit, totals in limits.each(own.totals.by_row))
@@ -142,7 +147,7 @@ class OptimalTask:
         """The verdict of each of `rules` on the lists that were `found`."""
         columns, users, policy = found.lists.columns, self.users, self.problem.policy
         items = np.where(columns == NO_ITEM, NO_ITEM, np.take_along_axis(users.items, columns, axis=1))
-        reach = Slots.of(items).reach(policy.weights, policy.n_items, users.traffic)
+        reach = Slots.of(items).reach(policy.weights, policy.n_items, users.traffic, users.segments)
         if policy.loss_rules:
             reach = replace(reach, accuracy=self.accuracy(found))
         return [rule.judge(reach) for rule in rules]
@@ -152,13 +157,19 @@ class OptimalTask:
         return ListAccuracy(self.users.ids, self.users.own_accuracy, self.users.offsets + found.lists.values)
 
     def prices(self, found: PricedLists) -> dict[Rule, np.ndarray]:
-        """Each group's price in the solver's units, by rule, for lists `found` under all of the rules."""
+        """Each group's price in the solver's units, by rule, for lists `found` under all of the rules.
+
+        A rule with `by` has a row of prices for each segment.
+        """
         rules = self.problem.policy.all_rules
         prices = {rule: np.zeros(len(rule.low)) for rule in rules}
-        for rule, rows in zip(priced(rules), found.limits.slices, strict=False):
-            prices[rule][rule.bounded] = found.pricing.prices[rows]
+        for rule, (limit, own) in zip(priced(rules), found.limits.each(found.pricing.prices), strict=False):
+            if isinstance(limit, SegmentLimit):
+                prices[rule] = limit.by_group(own)
+            else:
+                prices[rule][rule.bounded] = own
             if rule.divides:  # for shares that sum to 1, only the differences between prices matter
-                prices[rule] -= rule.low @ prices[rule]
+                prices[rule] -= (prices[rule] @ rule.low)[..., None]
         return prices
 
 

@@ -1,12 +1,14 @@
 """All users' candidates, as the plain arrays that the solver works on."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from recbole_fair.core.exposure import Membership
+from recbole_fair.core.grouping import Grouping
 
 SAMPLE = 2000  # users, where all would take too long
 
@@ -26,6 +28,7 @@ class UserCandidates:
         main: the items' main groups, which KL is measured over.
         offsets: for each user, what to add to the value of a list to get its whole value, in the same unit.
         ids: each row's user, as rules on users number them.
+        segments: for each column that a rule's `by` names, the rows' groups in it.
     """
 
     values: np.ndarray
@@ -37,6 +40,7 @@ class UserCandidates:
     main: Membership
     offsets: np.ndarray
     ids: np.ndarray
+    segments: Mapping[str, Grouping] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -66,6 +70,11 @@ class UserCandidates:
         """The value of each user's own list, which is their best K in order."""
         top = self.values[:, : self.k]
         return np.where(self.items[:, : self.k] >= 0, top, 0) @ self.weights[: top.shape[1]]
+
+    @cached_property
+    def empty_values(self) -> np.ndarray:
+        """For each user, the value of a rank that is left empty although a candidate remains."""
+        return -self.offsets / np.cumsum(self.weights)[np.minimum(self.counts, self.k) - 1]
 
     @cached_property
     def own_accuracy(self) -> np.ndarray:

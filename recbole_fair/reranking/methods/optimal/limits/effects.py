@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array, hstack, kron
 
 from recbole_fair.compiled import inlined
-from recbole_fair.core.exposure import Membership
 from recbole_fair.reranking.methods.optimal.limits.limit import Limit
+from recbole_fair.reranking.methods.optimal.list_rules import ListRules
 from recbole_fair.reranking.methods.optimal.rule_candidates import distinct_rows
+from recbole_fair.reranking.methods.optimal.users import UserCandidates
 
 
 class EffectTable(NamedTuple):
@@ -49,10 +50,15 @@ def earnings(table: EffectTable, line: int, prices: np.ndarray) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Effects:
-    """The limits' tables side by side. Items are of one kind if KL and every limit count them alike.
+    """The limits' tables side by side. Items are of one kind if KL and every rule count them alike.
+
+    Under rules with `by`, an item counts differently for users of different segments. The kinds then repeat
+    for each combination of segments.
 
     Attributes:
-        kind_of_item: each item's kind.
+        kind_of_item: each item's kind, for the users whose `first_kind` is 0.
+        first_kind: for each user, what to add to `kind_of_item`.
+        examples: an item of each kind.
         kind_groups: kinds × slots, the main groups of each kind, padded with -1.
         by_kind: kinds × rows, what a unit of exposure adds.
         by_value: users × rows, what a unit of a list's value adds.
@@ -60,14 +66,17 @@ class Effects:
     """
 
     kind_of_item: np.ndarray
+    first_kind: np.ndarray
+    examples: np.ndarray
     kind_groups: np.ndarray
     by_kind: csr_array
     by_value: EffectTable
     by_kl: EffectTable
 
     @classmethod
-    def of(cls, limits: Sequence[Limit], main: Membership, n_users: int) -> Self:
-        """The effects on `limits`, in that order, for items with the groups `main`."""
+    def of(cls, limits: Sequence[Limit], users: UserCandidates, list_rules: ListRules | None) -> Self:
+        """The effects on `limits`, in that order, of lists of `users` that keep `list_rules`."""
+        main, n_users = users.main, len(users)
 
         def side_by_side(tables: list[csr_array | None], n_lines: int) -> csr_array:
             blocks = [
@@ -78,14 +87,31 @@ class Effects:
 
         # Columns that are no item come last, or RecBole's padding would change the numbers that break ties.
         classes = [main.groups[:, :1] < 0, main.groups, *(limit.item_classes() for limit in limits)]
+        if list_rules is not None:
+            classes.append(list_rules.counters[:-1])
         examples, kind_of_item = distinct_rows(classes)
+        typical_users, class_of_user = distinct_rows([limit.user_classes() for limit in limits])
+
+        def by_kind(limit: Limit) -> csr_array | None:
+            if (by_item := limit.by_item()) is None:
+                return None
+            return csr_array(kron(limit.by_segment()[typical_users], by_item[examples], format="csr"))
+
+        tables, first_kind = [by_kind(limit) for limit in limits], class_of_user * np.int32(len(examples))
+        examples = np.tile(examples, len(typical_users))
         return cls(
             kind_of_item,
+            first_kind,
+            examples,
             main.groups[examples],
-            side_by_side([limit.by_item() for limit in limits], len(main.groups))[examples],
+            side_by_side(tables, len(examples)),
             EffectTable.of(side_by_side([limit.by_value() for limit in limits], n_users)),
             EffectTable.of(side_by_side([limit.by_kl() for limit in limits], n_users)),
         )
+
+    def kinds(self, items: np.ndarray) -> np.ndarray:
+        """The kinds of `items`, which has a row for each user. The padding -1 gets the number of kinds."""
+        return np.where(items >= 0, self.kind_of_item[items] + self.first_kind[:, None], len(self.examples))
 
     @cached_property
     def rows_by_kind(self) -> csr_array:

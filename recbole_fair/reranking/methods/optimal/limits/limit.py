@@ -61,6 +61,17 @@ class Limit:
         """Items × any number of columns, of integers from -1. Equal rows must be equal in `by_item` too."""
         return np.empty((len(self.users.main.groups), 0), np.int64)
 
+    def by_segment(self) -> csr_array:
+        """Users × segments, for a limit that repeats the rows of `by_item` for each segment of the users.
+
+        It holds the factor with which a user's list adds to each segment's rows.
+        """
+        return csr_array(np.ones((len(self.users), 1)))
+
+    def user_classes(self) -> np.ndarray:
+        """Users × any number of columns, of integers from -1. Equal rows are equal in `by_segment` too."""
+        return np.zeros((len(self.users), 0), np.int64)
+
     def by_value(self) -> csr_array | None:
         """Users × rows: what a unit of the value of a user's list adds."""
         return None
@@ -87,6 +98,11 @@ class Limit:
     def sizes(self) -> np.ndarray:
         """How large a total each row is about. Misses are compared as parts of it."""
         return np.where(self.low > 0, self.low, self.high)
+
+    @cached_property
+    def parts_of_all(self) -> np.ndarray:
+        """About what part of everyone's ranks each row concerns. A sample must be large enough to show it."""
+        return self.sizes
 
     @cached_property
     def bounded(self) -> np.ndarray:

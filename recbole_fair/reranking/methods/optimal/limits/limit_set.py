@@ -11,6 +11,7 @@ import numpy as np
 from recbole_fair.reranking.methods.optimal.limits.effects import Effects
 from recbole_fair.reranking.methods.optimal.limits.limit import Limit
 from recbole_fair.reranking.methods.optimal.list_maker import ListBatch, ListMaker, Pricing
+from recbole_fair.reranking.methods.optimal.list_rules import ListRules
 from recbole_fair.reranking.methods.optimal.users import UserCandidates
 
 
@@ -39,9 +40,9 @@ class LimitSet:
     maker: ListMaker
 
     @classmethod
-    def of(cls, limits: Sequence[Limit], users: UserCandidates) -> Self:
-        """The set of `limits`, of which there must be at least one, on the lists of `users`."""
-        return cls(tuple(limits), ListMaker(users, Effects.of(limits, users.main, len(users))))
+    def of(cls, limits: Sequence[Limit], users: UserCandidates, list_rules: ListRules | None = None) -> Self:
+        """The set of `limits`, at least one, on lists of `users` that keep `list_rules`."""
+        return cls(tuple(limits), ListMaker(users, Effects.of(limits, users, list_rules), list_rules))
 
     @property
     def users(self) -> UserCandidates:
