@@ -124,9 +124,14 @@ def group_users(
         groups = Grouping(
             spec.label, tuple(names[place] for place in used), Membership.from_labels(group, len(used))
         )
-    else:  # tests between groups need each user in one, so several values make a group of their own
-        groups = _by_labels(spec.label, [values and ("|".join(sorted(values)),) for values in labels])
+    else:  # tests between groups need each user in one
+        groups = one_group_each(spec.label, labels)
     return _checked(groups)
+
+
+def one_group_each(label: str, labels: Labels) -> Grouping:
+    """A group for each value among the members' `labels`. Several together make a group of their own."""
+    return _by_labels(label, [values and ("|".join(sorted(values)),) for values in labels])
 
 
 def _crossed(label: str, parts: Sequence[Grouping]) -> Grouping:

@@ -71,6 +71,8 @@ def row_of(
         study.notes.add(f"{key} is infinite for some lists, so it has no mean and is not tested.")
     if reranked.fit is not None and reranked.fit.cost_note:
         study.notes.add(reranked.fit.cost_note)
+    if reranked.fit is not None and reranked.fit.short_note:
+        study.notes.add(reranked.fit.short_note)
     return Row(
         **system.identity,
         **system.about,

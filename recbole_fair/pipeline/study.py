@@ -15,8 +15,9 @@ from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError, option
 from recbole_fair.measures.metric import Metric, MetricColumn, columns_for, metrics
-from recbole_fair.pipeline.groups import user_groups
+from recbole_fair.pipeline.groups import one_group_each, user_groups
 from recbole_fair.pipeline.rules import bounded_alone, make_policies
+from recbole_fair.pipeline.segments import segments_of
 from recbole_fair.pipeline.selection import ValidationGoal
 from recbole_fair.pipeline.system import Split
 from recbole_fair.reranking.problem import check_k, rerankers
@@ -113,16 +114,22 @@ class Study:
     def audience(self, split: Split) -> Audience:
         """Whom the lists of `split` are for."""
         everyone = self.everyone
+        segments = segments_of(split, self.policy.rules, self._user_column, self.notes)
         if split.served is None:
-            return replace(everyone.take(split.users), arrival=split.arrival)
+            return replace(everyone.take(split.users), arrival=split.arrival, segments=segments)
         history = RepeatedRows(everyone.history, split.users)
-        audience = replace(replace(everyone, history=None).take(split.users), history=history)
+        audience = replace(
+            replace(everyone, history=None).take(split.users), history=history, segments=segments
+        )
         if not split.exposure_per_row:
             return audience
         # A list divides its traffic among its ranks, so it needs as much as they have attention.
         attention = split.served.sums(self.policy.weights[split.served.ranks])
         traffic = attention if audience.traffic is None else attention * audience.traffic
         return replace(audience, traffic=traffic)
+
+    def _user_column(self, column: str) -> Grouping:
+        return one_group_each(column, self.known.user_labels(column)).padded(self.known.padding)
 
     def audience_at_request(self, split: Split) -> Audience:
         """`audience`, with each list's history as it stood at the request. A server knows only that one."""

@@ -196,6 +196,11 @@ class FairSettings:
         return list(map(str, by_commas(self.block.frontier))) if self.block.frontier else []
 
     @property
+    def segment_columns(self) -> list[str]:
+        """The columns that the rules name as their `by`."""
+        return list(dict.fromkeys(rule.by for rule in self.rules if rule.by is not None))
+
+    @property
     def asks_about_items(self) -> bool:
         """Whether the settings say anything of what is fair to items."""
         block = self.block

@@ -44,6 +44,18 @@ def _as_user_groups(given: Any) -> Any:
     return _named_users(given) if isinstance(given, str) else given
 
 
+def _as_per_list(given: Any) -> PerList:
+    """Check `per_list` as a block of its own, so that a message names the key that is wrong."""
+    if isinstance(given, PerList):
+        return given
+    if not isinstance(given, Mapping):
+        raise ValueError("write it like {max: 2} or {min: 1, within: 3}")
+    try:
+        return PerList.parse(given, "")
+    except InputError as error:
+        raise ValueError(str(error).strip(": .")) from None
+
+
 class RuleSpec(ItemGroupKeys):
     """One of `fair.rules`, or the target. It says which groups it is about, and what it asks of them.
 
@@ -62,7 +74,7 @@ class RuleSpec(ItemGroupKeys):
     coverage: float | None = Field(
         None, gt=0, le=1, description="This share of the items is shown at least once."
     )
-    per_list: PerList | None = Field(
+    per_list: Annotated[PerList, BeforeValidator(_as_per_list)] | None = Field(
         None,
         description="`min` and `max` as numbers of items, which every single list keeps. With `within`, "
         "only so many first ranks count.",

@@ -25,7 +25,7 @@ from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import first_repeat, guest_ids, id_order, without_padding
 from recbole_fair.files.systems.log_layout import LogLayout, click_counts, may_fuse_visits
 from recbole_fair.files.systems.ranks import counts_rows_alone, ranks_by_score, ranks_from_zero
-from recbole_fair.files.systems.request_columns import is_wanted, nothing_matches
+from recbole_fair.files.systems.request_columns import RequestColumns, is_wanted, nothing_matches
 from recbole_fair.reranking.problem import MAX_K
 
 _MOST_REPEATED = 0.05  # a real list may show an item twice, but hardly this share of its items
@@ -85,7 +85,10 @@ def read_log(
     users, guests = _users(table, first_rows, request_ids)
     if guests.any():
         notes.add(say_guests(table.path, int(guests.sum())))
-    segments = {name: _segments(layout, name, table, lists, ranks) for name in layout.segments}
+    segments = {
+        name: list_segments(layout.requests, name, table, lists, ranks, layout.requests.varying(name))
+        for name in layout.segments
+    }
 
     table, real = without_padding(table, padding, notes)
     if not real.all():
@@ -230,19 +233,27 @@ def _users(
     return CodedColumn(codes, pa.concat_arrays([users.values, names])).take(np.arange(len(codes))), guests
 
 
-def _segments(
-    layout: LogLayout, name: str, table: LoadedTable, lists: np.ndarray, ranks: np.ndarray
+def list_segments(
+    requests: RequestColumns,
+    name: str,
+    table: LoadedTable,
+    lists: np.ndarray,
+    ranks: np.ndarray,
+    varying: str,
 ) -> Grouping:
-    """The groups that `name` makes of the lists. A list's time is that of its top row."""
+    """The groups that the column `name` of `requests` makes of the lists. A list's time is its top row's.
+
+    `lists` and `ranks` have each row's list and rank. `varying` refuses a value that changes within a list.
+    """
     tops = np.full(int(lists.max()) + 1, np.iinfo(np.int64).max)
     np.minimum.at(tops, lists, ranks.astype(np.int64) * len(lists) + np.arange(len(lists)))
-    rows, role = tops % len(lists), layout.requests.roles[name]
-    if layout.requests.is_own_column(name):
+    rows, role = tops % len(lists), requests.roles[name]
+    if requests.is_own_column(name):
         codes = table.text[role].codes
         if (differs := codes != codes[rows][lists]).any():
-            raise table.error(int(differs.argmax()), layout.requests.varying(name))
+            raise table.error(int(differs.argmax()), varying)
     with _naming_bad_cell(table, role, rows):
-        return grouping_of_values(name, layout.requests.values(name, _cells(table, role, rows)))
+        return grouping_of_values(name, requests.values(name, _cells(table, role, rows)))
 
 
 def _clicks(table: LoadedTable) -> np.ndarray | None:

@@ -76,6 +76,7 @@ class UsersAndItemsReader:
         ]
         if self.users:
             fields = [*(spec.field for spec in user_specs if spec.field), *self._user_weights]
+            fields += [name for name in fair.segment_columns if self.users.header.find([name]) is not None]
             notes.add(self.users.describe(fields, self._numeric_users))
 
         self._history = TableLayout.of(inputs.history) if inputs.history else None

@@ -1,11 +1,14 @@
 """A table of scores, as candidates for each user."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 from scipy.sparse import coo_array, csr_array
 
+from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.histories import Histories, history_note
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.scores import SparseScores, find_masks
@@ -23,7 +26,9 @@ from recbole_fair.files.systems.contradictions import (
 from recbole_fair.files.systems.held_out import HeldOutTable
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import TableLayout, first_repeat, numbered, without_padding
+from recbole_fair.files.systems.log import list_segments
 from recbole_fair.files.systems.reader import UsersAndItemsReader
+from recbole_fair.files.systems.request_columns import PERIODS, RequestColumns
 from recbole_fair.pipeline.system import Split
 from recbole_fair.settings.fair import FairSettings
 
@@ -36,16 +41,24 @@ class ScoreColumn:
         layout: How the table is read.
         role: The column that gives the scores: `SCORE`, `RANK` or, in a nested table, `PLACE`.
         negated: Whether a score is that column's value negated, because its lowest value is the best.
+        requests: The table's own columns that say which segment a list is in.
     """
 
     layout: TableLayout
     role: str
     negated: bool
+    requests: RequestColumns
 
     @classmethod
-    def of(cls, inputs: Inputs, notes: Notes) -> Self:
-        """Choose the column of `inputs.main`, refuse it if the data disagrees, and say it in `notes`."""
+    def of(cls, inputs: Inputs, notes: Notes, segments: Sequence[str] = ()) -> Self:
+        """Choose the column of `inputs.main`, refuse it if the data disagrees, and say it in `notes`.
+
+        Those of the columns `segments` that the table has are read too.
+        """
         layout = TableLayout.of(inputs.main).ordered_by(SCORE, RANK)
+        own = [name for name in segments if layout.header.find([name]) is not None or name.lower() in PERIODS]
+        requests = RequestColumns(layout, own, None)
+        layout = requests.layout
         role = next((role for role in (SCORE, RANK) if role in layout.columns), PLACE)
         if not layout.header.trec:  # trec_eval goes by the score, whatever the rank says
             check_one_request_per_user(layout)
@@ -53,12 +66,11 @@ class ScoreColumn:
                 check_score_direction(layout)
             check_unread_scores(layout)
         lowest = inputs.best_score == "lowest"
-        notes.add(
-            layout.describe({SCORE: "lowest is best, so it is negated" if lowest else "highest is best"})
-        )
+        about_score = "lowest is best, so it is negated" if lowest else "highest is best"
+        notes.add(layout.describe({SCORE: about_score}, requests.uses))
         if role != SCORE:
             notes.add(f"{inputs.main.path}: no score is read, so an item's score is its rank, negated.")
-        return cls(layout, role, negated=lowest or role != SCORE)
+        return cls(layout, role, negated=lowest or role != SCORE, requests=requests)
 
 
 def read_scores(
@@ -77,8 +89,9 @@ def read_scores(
     on_validation = fair.block.report_on == "valid"
     if on_validation and inputs.validation is None:
         raise InputError(f"fair.report_on: valid needs validation data. Give {option('validation')}.")
-    column = ScoreColumn.of(inputs, notes)
+    column = ScoreColumn.of(inputs, notes, fair.segment_columns)
     reader = UsersAndItemsReader(inputs, fair, notes)
+    RequestColumns(column.layout, fair.segment_columns, reader.users)  # refuses a name that no table has
     rescores = fair.rescores
     validation, held_out = (
         HeldOutTable(source, inputs, reader.padding, notes, timed=rescores) if source else None
@@ -157,6 +170,7 @@ def _read_candidates(
     """The users and items, a split with a row for each user who has scores, and that split's own matrix."""
     table = column.layout.read()
     listed = table.ids(USER).values  # before the padding goes, which may be all that a user has
+    segments = [_segments(column, name, table, listed) for name in column.requests.roles]
     table = without_padding(table, reader.padding, notes)[0]
     known = reader.read(table, listed, reported, trec_ties=column.layout.header.trec)
     arrival = np.argsort(reader.listed_users)
@@ -172,7 +186,17 @@ def _read_candidates(
         )
     users = reader.listed_users[arrival]
     split = Split(users, scores=SparseScores(scores), arrival=arrival, protocol="the table's candidates")
-    return known, split, scores
+    return known, replace(split, segments={one.label: one.take(arrival) for one in segments}), scores
+
+
+def _segments(column: ScoreColumn, name: str, table: LoadedTable, listed: pa.Array) -> Grouping:
+    """The groups that the table's column `name` makes of the `listed` users."""
+    varying = (
+        f"'{name}' differs between the rows of one user, and each user gets one list. For a list per "
+        f"request, give {option('columns', {USER: 'NAME'}, table='scores')} the column that names requests."
+    )
+    lists = numbered(table.text[USER], listed)
+    return list_segments(column.requests, name, table, lists, np.zeros_like(lists), varying)
 
 
 def _scores(table: LoadedTable, column: ScoreColumn, notes: Notes) -> np.ndarray:

@@ -29,8 +29,8 @@ def open_served(inputs: Inputs, fair: FairSettings, notes: Notes) -> tuple[LogLa
     """
     later = Notes()  # the log's line comes first
     reader = UsersAndItemsReader(inputs, fair, later)
-    by_rules = [by for rule in fair.rules if (by := getattr(rule, "by", None))]
-    layout = LogLayout.of(inputs.main, inputs, notes, segments=[*inputs.by, *by_rules], users=reader.users)
+    segments = [*inputs.by, *fair.segment_columns]
+    layout = LogLayout.of(inputs.main, inputs, notes, segments=segments, users=reader.users)
     notes.extend(later)
     reader.notes = notes
     if USER not in layout.table.columns and (other := inputs.history or inputs.held_out or inputs.users):
