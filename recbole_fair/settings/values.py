@@ -13,7 +13,7 @@ MAX_VALUES = 100_000
 MAX_BYTES = 1_000_000
 
 _TEXT_KEY = re.compile(
-    r"field|contains|relative_to|cross|advantaged|minority|traffic|user_weights|model|dataset|output|checkpoint"
+    r"field|contains|relative_to|by|cross|advantaged|minority|traffic|user_weights|model|dataset|output|checkpoint"
     r"|.*_(path|dir|separator|FIELD)"
 )
 _TEXT, _NULL, _MERGE = (f"tag:yaml.org,2002:{tag}" for tag in ("str", "null", "merge"))
