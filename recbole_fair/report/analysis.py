@@ -7,7 +7,7 @@ from recbole_fair.report.blocks import ResultBlock, first_of_each_model, gather
 from recbole_fair.report.comparison import Comparison, compare
 from recbole_fair.report.equal_fairness import EqualFairness
 from recbole_fair.report.frontier import Frontier
-from recbole_fair.report.shares import main_shares
+from recbole_fair.report.shares import main_shares, rule_shares
 from recbole_fair.results import Results
 
 
@@ -44,7 +44,7 @@ def analyse(results: Results, folder: Path) -> list[Analysis]:
         if all(row.per_user for row in block.rows):
             comparison = compare(block, folder)
         else:
-            comparison = Comparison(block, [], main_shares(block), [])
+            comparison = Comparison(block, [], main_shares(block), rule_shares(block, folder))
         frontier = Frontier.of(block) if block in first else None
         levels = EqualFairness.of(frontier, folder) if frontier else None
         found.append(Analysis(comparison, block in first, frontier, levels))

@@ -133,16 +133,26 @@ def _title(k: int, compared: str, columns: list[ResultColumn]) -> str:
     """The title of a panel for lists of length `k`. `compared` names its metric, if it is by user group."""
     if compared:
         return f"{compared} by user group"
-    sides = dict.fromkeys("accuracy" if column.accuracy or not column.k else "exposure" for column in columns)
-    return " and ".join(sides).capitalize() + (f", top {k}" if k else "")
+    sides = " and ".join(dict.fromkeys(map(_side, columns))).capitalize()
+    return f"{sides}, top {k}" if k else sides
+
+
+def _side(column: ResultColumn) -> str:
+    """What `column` is about, in one word."""
+    if column.metric == "clicks":
+        return "clicks"
+    return "accuracy" if column.accuracy or not column.k else "exposure"
 
 
 def named(columns: list[ResultColumn], name: str) -> list[ResultColumn]:
     """As in `metrics`, such as NDCG or UOF, at the largest K; or by key, such as `hit_dis@5`."""
 
     def spellings(column: ResultColumn) -> set[str]:
-        own = column.facet.replace("_", "") if column.is_gap else "" if column.facet else column.label.lower()
-        plain = {column.key.lower().removesuffix(column.cutoff), own} - {""}
+        plain = {column.key.lower().removesuffix(column.cutoff)}
+        if column.is_gap:
+            plain.add(column.facet.replace("_", ""))
+        elif not column.facet:
+            plain.add(column.label.lower())
         return plain | {name + column.cutoff for name in plain}
 
     found = [column for column in columns if name.lower() in spellings(column)]

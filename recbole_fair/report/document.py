@@ -57,6 +57,11 @@ class Section:
     lead: str = ""
     folded: bool = False
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has nothing to show, not even in a fold."""
+        return all(isinstance(item, Folded) and not item.items for item in self.items)
+
 
 @dataclass(frozen=True)
 class Chapter:

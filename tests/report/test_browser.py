@@ -80,7 +80,7 @@ def test_paper_loses_no_column_and_no_definition(chromium, pages, kind, tmp_path
     page, _ = visit(chromium, pages[kind])
     numbers = page.eval_on_selector_all(
         "[id^=results] td.number, [id^=users] td.number",
-        "cells => cells.map(cell => cell.firstChild?.data.trim())",
+        "cells => cells.map(cell => cell.querySelector('span')?.firstChild.data.trim())",
     )
     page.pdf(path=tmp_path / "a4.pdf", format="A4")
     text = subprocess.check_output(["pdftotext", "-raw", tmp_path / "a4.pdf", "-"], text=True)
@@ -108,6 +108,9 @@ def test_a_brand_can_be_looked_up(chromium, pages):
     assert table.locator("tbody tr:visible td").all_inner_texts() == ["brand 1999", "at most 1.5%", "0.006%"]
     table.locator("input").fill("brand 7")
     assert "MISSED" in table.locator("tbody tr:visible").first.inner_text()
+    table.locator("input").fill("")
+    table.locator("button").click()
+    assert table.locator("tbody tr:not([hidden])").count() == 2000
     table.locator("input").fill("no such")
     assert table.locator("[role=status]").inner_text() == "No name holds this text."
 

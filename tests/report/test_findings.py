@@ -23,9 +23,12 @@ def held(train="base", rerank="pct", gain=-0.05, **fields):
 @pytest.mark.parametrize(
     ("methods", "opening"),
     [
-        ([held(), held(rerank="tfrom", gain=-0.1)], "Use base + pct. It is the most accurate method that"),
+        (
+            [held(), held(rerank="tfrom", gain=-0.1)],
+            "Use base + pct. It is clearly the most accurate method that",
+        ),
         ([held(), held(rerank="tfrom", gain=-0.0501)], "Use base + pct or base + tfrom."),
-        ([held(), held("ii_goot", gain=-0.0499)], "Use base + pct. No other method that meets the target is"),
+        ([held(), held("ii_goot", gain=-0.0499)], "Use base + pct. No method that meets the target is"),
         ([held(), held("ii_goot", gain=-0.01)], "Use ii_goot + pct."),
         (
             [held(), held(rerank="cheat", gain=0.3, reads_test_labels=True)],

@@ -18,8 +18,8 @@ class Findings:
     Attributes:
         answer: The few that the reader needs, the chief one first.
         further: The rest, which the page folds away.
-        topic: The anchor of the section that bears the answer out. It comes first, and its first figure
-            stands beside the answer.
+        topic: The anchor of the section that bears the answer out. It comes first, and the first figure
+            from there on stands beside the answer.
     """
 
     answer: list[str]
@@ -50,31 +50,48 @@ def _of_one_set_of_lists(analysis: Analysis) -> Findings:
 
 def _of_a_proposed_method(analysis: Analysis) -> Findings:
     comparison = analysis.comparison
-    at_equal_fairness = rivals.at_equal_fairness(analysis.equal_fairness)
-    answer = [*at_equal_fairness, *rivals.against_best_baseline(comparison), *users.who_lost_most(comparison)]
+    at_equal_fairness, as_run = (
+        rivals.at_equal_fairness(analysis.equal_fairness),
+        rivals.against_best_baseline(comparison),
+    )
+    answer = [*(at_equal_fairness or as_run), *choice.misses(comparison), *users.who_lost_most(comparison)]
     further = [
+        *(as_run if at_equal_fairness else []),
         *choice.which_method(comparison),
         *choice.gain_and_cost(comparison),
         *choice.rule_costs(comparison),
+        *untouched.starting_point(comparison),
+        *users.gaps(comparison),
+        *users.largest_loss(comparison),
+        *choice.caveats(comparison),
     ]
-    further += [*untouched.starting_point(comparison), *users.gaps(comparison)]
-    further += [*users.largest_loss(comparison), *choice.caveats(comparison)]
-    return Findings(
-        [*answer, *choice.misses(comparison)], further, "frontier" if at_equal_fairness else "results"
-    )
+    return Findings(answer, further, "frontier" if at_equal_fairness else "results")
 
 
 def _of_several_methods(analysis: Analysis) -> Findings:
     comparison, block = analysis.comparison, analysis.block
-    answer = [*choice.which_method(comparison), *choice.misses(comparison)]
-    further = [*rivals.at_equal_fairness(analysis.equal_fairness), *rivals.unlike_fairness(comparison)]
-    if block.demands:
-        answer += [*untouched.starting_point(comparison), *choice.gain_and_cost(comparison)]
-        answer += choice.rule_costs(comparison)
-        further += users.gaps(comparison)
+    start, effect = untouched.starting_point(comparison), choice.gain_and_cost(comparison)
+    rule_costs, gaps = choice.rule_costs(comparison), users.gaps(comparison)
+    opening = choice.which_method(comparison)
+    if block.demands and block.base and block.base.complies:  # then the chief news is that nothing is needed
+        opening, start = [*start, *opening], []
+    if rule_costs:
+        chief, lesser = [*effect, *rule_costs], [*start, *gaps]
+    elif block.demands:
+        chief, lesser = [*start, *effect], gaps
     else:  # nothing is asked for the items, so the methods are about the users
-        answer += [*choice.gain_and_cost(comparison), *users.gaps(comparison)]
-        further += untouched.starting_point(comparison)
-    answer += users.who_lost_most(comparison)
-    further += [*users.largest_loss(comparison), *choice.caveats(comparison)]
-    return Findings(answer, further, "rules" if len(comparison.rule_costs) > 1 else "results")
+        chief, lesser = [*effect, *gaps], start
+    answer = [
+        *opening,
+        *choice.misses(comparison),
+        *chief,
+        *users.who_lost_most(comparison),
+    ]
+    further = [
+        *rivals.at_equal_fairness(analysis.equal_fairness),
+        *rivals.unlike_fairness(comparison),
+        *lesser,
+        *users.largest_loss(comparison),
+        *choice.caveats(comparison),
+    ]
+    return Findings(answer or start, further, "rules" if rule_costs else "methods")

@@ -15,10 +15,14 @@ MOST_RULES = 3  # whose cost gets a sentence
 
 def as_good_as_the_leader(comparison: Comparison) -> list[Entry]:
     """The most accurate method that does what is asked, and every other that no test tells from it."""
-    if not comparison.leader:
+    leader, accuracy = comparison.leader, comparison.block.accuracy
+    if not (leader and accuracy):
         return []
-    tied = [entry for entry, test in comparison.against_leader.items() if not test.sign]
-    return [entry for entry in comparison.block.entries if entry is comparison.leader or entry in tied]
+    tied = {entry for entry, test in comparison.against_leader.items() if not test.sign}
+    # The main table tests some of these pairs too, under a stricter correction, and must not disagree.
+    in_table = comparison.estimates[leader, accuracy].tests.values()
+    tied |= {test.other for test in in_table if not test.sign and test.other in comparison.against_leader}
+    return [entry for entry in comparison.block.entries if entry is leader or entry in tied]
 
 
 def recommended(comparison: Comparison) -> list[Entry]:
@@ -50,12 +54,15 @@ def which_method(comparison: Comparison) -> list[str]:
         return [f"No method is more accurate than {chosen[0].name} by more than the noise."]
     if len(chosen) > 1:
         either = listed((entry.name for entry in chosen), joint="or")
-        return [f"Use {either}. No other {rivals} is clearly more accurate, and they differ only by noise."]
+        return [
+            f"Use {either}. No {rivals} is clearly more accurate.",
+            "The difference in accuracy between them is within the noise.",
+        ]
     if not others:
-        return [f"Use {chosen[0].name}. It is the most accurate {rivals}, by more than the noise."]
+        return [f"Use {chosen[0].name}. It is clearly the most accurate {rivals}."]
     needs_retraining = chosen[0].train == "base" and all(entry.train != "base" for entry in others)
     return [
-        f"Use {chosen[0].name}. No other {rivals} is more accurate by more than the noise.",
+        f"Use {chosen[0].name}. No {rivals} is clearly more accurate.",
         f"{_names(others)} {'is' if len(others) == 1 else 'are'} about as accurate, but "
         + ("only after retraining." if needs_retraining else "with more work."),
     ]
@@ -93,8 +100,8 @@ def gain_and_cost(comparison: Comparison) -> list[str]:
         return [f"Under {entry.name}, {metric} goes {cost}."]
     return [
         f"The gain: {own.name} takes {metric} {from_base(own)}.",
-        f"The cost: meeting {block.demands} with {entry.name} then takes it {cost}. Against {base.name}, the "
-        f"two steps together make {change(base.mean(accuracy), entry.mean(accuracy))}.",
+        f"The cost: meeting {block.demands} with {entry.name} then takes it {cost}. Together that is "
+        f"{change(base.mean(accuracy), entry.mean(accuracy))} against {base.name}.",
     ]
 
 

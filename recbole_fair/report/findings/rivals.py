@@ -47,12 +47,18 @@ def at_equal_fairness(table: EqualFairness | None) -> list[str]:
     frontier, ours = table.frontier, table.ours
     block, accuracy, fairness = frontier.block, frontier.accuracy, frontier.fairness
     signs = [duel.lead.sign * accuracy.direction for duel in found]
+    unreached = sum(
+        ours not in level.standings and bool(table.best(level, baselines=True)) for level in table.levels
+    )
+    total = len(found) + unreached
     outcomes = {1: "beats {}", 0: "is within the noise of {}", -1: "loses to {}"}
-    told = []
+    told: list[str] = []
     for sign, outcome in outcomes.items():
         if count := signs.count(sign):
-            levels = f"{count}" if told else f"{count} of {len(found)} level{'s' if len(found) > 1 else ''}"
+            levels = f"{count}" if told else f"{count} of {total} level{'s' if total > 1 else ''}"
             told.append(f"{outcome.format('it' if told else 'the best baseline')} at {levels}")
+    if unreached:
+        told.append(f"does not reach {unreached}")
 
     last, places = found[-1], places_for(block, accuracy)
     own, theirs = (last.level.standings[curve].accuracy for curve in (ours, last.rival))

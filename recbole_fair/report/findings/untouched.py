@@ -44,14 +44,14 @@ def starting_point(comparison: Comparison) -> list[str]:
     if not base:
         return []
     if not (demands := _demands(base)):
-        return [f"Without reranking: {sentence}" for sentence in spread(comparison)]
+        return [_without_reranking(sentence) for sentence in spread(comparison)]
     missed = [demand for demand in demands if not demand.met]
     if not missed:
         return [f"Without reranking, the lists already meet {comparison.block.demands}."]
     told = [_told(comparison, base, demand) for demand in missed[:MOST_RULES]]
     if len(missed) > MOST_RULES:
         told.append(f"{len(missed) - MOST_RULES} more are missed too.")
-    return [f"Without reranking: {' '.join(told)}"]
+    return [_without_reranking(" ".join(told))]
 
 
 def spread(comparison: Comparison) -> list[str]:
@@ -90,6 +90,11 @@ def gets(block: ResultBlock, shares: Shares, entry: Entry, group: int) -> str:
     verb = "gets" if subject.startswith("“") else "get"
     text = f"{subject} {verb} {percent(shares.values[entry][group], low, high)} of the exposure"
     return text if (low, high) == (0, 1) else f"{text}, against a target of {bounds_in_words(low, high)}"
+
+
+def _without_reranking(text: str) -> str:
+    """`text` starts with a word of ours, a number or a quotation mark, so its first letter can be lowered."""
+    return f"Without reranking, {text[:1].lower()}{text[1:]}"
 
 
 def _demands(entry: Entry) -> list[RuleResult]:

@@ -32,6 +32,7 @@ TYPE_SIZE, LINE_HEIGHT, PAD = 7.5, 9.5, 3
 PLOT_HEIGHT, LOWEST_ROWS = 125, 40  # of a plot with numbers on y, and of all rows of one with labels
 LABEL_WIDTH = 0.37 * WIDTH  # longer labels of rows are wrapped
 LEGEND_HANDLE = 3.6 * TYPE_SIZE  # the sample of a line, with the gaps around it
+TICK_ROOM = 32  # along x, for each number
 MOST_MARKERS = 12  # on one line
 STYLE = {
     "font.size": TYPE_SIZE,
@@ -98,7 +99,7 @@ def _canvas(figure: Figure) -> Canvas:
             handles.setdefault(series.name, handle)
 
     left, right, plot_height = _rows(axes, figure) if figure.y.labels else _numeric_y(axes, figure.y)
-    x_labels = _ticks(axes, "x", figure.x, most=4 if figure.y.labels else 5)
+    x_labels = _ticks(axes, "x", figure.x, most=int(WIDTH - left - right) // TICK_ROOM)
     ticks_height = LINE_HEIGHT + 2 * PAD
     if (widest := max(map(_width, x_labels))) * len(x_labels) > WIDTH - left - right:
         axes.tick_params("x", labelrotation=45)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Console
@@ -17,6 +18,14 @@ _STYLES = {"": "", "good": "green", "bad": "bold red"}
 # For a stream that lacks the character, as cp1252 does most of these.
 _PLAIN = {"↑": "", "↓": "", "ξ": "xi", "≥": ">=", "≤": "<=", "−": "-", "–": "-", "“": '"', "”": '"'}
 _PLAIN |= {"±": "+-", "°": "o", "△": "^", "▽": "v", "†": "+", "‡": "x", "→": "->", "…": "...", "’": "'"}
+
+
+class _Widths(NamedTuple):
+    """Of one column: the `least` that cuts no number or word, and those that wrap no cell and no heading."""
+
+    least: int
+    cells: int
+    heading: int
 
 
 class Terminal:
@@ -40,7 +49,7 @@ class Terminal:
     def table(self, table: TextTable, most: int | None = MOST_LINES) -> None:
         """Print `table` with its title and note: its first `most` rows, or all of them for None."""
         shown = replace(table, rows=table.rows[:most])
-        least = [_GAP + narrowest for narrowest, _ in self._widths(shown)]
+        least = [_GAP + need.least for need in self._widths(shown)]
         if table.title:
             self.say(table.title, "italic")
         for place, part in enumerate(shown.split(least, self.console.width + _GAP)):
@@ -53,12 +62,15 @@ class Terminal:
             self.say(table.note, "dim", gap=False)
 
     def _grid(self, table: TextTable) -> Grid:
-        ranges = self._widths(table)
-        widths, gaps = [narrowest for narrowest, _ in ranges], _GAP * (len(ranges) - 1)
+        needs = self._widths(table)
+        widths, gaps = [need.least for need in needs], _GAP * (len(needs) - 1)
         spare = max(self.console.width - sum(widths) - gaps, 0)
-        for place, (narrowest, widest) in enumerate(ranges):
-            widths[place] = min(widest, narrowest + spare)
-            spare -= widths[place] - narrowest
+        # Spare room first keeps the cells on one line, and then the headings.
+        for wanted in [need.cells for need in needs], [need.heading for need in needs]:
+            for place, width in enumerate(wanted):
+                more = min(max(width - widths[place], 0), spare)
+                widths[place] += more
+                spare -= more
         # A stated width stops rich from squeezing the numbers in a very narrow terminal.
         grid = Grid(
             box=box.SIMPLE_HEAD,
@@ -73,18 +85,18 @@ class Terminal:
             grid.add_row(*map(self._cell, row))
         return grid
 
-    def _widths(self, table: TextTable) -> list[tuple[int, int]]:
-        """For each column, the least width that cuts no number or word, and the width that wraps nothing."""
+    def _widths(self, table: TextTable) -> list[_Widths]:
+        """What each column needs."""
         found, wrap_width = [], min(_WRAP_WIDTH, self.console.width // 4)
         for place, heading in enumerate(table.headings):
             cells = [self._cell(cell) for cell in table.column(place)]
             head = list(self._heading(heading).split("\n"))
             widest_cell = max((cell.cell_len for cell in cells), default=0)
-            widest = max([widest_cell, *(line.cell_len for line in head)])
             words = [word for text in [*head, *cells] for word in text.split(" ")]
             longest_word = min(max(word.cell_len for word in words), self.console.width // 4)
             wrapped = widest_cell if table.numeric[place] else min(widest_cell, wrap_width)
-            found.append((max(longest_word, wrapped, 1), max(widest, 1)))
+            widest_line = max(line.cell_len for line in head)
+            found.append(_Widths(max(longest_word, wrapped, 1), widest_cell, widest_line))
         return found
 
     def _heading(self, heading: Heading) -> Text:

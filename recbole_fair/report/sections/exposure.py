@@ -85,7 +85,9 @@ def groups_table(block: ResultBlock, shares: Shares, count: int, most_methods: i
             yardstick = "" if np.isnan(shares.catalogue[group]) else percent(shares.catalogue[group])
         cells = [_share_cell(shares, entry, group) for entry in entries]
         rows.append([names.item_group_label(block, shares.names[group]), yardstick, *cells])
-    against = "Allowed" if shares.bounded else f"Share of the {names.items_noun(block)}"
+    against = f"Share of the {names.items_noun(block)}"
+    if shares.bounded:
+        against = "Allowed" if shares.label in block.rules else "Target"
     header = [names.capitalised(field), against, *(series_name(block, entry) for entry in entries)]
     lookup = f"Look up one of {len(rows):,} {_nouns(block, shares)}" if len(rows) > MOST_DRAWN else ""
     note = _selection(block, shares, count)

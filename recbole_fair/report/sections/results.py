@@ -14,7 +14,7 @@ from recbole_fair.report.columns import ResultColumn, headline, panels
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.document import Folded, Item, Note, Section
 from recbole_fair.report.entries import ORACLE_MARK, Entry
-from recbole_fair.report.figure import BAD, GOOD, GREY, GUIDE_LOOK, INK, Axis, Figure, Look, Series
+from recbole_fair.report.figure import GOOD, GREY, GUIDE_LOOK, INK, Axis, Figure, Look, Series
 from recbole_fair.report.sections.series import is_proposed, series_name
 from recbole_fair.report.table import Cell, Heading, TextTable
 from recbole_fair.report.words import change, interval, listed, noise, number, places_for
@@ -264,4 +264,6 @@ def _kind_of_dot(block: ResultBlock, entry: Entry) -> tuple[str, Look]:
         return "", Look(INK, "o")
     if entry.complies:
         return f"meets {block.demands}", Look(GOOD, "o")
-    return ("MISSED", Look(BAD, "X")) if entry.misses else ("does not try", Look(GREY, "s"))
+    if entry.oracle or entry.infeasible:
+        return "cannot be used", Look(BAD, "X")
+    return f"does not meet {block.demands}", Look(GREY, "s")

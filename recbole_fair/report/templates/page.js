@@ -13,18 +13,22 @@ for (const button of document.querySelectorAll(".download")) {
 // A search box shows the rows whose name holds the text, whatever its case and accents.
 const simplified = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().trim();
 for (const box of document.querySelectorAll("input[type=search]")) {
-  const rows = [...box.parentElement.querySelectorAll("tbody tr")];
+  const table = box.parentElement;
+  const rows = [...table.querySelectorAll("tbody tr")];
   const names = rows.map((row) => simplified(row.cells[0].textContent));
-  box.addEventListener("input", () => {
+  const show = (most) => {
     const text = simplified(box.value);
     const exact = rows.filter((_, place) => names[place] === text);
     const partial = rows.filter((_, place) => names[place] !== text && names[place].includes(text));
     const matches = [...exact, ...partial];
-    const shown = new Set(matches.slice(0, Number(box.dataset.rows)));
+    const shown = new Set(matches.slice(0, most));
     for (const row of rows) row.hidden = !shown.has(row);
-    const count = `${shown.size} of ${matches.length.toLocaleString("en")} matches shown.`;
-    box.parentElement.querySelector("[role=status]").textContent = matches.length ? count : "No name holds this text.";
-  });
+    const count = `${shown.size.toLocaleString("en")} of ${matches.length.toLocaleString("en")} are shown.`;
+    table.querySelector("[role=status]").textContent = matches.length ? count : "No name holds this text.";
+    table.querySelector(".all").hidden = shown.size === matches.length;
+  };
+  box.addEventListener("input", () => show(Number(box.dataset.rows)));
+  table.querySelector(".all").addEventListener("click", () => show(rows.length));
 }
 
 // A link to something folded unfolds it.
