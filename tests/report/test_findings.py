@@ -66,7 +66,7 @@ def test_groups_have_the_users_words(tmp_path):
     words = {"item_groups": "tail 80%", "focus": "the 80% of items with the fewest training interactions"}
     path = save(tmp_path, rows, settings={"fair": {"items_are": "films"}}, **words)
     write_report(path)
-    assert "The least popular 80% of films get 33.3% of the exposure, against a target of 50%" in said(path)
+    assert "the least popular 80% of films get 33.3% of the exposure, against a target of 50%" in said(path)
     for text in prose(path).split("Protocol and settings")[-2], printed(path):
         assert "Most active 10%" in text and not re.search("focus|top 10%|“advantaged", text)
 

@@ -14,7 +14,7 @@ from recbole_fair.report.columns import ResultColumn, headline, panels
 from recbole_fair.report.comparison import Comparison
 from recbole_fair.report.document import Folded, Item, Note, Section
 from recbole_fair.report.entries import ORACLE_MARK, Entry
-from recbole_fair.report.figure import GOOD, GREY, GUIDE_LOOK, INK, Axis, Figure, Look, Series
+from recbole_fair.report.figure import BAD, GOOD, GREY, GUIDE_LOOK, INK, Axis, Figure, Look, Series
 from recbole_fair.report.sections.series import is_proposed, series_name
 from recbole_fair.report.table import Cell, Heading, TextTable
 from recbole_fair.report.words import change, interval, listed, noise, number, places_for
