@@ -43,19 +43,27 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
 AT_PCT, NEAR_PCT, COVERING = "optimal, PCT's C_KL", "optimal, PCT's C_KL + 0.03", "optimal, coverage 1"
 
 
-def load(arguments: argparse.Namespace, dataset: str, seed: int, **fair: Any) -> list[Any]:
-    """The policy, and the scores of the test and validation splits."""
-    settings = gather_settings([TUNED_IN[dataset]], {}) | {
-        "dataset": dataset,
-        "data_path": arguments.data_path,
-    }
+def tuned_settings(arguments: argparse.Namespace, dataset: str, seed: int) -> dict[str, Any]:
+    """The settings that train the tuned BPR, and do nothing else."""
+    settings = gather_settings([TUNED_IN[dataset]], {})
     settings.pop("metrics", None)
-    tuned = {"seeds": [seed], "backbone": settings["fair"]["backbone"]}
+    fair = {"seeds": [seed], "backbone": settings["fair"]["backbone"]}
+    return settings | {"dataset": dataset, "data_path": arguments.data_path, "fair": fair}
+
+
+def checkpoint_of(arguments: argparse.Namespace, dataset: str, seed: int) -> Path:
+    """The file of the tuned BPR, which is trained if it is not stored yet."""
     stored = f"models/BPR-{dataset}-{seed}-base-*.pth"
     if not any(arguments.output.glob(stored)):
-        rf.run(config_dict=settings | {"fair": tuned}, output=arguments.output, quiet=True)
-    job = plan_jobs(settings | {"fair": tuned | {"rerank": ["optimal"], **fair}})[0]
-    scenario, state = job.load()[0], Checkpoint.load(next(arguments.output.glob(stored))).state
+        rf.run(config_dict=tuned_settings(arguments, dataset, seed), output=arguments.output, quiet=True)
+    return next(arguments.output.glob(stored))
+
+
+def load(arguments: argparse.Namespace, dataset: str, seed: int, **fair: Any) -> list[Any]:
+    """The policy, and the scores of the test and validation splits."""
+    settings = tuned_settings(arguments, dataset, seed)
+    job = plan_jobs(settings | {"fair": settings["fair"] | {"rerank": ["optimal"], **fair}})[0]
+    scenario, state = job.load()[0], Checkpoint.load(checkpoint_of(arguments, dataset, seed)).state
     model, study = rebuild_model(job.model_class, job.config, scenario.splits, state), scenario.study
     splits = (scenario.split(part, model) for part in (scenario.splits.test, scenario.splits.valid))
     return [study.policy, *(ScoredSplit(s.scores, study.audience(s), s.users, s.relevant) for s in splits)]
