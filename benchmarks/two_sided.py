@@ -2,23 +2,27 @@
 
     python benchmarks/two_sided.py --data-path dataset --output out/two_sided
 
-It runs the shipped config `two_sided`, and prints each data set's table at equal fairness. It ends with
+It runs the shipped config `two_sided`, and prints each data set's tables at equal fairness. It ends with
 status 1 if a baseline is significantly better anywhere, and names those cells. With --models FOLDER it trains
 nothing, and reranks the checkpoints BPR-DATASET-SEED-base-*.pth in that folder.
 """
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import recbole_fair as rf
 from recbole_fair.report import write_report
 from recbole_fair.report.analysis import analyse
+from recbole_fair.report.equal_fairness import EqualFairness
 from recbole_fair.report.formats.markdown import as_markdown
 from recbole_fair.report.sections.trade_off import equal_fairness_table
 from recbole_fair.settings.sources import gather_settings
 
 BY_SEED = ("rows", "groups", "trials", "frontier")
+# Both are judged, since plain NDCG rises with the number of held-out items and so finds another worst group.
+WORST = ("ndcg_worst@10", "ndcg_each_worst@10")
 
 
 def from_checkpoints(settings: dict[str, Any], models: Path, output: Path) -> rf.Results:
@@ -36,6 +40,16 @@ def from_checkpoints(settings: dict[str, Any], models: Path, output: Path) -> rf
     results.save(output / "results.json")
     write_report(output, figures=True)
     return results
+
+
+def better_baselines(table: EqualFairness) -> Iterator[str]:
+    """The cells in which a baseline is significantly better than ours, or that ours does not reach."""
+    for level in table.levels:
+        for curve, one in level.standings.items():
+            if table.ours not in level.standings:
+                yield f"at {level.value}: {curve.label} gets there, and ours does not"
+            elif one.against_ours and one.against_ours.sign > 0:
+                yield f"at {level.value}: {curve.label} is better by {one.against_ours.mean:.4f}"
 
 
 def main() -> int:
@@ -67,19 +81,11 @@ def main() -> int:
             results = from_checkpoints(own, arguments.models, output)
         else:
             results = rf.run(config_dict=own, output=output, quiet=True)
-        table = analyse(results, output)[0].equal_fairness
-        assert table is not None and table.ours is not None
-        print(f"## {dataset}\n\n{as_markdown(equal_fairness_table(table))}\n", flush=True)
-        for level in table.levels:
-            for curve, one in level.standings.items():
-                if table.ours not in level.standings:
-                    better.append(
-                        f"{dataset}, Gini {level.value}: {curve.label} gets there, and ours does not"
-                    )
-                elif one.against_ours and one.against_ours.sign > 0:
-                    better.append(
-                        f"{dataset}, Gini {level.value}: {curve.label} by {one.against_ours.mean:.4f}"
-                    )
+        for key in WORST:
+            table = analyse(results.model_copy(update={"frontier_accuracy": key}), output)[0].equal_fairness
+            assert table is not None
+            print(f"## {dataset}\n\n{as_markdown(equal_fairness_table(table))}\n", flush=True)
+            better += [f"{dataset}, {key}, {cell}" for cell in better_baselines(table)]
     print("\n".join(better) or "No baseline gives the worst group significantly more.")
     return int(bool(better))
 

@@ -2,7 +2,7 @@
 model: BPR
 dataset: [ml-100k, steam-small, amazon-beauty]
 valid_metric: NDCG@10
-metrics: [NDCG, Hit, NDCG_each_worst, GroupGini, C_KL]
+metrics: [NDCG, Hit, NDCG_worst, NDCG_each_worst, GroupGini, C_KL]
 epochs: 400
 stopping_step: 5
 fast: true
@@ -10,8 +10,8 @@ fair:
   seeds: [2020, 2021, 2022]
   target: equal
   user_groups: {activity: 4}
-  frontier: [NDCG_each_worst, GroupGini]
-  table: [NDCG, NDCG_each_worst, GroupGini]
+  frontier: [NDCG_worst, GroupGini]
+  table: [NDCG, NDCG_worst, NDCG_each_worst, GroupGini]
   cost_curve: []
   rerank: [optimal, pct, welf, cpfair, tfrom, regexp, boosting, p_mmf, fairrec, fa_ir, det_const_sort]
   names: {welf: Welf, cpfair: CPFair, pct: PCT, tfrom: TFROM, regexp: RegExp, p_mmf: P-MMF, fairrec: FairRec,
