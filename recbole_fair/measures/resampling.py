@@ -76,7 +76,7 @@ def without_each_fold(
         verdicts: the rules. Each one's worst group is followed, under the name that `rule_key` gives.
     """
     found: dict[str, np.ndarray] = {}
-    if len(np.unique(folds)) < 2:
+    if np.count_nonzero(np.bincount(folds)) < 2:
         return found
     for k in range(1, lists.k + 1):
         keys = {column.metric: f"{column.key}@{k}" for column in columns if not column.facet}

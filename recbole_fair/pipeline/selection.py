@@ -110,9 +110,10 @@ def minority_bounds(policy: Policy, *, or_equal: bool = False) -> tuple[float, f
     rules = [rule for rule in policy.all_rules if bounds_main_groups(rule, policy)]
     if or_equal and not rules:
         rules = [resolve_target("equal", groups)]
-    others = np.arange(len(groups.names)) != groups.minority
+    minority = groups.minority or 0
+    others = np.arange(len(groups.names)) != minority
     for rule in rules:
-        low, high = max(low, rule.low[groups.minority]), min(high, rule.high[groups.minority])
+        low, high = max(low, rule.low[minority]), min(high, rule.high[minority])
         if not (rule.divides or groups.membership.overlapping):  # what the others must get, it cannot
             low, high = max(low, 1 - rule.high[others].sum()), min(high, 1 - rule.low[others].sum())
     return float(low), float(high)

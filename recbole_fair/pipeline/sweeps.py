@@ -166,7 +166,7 @@ def cost_curve(assessment: Assessment, chosen: Mapping[str, Variant]) -> list[Sw
     if policy.target is not None and policy.target.divides:
         n_lists = len(rescored.stage.split.users)
         bound, policy_at = "exactly", lambda share: _with_exact_share(policy, share, own, n_lists)
-    elif high < 1 and (low == 0 or own[groups.minority] > high):
+    elif high < 1 and (low == 0 or own[groups.minority or 0] > high):
         bound, policy_at = "at most", lambda share: _with_minority_bounds(policy, 0, share)
     else:
         bound, policy_at = "at least", lambda share: _with_minority_bounds(policy, share, 1)
@@ -174,7 +174,7 @@ def cost_curve(assessment: Assessment, chosen: Mapping[str, Variant]) -> list[Sw
     shares, methods = study.fair.block.cost_curve, [name for name in chosen if rerankers[name].follows_target]
     if shares is None:
         shares, methods = (
-            _default_shares(policy, own[groups.minority], bound),
+            _default_shares(policy, own[groups.minority or 0], bound),
             quick_methods(assessment, chosen),
         )
     steps = [

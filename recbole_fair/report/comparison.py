@@ -282,7 +282,8 @@ class _Comparer:
             and len(set(map(_nearest_bound, verdicts(entry) + verdicts(base)))) == 1
         ):
             difference = _counting_users(resampling.test(ours, _pseudo_values(base, key, value)), files)
-            estimate.against_base = difference and PairedTest(base, difference, list(difference.by_seed))
+            if difference:
+                estimate.against_base = PairedTest(base, difference, list(difference.by_seed))
         return estimate
 
     def _add_costs(self, entry: Entry, files: Seeds) -> None:
@@ -291,7 +292,9 @@ class _Comparer:
 
         def against(other: Entry, column: ResultColumn) -> PairedTest | None:
             difference = self.reader.test(files, self.kept[other], column)
-            return difference and PairedTest(other, difference, differences_by_seed(entry, other, column))
+            if difference is None:
+                return None
+            return PairedTest(other, difference, differences_by_seed(entry, other, column))
 
         if own := block.unreranked(entry):
             for column in filter(None, [block.accuracy, block.column("c_kl")]):
@@ -355,7 +358,7 @@ def _pseudo_values(entry: Entry, key: str, value: Callable[[Row], float | None])
 def _counting_users(test: Difference | None, files: Seeds) -> Difference | None:
     """A test over folds, with the number of users in `files` in place of the number of folds."""
     users = np.concatenate([file.owners.users for file in files.values()])
-    return test and replace(test, users=int(np.count_nonzero(np.bincount(users))))
+    return replace(test, users=int(np.count_nonzero(np.bincount(users)))) if test else None
 
 
 def _nearest_bound(rule: RuleResult) -> tuple[str, float]:

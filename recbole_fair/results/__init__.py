@@ -1,7 +1,7 @@
 """The stored results of a run: the format of `results.json`, and how older formats are read."""
 
 from recbole_fair.core.verdicts import RuleResult
-from recbole_fair.results.models import (
+from recbole_fair.results.records import (
     FORMAT,
     TARGET_KNOB,
     GroupExposure,

@@ -10,7 +10,7 @@ from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.rules import Rule, Verdict
 from recbole_fair.measures.metric import Metric, MetricColumn, metrics, split_facet
 from recbole_fair.measures.of_recbole import RECBOLE_TRAITS
-from recbole_fair.results.models import FORMAT, MetricInfo, Results, Row
+from recbole_fair.results.records import FORMAT, MetricInfo, Results, Row
 
 
 def upgrade(results: Results, stored: dict[str, Any]) -> None:

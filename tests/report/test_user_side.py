@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,8 @@ import pytest
 from scipy import stats
 
 from recbole_fair.report import write_report
-from recbole_fair.report.per_user import read_stored
+from recbole_fair.report.blocks import gather
+from recbole_fair.report.per_user import UserReader, UserValues, read_stored
 from recbole_fair.results import Results
 from tests.report.reading import compared, estimate, figure, marks, printed, read, said
 from tests.report.stored import METHODS, Method, described, make_row, save, store
@@ -155,3 +157,17 @@ def test_other_forms_give_the_same_numbers(tmp_path, form):
     path.write_text(json.dumps(stored))
     write_report(path)
     assert [read(path, name) for name in names] == expected
+
+
+def test_the_worst_group_raises_few_false_alarms_though_chance_picks_it(tmp_path):
+    """Four groups are served alike, and the second method changes half of the lists but not their quality."""
+    rng, row = np.random.default_rng(0), make_row(tmp_path, Method(), 1, n_users=400, regions=tuple("abcd"))
+    (block,) = gather(Results.load(save(tmp_path, [row])))
+    reader, worst = UserReader(tmp_path, block), replace(block.accuracy, facet="worst")
+    owners, alarms = reader.read_one(row).owners, []
+    for _ in range(300):
+        before, other = (rng.random((2, 400)) < rng.beta(1, 2, 400)) / np.log2(rng.integers(2, 12, (2, 400)))
+        after = np.where(rng.random(400) < 0.5, before, other)
+        files = [{1: UserValues(owners, {"ndcg@10": values})} for values in (after, before)]
+        alarms.append(reader.test(*files, worst).p < 0.05)
+    assert 0 < np.mean(alarms) < 0.07

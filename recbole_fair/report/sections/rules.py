@@ -48,7 +48,7 @@ def section(analysis: Analysis) -> Section:
 
 def _intervals(comparison: Comparison) -> list[TextTable]:
     """The value of each rule's worst group with its interval, and whether the method changed it."""
-    rows = []
+    rows: list[list[str | Cell]] = []
     for (entry, label), estimate in comparison.rule_estimates.items():
         if not isnan(estimate.user_margin):
             test = estimate.against_base
