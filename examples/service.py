@@ -3,9 +3,9 @@
     pip install flask gunicorn
     SHOP=/srv/shop gunicorn --workers 2 --bind 127.0.0.1:8000 service:app
 
-The folder `SHOP` holds `prices.json` and today's `items.csv`. To change either, write the new file beside it
-and rename it. Every worker takes it up within `SHOP_SECONDS`, and saves its state in `states/` as often.
-Do not pass --preload, since each worker must claim its own state.
+The folder `SHOP` holds `prices.json`, its lift if it has one, and today's `items.csv`. To change one, write
+the new file beside it and rename it. Every worker takes it up within `SHOP_SECONDS`, and saves its state in
+`states/` as often. Do not pass --preload, since each worker must claim its own state.
 """
 
 import atexit
@@ -25,7 +25,7 @@ import recbole_fair as rf
 FOLDER = Path(os.environ.get("SHOP", "."))
 PRICES, ITEMS, STATES = FOLDER / "prices.json", FOLDER / "items.csv", FOLDER / "states"
 SECONDS = float(os.environ.get("SHOP_SECONDS", "10"))
-OPTIONAL = ("history", "key", "k", "shown")
+OPTIONAL = ("history", "key", "k", "shown", "user")
 
 
 class Worker:

@@ -21,6 +21,7 @@ from recbole_fair.serving.stream import SEEN, Stream
 logger = logging.getLogger("recbole_fair")
 
 SPARK_SCHEMA = "user_id string, rank int, item_id string, score double, group string"
+_ORDER = "row_of_the_history"
 
 
 def rerank_batches(
@@ -35,7 +36,7 @@ def rerank_batches(
     Args:
         batches: user_id, item_id and score, in any order. Rows with a true `seen` are the user's history.
             Any row may give its user's value in the prices' `user_fields`, and one with nothing else needs
-            no item_id.
+            no item_id. For `lift`, history goes by `timestamp`, or else by the order of its rows.
         prices: they must list their items. A `Controller` moves them as it goes.
         keep_seen: allow items from the history, even if the fit did not.
         partitioned_by_user: a Spark task cannot see whether another has rows of the same users, so it needs
@@ -59,15 +60,15 @@ def rerank_spark(
     Args:
         scores: a DataFrame with user_id, item_id and score.
         prices: they must list their items. `with_items` gives them today's.
-        history: a DataFrame with user_id and item_id.
+        history: a DataFrame with user_id and item_id, and for `lift` also timestamp.
         users: a DataFrame with user_id, and those of the prices' `user_fields` that `scores` lacks.
         keep_seen: allow items from the history, even if the fit did not.
     """
-    from pyspark.sql.functions import lit
+    from pyspark.sql.functions import lit, monotonically_increasing_id
 
     if not isinstance(prices, Prices):
         raise InputError("Spark's workers share no state. Give rerank_spark the Prices themselves.")
-    _stream(prices, keep_seen)  # refuse here what every worker would
+    stream = _stream(prices, keep_seen)  # refuse here what every worker would
     if history is None and prices.needs_history:
         raise InputError("These prices were fitted with users' histories. Give `history`.")
     in_scores = [field for field in prices.user_fields if field in scores.columns]
@@ -78,11 +79,17 @@ def rerank_spark(
     rows = _spark_rows(scores, "scores", [USER, ITEM], [SCORE, *in_scores])
     rows = rows.withColumn(SCORE, rows[SCORE].cast("double")).withColumn(SEEN, lit(False))
     if history is not None:
-        past = _spark_rows(history, "history", [USER, ITEM], []).withColumn(SEEN, lit(True))
+        events = [name for name in stream.event_columns if name in history.columns]
+        past = _spark_rows(history, "history", [USER, ITEM], events).withColumn(SEEN, lit(True))
+        if stream.event_columns:
+            past = past.withColumn(_ORDER, monotonically_increasing_id())
         rows = rows.unionByName(past, allowMissingColumns=True)
     if in_users:
         rows = rows.unionByName(_spark_rows(users, "users", [USER], in_users), allowMissingColumns=True)
-    return rows.repartition(USER).mapInArrow(
+    rows = rows.repartition(USER)
+    if _ORDER in rows.columns:  # a shuffle loses the order of the rows, which decides between equal times
+        rows = rows.sortWithinPartitions(_ORDER)
+    return rows.mapInArrow(
         lambda batches: rerank_batches(batches, prices, keep_seen=keep_seen, partitioned_by_user=True),
         SPARK_SCHEMA,
     )
@@ -130,7 +137,8 @@ def _rows(stream: Stream, batch: pa.RecordBatch) -> pa.RecordBatch:
     if labels:  # a row with no item, no score and no `seen` only describes its user
         has_nothing = pc.equal(items, "").to_numpy(False) & np.isnan(scores) & np.isnan(seen)
         items = pc.if_else(has_nothing, None, items)
-    return stream.rows(users, items, scores, seen > 0, lambda row: f"User '{users[row]}'", labels)
+    events = {name: as_text(batch[name]) for name in stream.event_columns if name in names}
+    return stream.rows(users, items, scores, seen > 0, lambda row: f"User '{users[row]}'", labels, events)
 
 
 def _column(batch: pa.RecordBatch, name: str) -> Any:

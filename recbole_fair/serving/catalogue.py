@@ -20,6 +20,7 @@ from recbole_fair.errors import InputError, option
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.labels import LabelTable
 from recbole_fair.reranking.inputs import on_host
+from recbole_fair.serving.stored import StoredItems
 
 _MASK_NAMES = (OTHER, FOCUS)  # the groups of a rule that was given as a mask
 _MASK_VALUES = {"true": FOCUS, "1": FOCUS, FOCUS: FOCUS, "false": OTHER, "0": OTHER, OTHER: OTHER, "": OTHER}
@@ -40,13 +41,19 @@ def as_list(values: Any, name: str) -> list[Any]:
 class Catalogue:
     """The items that prices list.
 
+    Args:
+        items: Their ids.
+        rules: The rules, whose groupings hold those items.
+
     Attributes:
         ids: (items,) each item's id.
         table: (items + 1, columns) each item's groups under all rules. The last row is for unknown items.
     """
 
-    def __init__(self, ids: Sequence[str], rules: Sequence[Rule]) -> None:
-        self.ids = ids
+    def __init__(self, items: StoredItems, rules: Sequence[Rule]) -> None:
+        self.ids = ids = items.ids
+        self._on_offer = np.arange(len(ids) + 1) < len(ids)
+        self._on_offer[list(items.retired)] = False
         runs = []
         for rule in rules:
             groups = rule.grouping.membership.groups
@@ -88,9 +95,13 @@ class Catalogue:
                 rows[at] = unknown.setdefault(text, len(self.ids) + len(unknown))
         return rows
 
-    def groups(self, ids: list[Any]) -> np.ndarray:
-        """(ids, columns): the rows of `table` for `ids`."""
-        return self.table.take(self.numbers(ids), axis=0, mode="clip").astype(np.int64)
+    def groups(self, numbers: np.ndarray) -> np.ndarray:
+        """(items, columns): the groups of the items with these `numbers`."""
+        return self.table.take(numbers, axis=0, mode="clip").astype(np.int64)
+
+    def on_offer(self, ids: list[Any]) -> np.ndarray:
+        """A mask of the `ids` that the latest catalogue lists."""
+        return self._on_offer.take(self.numbers(ids), mode="clip")
 
 
 def _group_of_unknown(grouping: Grouping) -> int:
@@ -117,6 +128,7 @@ class CatalogueUpdate:
 
     Attributes:
         ids: The earlier items, and then the new ones.
+        retired: The indices into `ids` of those that today's table lacks.
     """
 
     def __init__(self, table: LabelTable, earlier_ids: Sequence[str], notes: Notes) -> None:
@@ -125,7 +137,7 @@ class CatalogueUpdate:
         self.ids = list(dict.fromkeys([*earlier_ids, *todays]))
         row_of = {item: row for row, item in enumerate(self.ids)}
         self._rows = np.array([row_of[item] for item in todays])
-        self._gone = np.setdiff1d(np.arange(self._n_earlier), self._rows)
+        self.retired = np.setdiff1d(np.arange(self._n_earlier), self._rows)
         self._read: dict[str, bool] = {}  # each column that was read, and whether as numbers
 
     def describe(self) -> str:
@@ -211,11 +223,11 @@ class CatalogueUpdate:
         in_order = dict.fromkeys([*old.names, *sorted(set(flat))])
         names = tuple(sorted(in_order, key=lambda name: name == UNLABELLED))
         index = {name: number for number, name in enumerate(names)}
-        gone, slots = np.nonzero(old.membership.groups[self._gone] >= 0)
+        gone, slots = np.nonzero(old.membership.groups[self.retired] >= 0)
         renumbered = np.array([index[name] for name in old.names])
-        items = np.append(np.repeat(self._rows, list(map(len, named))), self._gone[gone])
+        items = np.append(np.repeat(self._rows, list(map(len, named))), self.retired[gone])
         groups = np.append(
-            [index[name] for name in flat], renumbered[old.membership.groups[self._gone[gone], slots]]
+            [index[name] for name in flat], renumbered[old.membership.groups[self.retired[gone], slots]]
         )
         return replace(
             old, names=names, membership=Membership.from_pairs(items, groups, len(self.ids), len(names))
@@ -240,7 +252,8 @@ class CatalogueUpdate:
         new_low, new_high = formula.bounds(todays, bounded, self._merit(formula, rule.label))
         # A group that has left the catalogue is owed nothing. Its ceiling stays, for stray candidates.
         left = groups.labelled & ~bounded
-        new_high = np.where(left, 1.0 if formula.shares else high, new_high)
+        is_floor_too = formula.shares or (rule.per_list and rule.per_list.min)
+        new_high = np.where(left, 1.0 if is_floor_too else high, new_high)
         return replace(rule, low=new_low.clip(max=1), high=new_high.clip(max=1), formula=formula)
 
     def _merit(self, formula: BoundsFormula, label: str) -> np.ndarray | None:

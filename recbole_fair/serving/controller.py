@@ -14,7 +14,7 @@ from recbole_fair.serving import stored
 from recbole_fair.serving.kernels import LEAST_SPREAD, LEVEL, SPREAD
 from recbole_fair.serving.ledger import N_MARKS, Ledger
 from recbole_fair.serving.prices import Prices
-from recbole_fair.serving.ranker import Ranker, Request
+from recbole_fair.serving.requests import Request, RequestMaker
 from recbole_fair.serving.stored import N_RECENT_SCORES, Account, StateFile
 
 logger = logging.getLogger("recbole_fair")
@@ -99,7 +99,7 @@ class Controller:
             traffic: The user's weight, if the fit had such weights. The list still counts once.
         """
         request, positions = self._serve(
-            lambda ranker: ranker.by_ids(item_ids, scores, history, key, k, shown, user, keep_seen, traffic)
+            lambda maker: maker.by_ids(item_ids, scores, history, key, k, shown, user, keep_seen, traffic)
         )
         return [request.ids[at] for at in positions.tolist()]
 
@@ -108,7 +108,7 @@ class Controller:
     ) -> tuple[list[Any], np.ndarray]:
         """`recommend`, with the same arguments. Returns the list's ids, and the score of each."""
         request, positions = self._serve(
-            lambda ranker: ranker.by_ids(item_ids, scores, history, key, **options)
+            lambda maker: maker.by_ids(item_ids, scores, history, key, **options)
         )
         return [request.ids[at] for at in positions.tolist()], request.scores[positions]
 
@@ -125,7 +125,7 @@ class Controller:
     ) -> np.ndarray:
         """`Prices.rerank`, with the same arguments. The list counts as served, once, whatever `traffic`."""
         return self._serve(
-            lambda ranker: ranker.by_groups(scores, item_groups, history, key, history_length, user, traffic)
+            lambda maker: maker.by_groups(scores, item_groups, history, key, history_length, user, traffic)
         )[1]
 
     def update_items(self, items: Any, *, split: Mapping[str, str] | None = None) -> None:
@@ -153,7 +153,7 @@ class Controller:
 
         The keys are `short_lists` (empty ones too), `dropped_scores` (NaN), `unknown_candidates` (items that
         the catalogue lacks), `unknown_shown` (those of them that got a rank) and `unplaced_users` (requests
-        without the history or the columns that the groups of users go by).
+        without the history or the columns that the user's groups or segments go by).
         """
         return dict(self._counts)
 
@@ -177,10 +177,13 @@ class Controller:
 
     @property
     def shortfall(self) -> dict[str, float]:
-        """For each rule that is missed so far: how far its worst group lies outside the bounds."""
+        """For each rule that is missed so far: how far its worst group lies outside the bounds.
+
+        For a rule within each list, it is the share of the lists that break it.
+        """
         with self._lock:
             missed = [verdict for verdict in self._ledger.verdicts(served_only=True) if not verdict.met]
-        return {one.rule.label: float(one.rule.excess(one.values)[one.worst]) for one in missed}
+        return {one.rule.label: float(one.broken or one.rule.excess(one.values)[one.worst]) for one in missed}
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write to `path` what it has served and learnt, as JSON. Requests may go on meanwhile."""
@@ -225,12 +228,12 @@ class Controller:
         Controller.__init__(self, pickled["prices"], adapt=pickled["adapt"])
         self._resume(pickled["state"])
 
-    def _serve(self, make_request: Callable[[Ranker], Request]) -> tuple[Request, np.ndarray]:
-        """Make a request with the ranker that is in force. Choose its list, count it and learn from it."""
+    def _serve(self, make_request: Callable[[RequestMaker], Request]) -> tuple[Request, np.ndarray]:
+        """Make a request under the prices that are in force. Choose its list, count it and learn from it."""
         with self._lock:
-            request = make_request(self.prices.ranker)
+            request = make_request(self.prices.ranker.requests)
             if request.new_segments:
-                request = self._admit(request)
+                self._admit(request)
             prices, ledger, adapts = self.prices, self._ledger, self._adapts
             # A later page lacks the best scores, so it says nothing about their drift.
             measures = adapts and (self._requests + 1) % MEASURE_EVERY == 0 and not request.page.first
@@ -250,14 +253,13 @@ class Controller:
                     self._follow_drift()
         return request, positions
 
-    def _admit(self, request: Request) -> Request:
-        """Bring the user's groups that the fit never saw under their rules, and place the user again."""
+    def _admit(self, request: Request) -> None:
+        """Bring the user's new groups and segments under their rules, and place the user again."""
         prices = self.prices.with_segments(request.new_segments)
         if prices is not self.prices:
             self._go_on_with(prices, self._ledger.accounts(), moved=True)
-        request = self.prices.ranker.for_user(request, request.user)
-        request.is_unplaced |= bool(request.new_segments)  # there was no room for one more group
-        return request
+        self.prices.ranker.requests.place_user(request)
+        request.is_unplaced |= bool(request.new_segments)  # there was no room for one more
 
     def _go_on_with(self, prices: Prices, accounts: list[Account], *, moved: bool) -> None:
         """Serve from `prices`, with the books of `accounts`, and at the prices in those if `moved`."""
@@ -273,13 +275,13 @@ class Controller:
         if request.is_unplaced:
             if not counts["unplaced_users"]:
                 logger.warning(
-                    "A user could not be put into the fit's groups of users, so no rule on those holds for "
-                    "them. Each request needs a history if the fit had histories, and a `user` with: %s.",
+                    "A request could not be put into the fit's groups or segments, so their rules miss "
+                    "it. Each request needs a history if the fit had histories, and a `user` with: %s.",
                     ", ".join(self.prices.user_fields) or "nothing",
                 )
             counts["unplaced_users"] += 1
         if request.n_unknown and request.numbers is not None:
-            unknown = request.numbers >= len(self.prices.ranker.listed().ids)
+            unknown = request.numbers[: len(request.ids)] >= len(self.prices.ranker.requests.catalogue.ids)
             if not counts["unknown_candidates"]:
                 logger.warning(
                     "The catalogue lacks the item '%s'. Such items are served without labels, so no rule on "
@@ -341,7 +343,7 @@ def _state_of(earlier: Controller | str | PathLike[str], prices: Prices) -> Stat
 
 
 def _segments_of(accounts: list[Account]) -> list[tuple[str, str]]:
-    """The groups of users that have an account, each with its rule's label."""
+    """The segments and groups of users that have an account, each with its rule's label."""
     return [(account.rule, account.segment) for account in accounts if account.segment is not None]
 
 

@@ -12,15 +12,16 @@ from recbole_fair.compiled import inlined, kernel
 from recbole_fair.core.scores import HIGHEST_MASK, MASK_DISTANCE
 from recbole_fair.reranking.hit_chance import TOP, linked, request_chances
 from recbole_fair.reranking.inputs import SUM_TOLERANCE
+from recbole_fair.reranking.methods.optimal.list_rules import ListRules, broken_counters, keep_list_rules
 from recbole_fair.reranking.methods.optimal.lists import best_list
 
-# The columns of the layout. RULE is the rule's number, and the last two are flags.
-RULE, FIRST_COLUMN, END_COLUMN, FIRST_PRICE, N_GROUPS, DIVIDES, BANS = range(7)
+# The columns of the layout. CLOCK says which counter counts the rule's lists. The last three are flags.
+CLOCK, FIRST_COLUMN, END_COLUMN, FIRST_PRICE, N_GROUPS, DIVIDES, BANS, PER_LIST = range(8)
 # What `serve` returns in place of a length. A bad group is BAD_GROUP less the rule's row in the layout.
 BAD_SCORE, BAD_HISTORY, DOUBTFUL_MASKS, BAD_GROUP = -1, -2, -3, -4
 # What it finds on the way: the accuracy that the model's own list and the chosen one are expected to have,
-# the last of the best scores, and how far above that their middle lies.
-OWN, KEPT, LEVEL, SPREAD = range(4)
+# the last of the best scores, how far above that their middle lies, and how many caps and floors it breaks.
+OWN, KEPT, LEVEL, SPREAD, N_BROKEN = range(5)
 LEAST_SPREAD = 1e-150  # dividing by less could overflow
 BANDS = 128  # into which `_shortlist` divides the range of the scores
 FEW_GROUPS = 8
@@ -106,6 +107,7 @@ def _slot(keys: np.ndarray, number: int) -> np.uint64:
 def serve(
     scores: np.ndarray,
     table: np.ndarray,
+    shown_table: np.ndarray,
     history: np.ndarray,
     salt: int,
     history_length: float,
@@ -114,6 +116,7 @@ def serve(
     logs: np.ndarray,
     out: np.ndarray,
     found: np.ndarray,
+    broken: np.ndarray,
     drift_depth: int,
     masks_hidden: bool,
     prices: np.ndarray,
@@ -128,6 +131,8 @@ def serve(
     by_range: bool,
     link: int,
     coefficients: np.ndarray,
+    list_rules: ListRules | None,
+    counter_of_place: np.ndarray,
 ) -> int:
     """Choose one list. Returns its length, or else one of the negative codes above.
 
@@ -136,6 +141,7 @@ def serve(
     Args:
         scores: (candidates,) changed in place: masks and banned items get -inf.
         table: (candidates, columns) their groups.
+        shown_table: (earlier ranks, columns) the groups of the items on earlier pages.
         history: (main groups,) the user's shares, or empty.
         salt: From the request's key. With the scores and the history, it decides how ties fall.
         history_length: The number of past items, or NaN.
@@ -144,6 +150,7 @@ def serve(
         logs: `pattern_logs` of the weights, or empty if not every pattern of groups is to be tried.
         out: (ranks,) receives the chosen candidates' positions.
         found: Receives the entries that are named above, as far as they are asked for.
+        broken: Receives the counters of `list_rules` that the list breaks.
         drift_depth: How many of the best scores LEVEL and SPREAD describe. With 0 they are not found.
         masks_hidden: Whether the caller has dealt with masks, after a first call gave DOUBTFUL_MASKS.
         prices: Each group's price.
@@ -158,6 +165,8 @@ def serve(
         by_range: Whether to divide the scores by the range of the best, in place of `gain`.
         link: The index into `LINKS`.
         coefficients: Those of the map to hits, or empty for none.
+        list_rules: The rules within each list, without their `counters`.
+        counter_of_place: Like `prices`: the group's counter in `list_rules`, or -1.
     """
     fault = _check(table, history, layout)
     if fault:
@@ -197,11 +206,47 @@ def serve(
         positions = best_list(worth, groups, shares, kl_weight, weights, logs)
     else:
         positions = best_list(worth, groups, shares, kl_weight, weights, None)
+    if list_rules is not None:
+        rules = _with_counters(list_rules, table, kept, shown_table, layout, counter_of_place)
+        items = np.arange(len(kept) + len(shown_table)).astype(np.int32)
+        shown = items[len(kept) :]
+        positions = keep_list_rules(positions, worth, items, shown, rules, groups, shares, kl_weight, weights)
+        counters = broken_counters(positions, shown, rules)
+        found[N_BROKEN] = len(counters)
+        for at in range(len(counters)):
+            broken[at] = counters[at]
     for rank in range(len(positions)):
         out[rank] = kept[positions[rank]]
     if tracks_loss:
         _note_accuracy(values if by_range or len(coefficients) else given, positions, weights, found)
     return len(positions)
+
+
+@kernel
+def _with_counters(
+    rules: ListRules,
+    table: np.ndarray,
+    kept: np.ndarray,
+    shown_table: np.ndarray,
+    layout: np.ndarray,
+    counter_of_place: np.ndarray,
+) -> ListRules:
+    """`rules` for one request, whose items are the `kept` candidates and then those already shown."""
+    n_items, width = len(kept) + len(shown_table), 0
+    for rule in range(len(layout)):
+        if layout[rule, PER_LIST]:
+            width += layout[rule, END_COLUMN] - layout[rule, FIRST_COLUMN]
+    counters, filled = np.full((n_items + 1, width), -1, np.int32), np.zeros(n_items, np.uint32)
+    for rule in range(len(layout)):
+        if layout[rule, PER_LIST]:
+            for column in range(layout[rule, FIRST_COLUMN], layout[rule, END_COLUMN]):
+                for item in range(n_items):
+                    is_shown = item >= len(kept)
+                    group = shown_table[item - len(kept), column] if is_shown else table[kept[item], column]
+                    counter = counter_of_place[np.uint64(layout[rule, FIRST_PRICE] + group)]
+                    counters[item, filled[item]] = counter
+                    filled[item] += counter >= 0
+    return ListRules(counters, *rules[1:])
 
 
 @kernel
@@ -256,6 +301,8 @@ def _add_prices(
     """
     kinds = np.zeros(len(kept), np.uint64)
     for rule in range(len(layout)):
+        if layout[rule, PER_LIST]:
+            continue
         first, end = layout[rule, FIRST_COLUMN], layout[rule, END_COLUMN]
         place, splits = layout[rule, FIRST_PRICE], layout[rule, DIVIDES] and end - first > 1
         for column in range(first, end):

@@ -4,14 +4,15 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from recbole_fair.core.rules import Rule, Verdict
-from recbole_fair.serving.kernels import KEPT, OWN
+from recbole_fair.serving.kernels import KEPT, N_BROKEN, OWN
 from recbole_fair.serving.prices import Prices
-from recbole_fair.serving.ranker import Page, Request
+from recbole_fair.serving.requests import Page, Request
 from recbole_fair.serving.steering import (
     DEBT,
     FORGIVEN,
@@ -48,14 +49,38 @@ class _Book(NamedTuple):
     Attributes:
         rule: The rule.
         segment: The users whose lists the clock counts, if not all.
-        groups: Which of the rule's groups these are.
+        names: The groups' names.
+        low: Their floors.
+        high: Their ceilings.
         places: Their rows in the ledger.
     """
 
     rule: Rule
     segment: str | None
-    groups: slice
+    names: tuple[str, ...]
+    low: np.ndarray
+    high: np.ndarray
     places: slice
+
+
+def _books_of(fitted: Prices) -> dict[int, _Book]:
+    """By clock. A rule has a book for all lists, or for each segment, or for each group of users."""
+    layout, books = fitted.ranker.layout, {}
+    for rule, runs in zip(layout.rules, layout.runs, strict=True):
+        names = rule.grouping.names
+        for segment, (clock, places) in runs.items():
+            if rule.on == "list":  # the place of "no group" counts the lists that break it for any group
+                low, high, with_any = np.append(0, rule.low), np.append(0, rule.high), places.start - 1
+                books[clock] = _Book(rule, None, ("", *names), low, high, slice(with_any, places.stop))
+            elif rule.on == "exposure" and (rule.by is None or segment is not None):
+                books[clock] = _Book(rule, segment, names, rule.low, rule.high, places)
+    clocks = count(layout.n_clocks)
+    for loss_rule, places in zip(fitted.loss_rules, layout.user_places, strict=True):
+        if loss_rule is not None:
+            for group, name in enumerate(loss_rule.grouping.names):
+                low, high, place = loss_rule.low[[group]], loss_rule.high[[group]], places.start + group
+                books[next(clocks)] = _Book(loss_rule, name, (name,), low, high, slice(place, place + 1))
+    return books
 
 
 class Ledger:
@@ -65,38 +90,23 @@ class Ledger:
         fitted: The rules, and the prices to start from.
 
     Attributes:
-        prices: Like `fitted.ranker.prices`, as moved.
+        prices: Like `PriceLayout.prices`, as moved.
     """
 
     def __init__(self, fitted: Prices) -> None:
-        ranker, self._fitted = fitted.ranker, fitted
-        self.prices = ranker.prices.copy()
-        # By the index of their clock. A rule on items has one book, and a rule on users one for each group.
-        self._books: dict[int, _Book] = {}
-        self._judged: list[tuple[Rule, slice]] = []
-        for number, (rule, places) in enumerate(zip(ranker.rules, ranker.places, strict=True)):
-            if rule.on == "exposure":
-                self._books[number] = _Book(rule, None, slice(None), places)
-                self._judged.append((rule, places))
-        n_clocks, self._loss_clocks = len(ranker.rules), dict[int, int]()  # the latter by place
-        for loss_rule, places in zip(fitted.loss_rules, ranker.user_places, strict=True):
-            if loss_rule is not None:
-                self._judged.append((loss_rule, places))
-                for group, name in enumerate(loss_rule.grouping.names):
-                    place = places.start + group
-                    self._books[n_clocks] = _Book(
-                        loss_rule, name, slice(group, group + 1), slice(place, place + 1)
-                    )
-                    self._loss_clocks[place], n_clocks = n_clocks, n_clocks + 1
-
-        self._clocks, self._clock_of = np.zeros(n_clocks), np.zeros(len(self.prices), int)
-        for clock, book in self._books.items():
-            self._clock_of[book.places] = clock
+        self._layout = layout = fitted.ranker.layout
+        self.prices, self._books = layout.prices.copy(), _books_of(fitted)
+        self._rules = [rule for rule in (*layout.rules, *fitted.loss_rules) if rule and rule.on != "coverage"]
+        self._clocks = np.zeros(max(layout.n_clocks, max(self._books) + 1))
         self._entries = np.zeros((len(self.prices), SHARE + 1))
         self._entries[:, HIGH] = NO_CEILING
-        for rule, places in self._judged:
-            self._entries[places, LOW] = rule.low
-            self._entries[places, HIGH] = np.where(rule.bounded, rule.high, NO_CEILING)
+        for _, _, _, low, high, places in self._books.values():
+            self._entries[places, LOW] = low
+            self._entries[places, HIGH] = np.where((low > 0) | (high < 1), high, NO_CEILING)
+        self._loss_clocks = {
+            book.places.start: clock for clock, book in self._books.items() if book.rule.on == "loss"
+        }
+        self._counter_places = None if layout.list_rules is None else layout.places_of_counters()
         self._tally = np.zeros((len(self.prices), WATCHED + 1), np.int32)
         self._watch()
         self._marks: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=N_MARKS)  # past clocks and SERVED
@@ -118,6 +128,8 @@ class Ledger:
             self._entries,
             self._tally,
         )
+        if request.found[N_BROKEN]:
+            self._enter_broken(request.broken[: int(request.found[N_BROKEN])])
         if self._loss_clocks:
             self._enter_loss(request, adapts)
 
@@ -137,20 +149,26 @@ class Ledger:
         clocks, served = self._clocks, self._entries[:, SERVED]
         if recent and self._marks:
             clocks, served = clocks - self._marks[0][0], served - self._marks[0][1]
+        forgiven = np.zeros(len(served)) if recent else self._entries[:, FORGIVEN]
         verdicts = []
-        for rule, places in self._judged:
-            lists = clocks[self._clock_of[places]]
-            if rule.bounded.any() and (lists.any() or not served_only):
-                lists[lists == 0] = 1
-                if not recent and (forgiven := self._entries[places, FORGIVEN]).any():
-                    rule = _eased(rule, forgiven / lists)
-                verdicts.append(Verdict(rule, served[places] / lists))
+        for rule in self._rules:
+            books = {clock: book for clock, book in self._books.items() if book.rule is rule}
+            if rule.by is not None:
+                books = {clock: book for clock, book in books.items() if clocks[clock]}
+            if rule.bounded.any() and (clocks[list(books)].any() or not served_only):
+                values, credits = (
+                    np.array([column[book.places] / (clocks[clock] or 1) for clock, book in books.items()])
+                    for column in (served, forgiven)
+                )
+                verdicts.append(
+                    _verdict(rule, [str(book.segment) for book in books.values()], values, credits)
+                )
         return verdicts
 
     def accounts(self) -> list[Account]:
         """The books in a form that names its rules and groups, and shares nothing with this ledger."""
         accounts = []
-        for clock, (rule, segment, groups, places) in self._books.items():
+        for clock, (rule, segment, names, _, _, places) in self._books.items():
             absent, lists = self._absent.get(clock, {}), self._clocks[clock]
             away = np.reshape(list(absent.values()), (len(absent), SHARE + 1))
             entries = np.vstack([self._entries[places], away])
@@ -160,7 +178,7 @@ class Ledger:
                 on=rule.on,
                 segment=segment,
                 lists=lists,
-                groups=(*rule.grouping.names[groups], *absent),
+                groups=(*names, *absent),
                 high=entries[:, HIGH].clip(max=1).tolist(),
                 idle=(lists - entries[:, LAST_SEEN]).tolist(),
                 price=self.prices[places].tolist() + [0.0] * len(absent),
@@ -186,7 +204,7 @@ class Ledger:
             spare[account.rule == "target", account.on, account.grouping, account.segment].append(account)
         waiting = dict(self._books)
         for any_label in (False, True):
-            for clock, (rule, segment, _, _) in list(waiting.items()):
+            for clock, (rule, segment, *_) in list(waiting.items()):
                 alike = spare[rule.label == "target", rule.on, rule.grouping.label, segment]
                 if found := next((one for one in alike if any_label or one.rule == rule.label), None):
                     self._open(clock, found, with_prices)
@@ -209,28 +227,33 @@ class Ledger:
         """Tell the kernel which groups it must look at even when they are not shown."""
         self._tally[:, WATCHED] = (self.prices != 0) | (self._entries[:, LOW] > 0)
 
+    def _enter_broken(self, counters: np.ndarray) -> None:
+        """Count one list that breaks the list rules at these `counters`."""
+        assert self._layout.list_rules is not None and self._counter_places is not None
+        self._entries[self._counter_places[counters], SERVED] += 1
+        for number in set(self._layout.list_rules.rule[counters].tolist()):
+            self._entries[self._layout.runs[number][None].places.start - 1, SERVED] += 1
+
     def _enter_loss(self, request: Request, adapts: bool) -> None:
         """Count what the list cost its user, in each of their groups that is under a rule."""
-        fitted, scale = self._fitted, request.page.size
-        own, kept = scale * request.found[OWN], scale * request.found[KEPT]
+        own, kept = request.page.size * request.found[OWN], request.page.size * request.found[KEPT]
         if not own > 0:  # a share of it would mean nothing
             return
         for place in request.user_places:
             if (clock := self._loss_clocks.get(place)) is not None:
-                lowest = MOST_WEIGHT * (fitted.ranker.prices[place] - 1)
+                lowest = MOST_WEIGHT * (self._layout.prices[place] - 1)
                 steer_loss(
                     place, clock, own, own - kept, adapts, lowest, self.prices, self._clocks, self._entries
                 )
 
     def _open(self, clock: int, account: Account, with_prices: bool) -> None:
         """Fill the book of this `clock` from `account`."""
-        rule, _, groups, places = self._books[clock]
-        low, high = rule.low[groups], rule.high[groups]
+        _, _, names, low, high, places = self._books[clock]
         earlier = np.zeros((len(account.groups), SHARE + 1))
         for name, column in (_COLUMNS | {"high": HIGH}).items():
             earlier[:, column] = getattr(account, name)
         earlier[:, LAST_SEEN] = account.lists - np.array(account.idle)
-        row_of = {name: row for row, name in enumerate(rule.grouping.names[groups])}
+        row_of = {name: row for row, name in enumerate(names)}
         rows = np.array([row_of.get(name, -1) for name in account.groups], dtype=int)
         found, rows = rows >= 0, rows[rows >= 0]
         absent = np.flatnonzero(~found & (earlier[:, SERVED] > 0))
@@ -261,6 +284,15 @@ class Ledger:
 def _missing(served: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:
     """What each group would need to come within its bounds; negative if it had too much."""
     return np.clip(served, least, most) - served
+
+
+def _verdict(rule: Rule, segments: list[str], values: np.ndarray, forgiven: np.ndarray) -> Verdict:
+    """The verdict on `rule`. `values` and the `forgiven` shares have a row for each of its books."""
+    if rule.on == "list":
+        return Verdict(rule, values[0, 1:], broken=values[0, 0])
+    if rule.by is not None:  # the segments share their bounds, so what is forgiven counts as served
+        return Verdict.of_segments(rule, segments, values + forgiven)
+    return Verdict(_eased(rule, forgiven.ravel()) if forgiven.any() else rule, values.ravel())
 
 
 def _eased(rule: Rule, forgiven: np.ndarray) -> Rule:

@@ -7,16 +7,15 @@ from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from pydantic import Field
 
 from recbole_fair.core.exposure import Membership
 from recbole_fair.core.group_definitions import (
     FOCUS,
-    MAX_USER_GROUPS,
     OTHER,
-    UNLABELLED,
     ItemGrouping,
     as_text,
 )
@@ -28,7 +27,7 @@ from recbole_fair.files.reading.columns import ITEM, USUAL
 from recbole_fair.files.reading.labels import LabelTable
 from recbole_fair.files.reading.source import Source
 from recbole_fair.reranking import api
-from recbole_fair.reranking.fit import GroupWeights
+from recbole_fair.reranking.fit import GroupWeights, RulePrices
 from recbole_fair.reranking.inputs import as_target
 from recbole_fair.reranking.labelled import LabelOrder
 from recbole_fair.reranking.solving import Reranked
@@ -40,10 +39,16 @@ from recbole_fair.serving.stored import (
     FitSummary,
     PricesFile,
     StoredBounds,
+    StoredLift,
     StoredUserGroups,
 )
 
+if TYPE_CHECKING:
+    from recbole_fair.serving.lift import Lift
+
 logger = logging.getLogger("recbole_fair")
+
+_BySegment = Mapping[str | None, np.ndarray]  # a rule's prices, as `StoredRule.prices_by_segment` gives them
 
 _FROM_THE_FIT = ("kl_weight", "k", "weighting", "scale", "tie_width", "hit_chance")
 
@@ -54,6 +59,8 @@ class Prices(PricesFile):
     Get them from `fit`, `from_result` or `load`. Their attributes are the fields of the file, which
     `stored.PricesFile` describes. To keep the rules while traffic drifts, serve them through a `Controller`.
     """
+
+    lift: Any = Field(None, exclude=True, description="The `Lift` that rescores each request first, or None.")
 
     @classmethod
     def fit(
@@ -91,6 +98,7 @@ class Prices(PricesFile):
         *,
         separators: Mapping[str, str] | None = None,
         keep_seen: bool = False,
+        lift: "Lift | None" = None,
     ) -> Self:
         """The prices of lists that `optimal` has made. A fit that missed a rule is refused.
 
@@ -100,6 +108,7 @@ class Prices(PricesFile):
             item_ids: (items,) each one's id. They are needed to serve by id.
             separators: By column of the items' table, the text that parted the values in a cell.
             keep_seen: Whether the fit could show items from a user's history.
+            lift: What had rescored the scores of the fit. Requests then go through it too.
         """
         fit, policy, traffic = result.fit, result.policy, result.audience.traffic
         if not result.feasible:
@@ -116,11 +125,10 @@ class Prices(PricesFile):
                 raise InputError(f"group_names must be {len(main.names)} distinct names, one for each price.")
             main = replace(main, names=names)
         target = replace(policy.target.tightened(), grouping=main) if policy.target else _unbounded(main)
-        rules, prices = [target], [np.array(fit.prices)]
-        further = fit.prices_of(policy)[1:] if policy.target else fit.prices_of(policy)
-        for rule, own in zip(policy.rules, further, strict=True):
+        rules, prices = [target], list[_BySegment]([{None: np.array(fit.prices)}])
+        for rule, priced in zip(policy.rules, fit.rule_prices, strict=True):
             if rule.on != "loss":
-                rule, own = _as_served(rule.tightened(), own, policy.groups)
+                rule, own = _as_served(rule.tightened(), priced, policy.groups)
                 rules.append(rule)
                 prices.append(own)
 
@@ -132,7 +140,7 @@ class Prices(PricesFile):
         fields["user_groups"] = _user_group_fields(fit.group_weights, policy.loss_rules)
         if traffic is not None:
             fields["mean_traffic"] = float(traffic[result.slots.lengths > 0].mean())
-        fields |= {"separators": dict(separators or {}), "keep_seen": keep_seen}
+        fields |= {"separators": dict(separators or {}), "keep_seen": keep_seen, "lift": lift}
         return cls.parse(fields | _rule_fields(rules, prices, ids), "prices")
 
     @classmethod
@@ -140,13 +148,22 @@ class Prices(PricesFile):
         """The prices that `save` wrote to `path`, in this or any earlier release."""
         fields = stored.read_prices(path)
         try:
+            if (beside := fields.pop("lift", None)) is not None:
+                fields["lift"] = _load_lift(Path(path).parent, StoredLift.parse(beside, "prices.lift"))
             return cls.parse(fields, "prices")
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the prices to `path`, as JSON. A reader sees the old file or the new one, never a part."""
-        stored.write_json(path, stored.PRICES_FORMAT, self.model_dump(mode="json"))
+        """Write the prices to `path`, as JSON. A reader sees the old file or the new one, never a part.
+
+        Their `lift`, if they have one, is written first. That of prices.json is prices.lift.npz.
+        """
+        fields = self.model_dump(mode="json")
+        if self.lift is not None:
+            self.lift.save(beside := lift_path(path))
+            fields["lift"] = StoredLift(file=beside.name, sha256=stored.file_hash(beside)).model_dump()
+        stored.write_json(path, stored.PRICES_FORMAT, fields)
 
     @cached_property
     def all_rules(self) -> tuple[Rule, ...]:
@@ -160,10 +177,9 @@ class Prices(PricesFile):
             first += rule.columns
             membership = Membership(table, len(rule.prices))
             groups = Grouping(rule.grouping, rule.group_names, membership, definition=rule.definition)
+            same = {name: getattr(rule, name) for name in ("on", "divides", "formula", "per_list", "by")}
             low, high = np.array(rule.low), np.array(rule.high)
-            rules.append(
-                Rule(rule.label, groups, low, high, rule.on, rule.divides, number == 0, formula=rule.formula)
-            )
+            rules.append(Rule(rule.label, groups, low, high, is_target=number == 0, **same))
         return tuple(rules)
 
     @cached_property
@@ -180,7 +196,7 @@ class Prices(PricesFile):
     @cached_property
     def ranker(self) -> Ranker:
         """The prices in the form that serves requests."""
-        return Ranker(self, self.all_rules)
+        return Ranker(self, self.all_rules, self.lift)
 
     @cached_property
     def digest(self) -> str:
@@ -191,12 +207,15 @@ class Prices(PricesFile):
     def needs_history(self) -> bool:
         """Whether users' histories had a say in the fitted lists."""
         by_activity = any(groups.longest for groups in self._groups_that_matter)
-        return bool(self.kl_weight or (self.hit_chance and self.hit_chance.length) or by_activity)
+        by_length = self.hit_chance and self.hit_chance.length
+        return bool(self.kl_weight or by_length or by_activity or self.lift)
 
     @property
     def user_fields(self) -> list[str]:
         """What a request's `user` should hold: the columns that the weights and the rules go by."""
-        return list(dict.fromkeys(field for groups in self._groups_that_matter for field in groups.fields))
+        fields = [field for groups in self._groups_that_matter for field in groups.fields]
+        fields += [rule.by for rule in self.rules if rule.by is not None]
+        return list(dict.fromkeys(fields + (self.lift.user_fields if self.lift else [])))
 
     @property
     def _groups_that_matter(self) -> list[StoredUserGroups]:
@@ -220,21 +239,23 @@ class Prices(PricesFile):
             rule = Rule.of_bounds("target", groups, target.low, target.high).tightened()
         return self.changed({"target": _bounds_fields(rule), "bounds_known": True})
 
-    def with_segments(self, segments: Iterable[tuple[str, str]]) -> Self:
-        """These prices with groups of users that the fit never saw. Unchanged if there is none to add.
+    def with_lift(self, lift: "Lift | None") -> Self:
+        """The same prices behind another `lift`, such as one that has learnt from later days, or none."""
+        return self.changed({"lift": lift})
 
-        Each of `segments` is a rule's label and the name of a group. A group is added if the rule bounds
-        all of its groups alike, and has fewer than the limit.
+    def with_segments(self, segments: Iterable[tuple[str, str]]) -> Self:
+        """These prices with segments and groups of users that the fit never saw, at a price of 0.
+
+        Each of `segments` is a rule's label and a name. It is added unless the rule has it or is full, or
+        bounds its groups of users one by one. If none is added, the result is these very prices.
         """
-        user_groups = list(self.user_groups)
+        rules, user_groups = list(self.rules), list(self.user_groups)
         for label, name in segments:
-            for at, groups in enumerate(user_groups):
-                if groups.rule == label and (ceiling := _ceiling_for_newcomer(groups, name)) is not None:
-                    more = {"names": name, "weights": 0.0, "max_loss": ceiling}
-                    longer = {key: [*getattr(groups, key), value] for key, value in more.items()}
-                    user_groups[at] = StoredUserGroups(**groups.model_dump() | longer)
-        unchanged = all(map(operator.is_, user_groups, self.user_groups))
-        return self if unchanged else self.changed({"user_groups": user_groups})
+            rules = [rule.with_segment(name) if rule.label == label else rule for rule in rules]
+            user_groups = [one.with_group(name) if one.rule == label else one for one in user_groups]
+        if all(map(operator.is_, [*rules, *user_groups], [*self.rules, *self.user_groups])):
+            return self
+        return self.changed({"rules": rules, "user_groups": user_groups})
 
     def with_items(self, items: Any, *, split: Mapping[str, str] | None = None) -> Self:
         """The same prices, with every rule on the groups that today's catalogue gives.
@@ -276,17 +297,23 @@ class Prices(PricesFile):
         needed = bool(group_column or self.kl_weight or main.bounded.any() or any(self.prices))
         rules = [update.apply(main, needed=needed), *(update.apply(rule, needed=True) for rule in others)]
         prices = [
-            by_name(self.ranker.prices[places], old.grouping, new.grouping, 0)
-            for places, old, new in zip(self.ranker.places, self.all_rules, rules, strict=True)
+            {
+                segment: by_name(own, old.grouping, new.grouping, 0)
+                for segment, own in one.prices_by_segment().items()
+            }
+            for one, old, new in zip(self.stored_rules, self.all_rules, rules, strict=True)
         ]
-        return self.changed(_rule_fields(rules, prices, update.ids) | {"separators": separators}), update
+        fields = _rule_fields(rules, prices, update.ids) | {"separators": separators}
+        fields["items"]["retired"] = update.retired.tolist()
+        return self.changed(fields), update
 
     def groups_of(self, item_ids: Iterable[Any]) -> np.ndarray:
         """(items, columns): the `item_groups` that `rerank` takes for `item_ids`, compared as text.
 
         An item that the prices do not list counts as unlabelled.
         """
-        return self.ranker.listed().groups(as_list(item_ids, "item_ids"))
+        catalogue = self.ranker.requests.catalogue
+        return catalogue.groups(catalogue.numbers(as_list(item_ids, "item_ids")))
 
     def recommend(
         self,
@@ -303,8 +330,9 @@ class Prices(PricesFile):
     ) -> list[Any]:
         """`Controller.recommend`, with the same arguments, at fixed prices. Nothing is counted."""
         self._require_traffic(traffic)
-        request = self.ranker.by_ids(item_ids, scores, history, key, k, shown, user, keep_seen, traffic)
-        return [request.ids[at] for at in self.ranker.rank(request, self.ranker.prices).tolist()]
+        ranker = self.ranker
+        request = ranker.requests.by_ids(item_ids, scores, history, key, k, shown, user, keep_seen, traffic)
+        return [request.ids[at] for at in ranker.rank(request, ranker.layout.prices).tolist()]
 
     def rerank(
         self,
@@ -331,8 +359,8 @@ class Prices(PricesFile):
         """
         self._require_traffic(traffic)
         ranker = self.ranker
-        request = ranker.by_groups(scores, item_groups, history, key, history_length, user, traffic)
-        return ranker.rank(request, ranker.prices)
+        request = ranker.requests.by_groups(scores, item_groups, history, key, history_length, user, traffic)
+        return ranker.rank(request, ranker.layout.prices)
 
     def _require_traffic(self, traffic: float | None) -> None:
         if traffic is None and self.mean_traffic is not None:
@@ -341,23 +369,43 @@ class Prices(PricesFile):
             )
 
 
+def lift_path(prices_path: str | PathLike[str]) -> Path:
+    """Where `Prices.save` writes the `Lift` of the prices that it writes to `prices_path`."""
+    return Path(prices_path).with_suffix(".lift.npz")
+
+
+def _load_lift(folder: Path, beside: StoredLift) -> "Lift":
+    from recbole_fair.serving.lift import Lift  # prices without one need not import it
+
+    path = folder / beside.file
+    if not path.is_file():
+        raise InputError(f"these prices need their lift, {path}, which is missing. Copy the two together.")
+    lift = Lift.load(path)
+    if stored.file_hash(path) != beside.sha256:
+        raise InputError(f"{path} is not the lift that these prices were saved with. Copy the two together.")
+    return lift
+
+
 def _unbounded(groups: Grouping) -> Rule:
     """Stands in for the target where there is none."""
     low, high = np.zeros(len(groups.names)), np.ones(len(groups.names))
     return Rule("target", groups, low, high, divides=True, is_target=True)
 
 
-def _as_served(rule: Rule, prices: np.ndarray, main: Grouping) -> tuple[Rule, np.ndarray]:
-    """A further `rule` and its groups' `prices`, with the changes that one given as arrays needs."""
-    groups = rule.grouping
+def _as_served(rule: Rule, priced: RulePrices, main: Grouping) -> tuple[Rule, _BySegment]:
+    """A further `rule` and its prices, with the changes that one given as arrays needs."""
+    groups, n_added = rule.grouping, 0
     if groups.label == main.label and not np.array_equal(groups.membership.groups, main.membership.groups):
         groups = replace(groups, label=rule.label)  # groupings from arrays all have the same name
-    if groups.names != (FOCUS,) or groups.definition is not None:
-        return replace(rule, grouping=groups), prices
-    # The rule was given as a mask. With the other items as group 0, a request can give that very mask.
-    groups = replace(groups, names=(OTHER, FOCUS), membership=Membership(groups.membership.groups + 1, 2))
-    rule = replace(rule, grouping=groups, low=np.append(0, rule.low), high=np.append(1, rule.high))
-    return rule, np.append(0, prices)
+    if groups.names == (FOCUS,) and groups.definition is None:
+        # The rule was given as a mask. With the other items as group 0, a request can give that very mask.
+        groups = replace(groups, names=(OTHER, FOCUS), membership=Membership(groups.membership.groups + 1, 2))
+        rule, n_added = replace(rule, low=np.append(0, rule.low), high=np.append(1, rule.high)), 1
+    prices = {}
+    for segment, sparse in [(None, priced), *((one.segment, one) for one in priced.by_segment)]:
+        prices[segment] = np.zeros(len(groups.names))
+        prices[segment][n_added:][sparse.groups] = sparse.prices
+    return replace(rule, grouping=groups), prices
 
 
 def _user_group_fields(fitted: Sequence[GroupWeights], loss_rules: Sequence[Rule]) -> list[dict[str, Any]]:
@@ -369,16 +417,6 @@ def _user_group_fields(fitted: Sequence[GroupWeights], loss_rules: Sequence[Rule
     ]
 
 
-def _ceiling_for_newcomer(groups: StoredUserGroups, name: str) -> float | None:
-    """The loss that the new group `name` may have, or None if it is not to be added to `groups`."""
-    if name in groups.names or name == UNLABELLED or groups.longest or len(groups.names) > MAX_USER_GROUPS:
-        return None
-    ceilings = {
-        most for known, most in zip(groups.names, groups.max_loss, strict=True) if known != UNLABELLED
-    }
-    return ceilings.pop() if len(ceilings) == 1 else None
-
-
 def _bounds_fields(rule: Rule) -> dict[str, Any]:
     """The fields of a `StoredBounds`."""
     low, high = rule.low.tolist(), rule.high.tolist()
@@ -386,22 +424,28 @@ def _bounds_fields(rule: Rule) -> dict[str, Any]:
 
 
 def _rule_fields(
-    rules: Sequence[Rule], prices: Sequence[np.ndarray], item_ids: Sequence[str] | None
+    rules: Sequence[Rule], prices: Sequence[_BySegment], item_ids: Sequence[str] | None
 ) -> dict[str, Any]:
     """The fields of a prices file that hold the `rules`, the target first, their `prices` and the items."""
     described = []
     for rule, own in zip(rules, prices, strict=True):
         groups = rule.grouping
         definition = groups.definition if isinstance(groups.definition, ItemGrouping) else None
-        described.append(
-            _bounds_fields(rule)
-            | {"label": rule.label, "on": rule.on, "grouping": groups.label, "definition": definition}
-            | {
-                "group_names": groups.names,
-                "prices": own.tolist(),
-                "columns": groups.membership.groups.shape[1],
+        by_segment = [
+            {
+                "segment": segment,
+                "groups": np.flatnonzero(dense).tolist(),
+                "prices": dense[dense != 0].tolist(),
             }
-        )
+            for segment, dense in own.items()
+            if segment is not None
+        ]
+        fields = _bounds_fields(rule) | {
+            name: getattr(rule, name) for name in ("label", "on", "per_list", "by")
+        }
+        fields |= {"grouping": groups.label, "definition": definition, "group_names": groups.names}
+        fields |= {"prices": own[None].tolist(), "by_segment": by_segment}
+        described.append(fields | {"columns": groups.membership.groups.shape[1]})
     main, *others = described
     fields = {name: main[name] for name in MAIN_GROUP_FIELDS} | {"rules": others, "target": None}
     if rules[0].bounded.any() or not rules[0].divides:

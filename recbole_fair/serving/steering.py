@@ -7,7 +7,15 @@ that had a candidate are touched. Each then catches up on the lists that it sat 
 import numpy as np
 
 from recbole_fair.compiled import inlined, kernel
-from recbole_fair.serving.kernels import DIVIDES, END_COLUMN, FIRST_COLUMN, FIRST_PRICE, RULE, count_groups
+from recbole_fair.serving.kernels import (
+    CLOCK,
+    DIVIDES,
+    END_COLUMN,
+    FIRST_COLUMN,
+    FIRST_PRICE,
+    PER_LIST,
+    count_groups,
+)
 
 # The columns of the entries, which have a row for each price. `stored.Account` explains the first ones.
 # LAST_SEEN is the rule's clock when the group was last touched, and SHARE its part of the list at hand.
@@ -54,7 +62,7 @@ def steer(
         most: (ranks + 1,) the greatest share that so many items can get.
         unit: A price that moves exposure by a good part. With 0, no price moves.
         prices: (prices,) each group's price.
-        clocks: (rules,) the lists served under each rule.
+        clocks: The lists served under each rule, or in each of its segments.
         entries: (prices, columns above) each group's bounds and standing.
         tally: (prices, columns above) N_CANDIDATES is 0 between calls.
     """
@@ -64,8 +72,11 @@ def steer(
         n_usable += scores[candidate] > -np.inf
     for rule in range(len(layout)):
         first, end = layout[rule, FIRST_COLUMN], layout[rule, END_COLUMN]
-        start, before = layout[rule, FIRST_PRICE], clocks[layout[rule, RULE]]
-        clocks[layout[rule, RULE]] = before + size
+        start, before = layout[rule, FIRST_PRICE], clocks[layout[rule, CLOCK]]
+        if layout[rule, PER_LIST]:  # it has no prices, and counts each page as a list
+            clocks[layout[rule, CLOCK]] = before + 1
+            continue
+        clocks[layout[rule, CLOCK]] = before + size
         for rank in range(length):
             count = count_groups(table, positions[rank], first, end)
             for column in range(first, first + count):

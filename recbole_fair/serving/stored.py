@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -13,18 +13,20 @@ from pydantic import Field, model_validator
 
 from recbole_fair.core.bounds_formula import BoundsFormula
 from recbole_fair.core.exposure import Weighting, rank_weights
-from recbole_fair.core.group_definitions import FOCUS, ItemGrouping
+from recbole_fair.core.group_definitions import FOCUS, UNLABELLED, ItemGrouping
+from recbole_fair.core.per_list import PerList
 from recbole_fair.core.user_placement import UserPlacement
 from recbole_fair.core.verdicts import Quantity
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing.safely import write_text
 from recbole_fair.registry import Options
-from recbole_fair.reranking.fit import Scale
+from recbole_fair.reranking.fit import Scale, SegmentPrices
 from recbole_fair.reranking.hit_chance import HitChance
 from recbole_fair.reranking.problem import MAX_K
 
 PRICES_FORMAT, STATE_FORMAT = 3, 2
 MAX_COLUMNS = 10_000
+MAX_SEGMENTS = 300  # for one rule. Requests name them, so serving adds no more than this.
 N_RECENT_SCORES = 96  # measurements from which a controller tells how the scores have drifted
 
 # In format 1, `tie_width` is this part of the fit's unit of price, and the fit's scores spread over about
@@ -59,12 +61,36 @@ class StoredRule(StoredBounds):
     group_names: tuple[str, ...] = Field(repr=False, description="The groups, in the order of their indices.")
     prices: tuple[float, ...] = Field(repr=False, min_length=1, description="Each group's price.")
     columns: int = Field(1, ge=1, le=MAX_COLUMNS, description="The most groups that one item has.")
+    per_list: PerList | None = Field(None, description="What each list holds, under a rule on `list`.")
+    by: str | None = Field(None, description="The user's column, within each of whose values it holds.")
+    by_segment: tuple[SegmentPrices, ...] = Field((), repr=False, description="The prices for each value.")
 
     @model_validator(mode="after")
     def _one_each(self) -> Self:
         if not len(self.prices) == len(self.low) == len(self.group_names) == len(set(self.group_names)):
             raise ValueError(f"each of the {len(self.prices)} prices needs its own group name and bounds")
+        if (self.on == "list") != (self.per_list is not None) or self.on == "loss":
+            raise ValueError("a rule on items is on exposure or coverage, or on `list` with `per_list`")
+        for one in self.by_segment:
+            if len(one.groups) != len(one.prices) or not _are_indices([one.groups], [len(self.prices)]):
+                raise ValueError(f"the segment '{one.segment}' needs a group's index for each of its prices")
         return self
+
+    def with_segment(self, name: str) -> Self:
+        """This rule with the segment `name`, at prices of 0. Itself if it has that one, or no room."""
+        names = [one.segment for one in self.by_segment]
+        if self.by is None or name in names or len(names) >= MAX_SEGMENTS:
+            return self
+        added = SegmentPrices(segment=name, groups=[], prices=[])
+        return self.model_copy(update={"by_segment": (*self.by_segment, added)})
+
+    def prices_by_segment(self) -> dict[str | None, np.ndarray]:
+        """Each group's price in each segment, and under None for the requests that are in no segment."""
+        found: dict[str | None, np.ndarray] = {None: np.array(self.prices)}
+        for one in self.by_segment:
+            found[one.segment] = np.zeros(len(self.prices))
+            found[one.segment][one.groups] = one.prices
+        return found
 
 
 class StoredUserGroups(UserPlacement):
@@ -82,6 +108,19 @@ class StoredUserGroups(UserPlacement):
             raise ValueError("a rule on users needs a max_loss for each group")
         return self
 
+    def with_group(self, name: str) -> Self:
+        """These groups with `name` too, under the ceiling that all others have. Themselves if that fails.
+
+        Groups by activity take no more, as a new one would not say where it ends.
+        """
+        named = zip(self.names, self.max_loss, strict=True)
+        ceilings = [ceiling for known, ceiling in named if known != UNLABELLED]
+        is_full = self.longest is not None or len(self.names) >= MAX_SEGMENTS
+        if name in (*self.names, UNLABELLED) or is_full or len(set(ceilings)) != 1:
+            return self
+        more = {"names": name, "weights": 0.0, "max_loss": ceilings[0]}
+        return type(self)(**self.model_dump() | {key: [*getattr(self, key), more[key]] for key in more})
+
 
 class StoredItems(Options):
     """The catalogue."""
@@ -90,11 +129,14 @@ class StoredItems(Options):
     groups: tuple[tuple[int, ...], ...] = Field(
         repr=False, description="(columns, items): the main groups' columns and then each rule's. -1 is none."
     )
+    retired: tuple[int, ...] = Field((), repr=False, description="The items that have left the catalogue.")
 
     @model_validator(mode="after")
     def _one_row_each(self) -> Self:
         if len(set(self.ids)) < len(self.ids) or any(len(column) != len(self.ids) for column in self.groups):
             raise ValueError("each item needs an id of its own, and one row of groups")
+        if not all(0 <= item < len(self.ids) for item in self.retired):
+            raise ValueError("`retired` must be indices into `ids`")
         return self
 
 
@@ -104,6 +146,13 @@ class FitSummary(Options):
     price_unit: float = Field(gt=0, description="A price that moves exposure by a good part.")
     score_level: float = Field(description="A typical K-th best score.")
     score_spread: float = Field(ge=0, description="How far above it the middle of the top K lies.")
+
+
+class StoredLift(Options):
+    """Where the `Lift` of some prices lies. Their file holds this as the field `lift`."""
+
+    file: str = Field(pattern=r"^[^/\\]+$", description="The name of its file, which lies beside theirs.")
+    sha256: str = Field(description="The hash of that file, which ties the two together.")
 
 
 class PricesFile(Options):
@@ -164,7 +213,7 @@ class PricesFile(Options):
 MAIN_GROUP_FIELDS = ("grouping", "definition", "group_names", "prices", "columns")
 
 
-def _are_indices(columns: tuple[tuple[int, ...], ...], sizes: list[int]) -> bool:
+def _are_indices(columns: Sequence[Sequence[int]], sizes: list[int]) -> bool:
     return len(columns) == len(sizes) and all(
         min(column, default=0) >= -1 and max(column, default=0) < size
         for column, size in zip(columns, sizes, strict=True)
@@ -324,6 +373,12 @@ def _state_from_format_1(old: _StateFormat1, prices: PricesFile) -> StateFile:
 def digest_of(prices: PricesFile) -> str:
     """A hash of all that `prices` say. A field that a later format adds changes it only if it is used."""
     return hashlib.sha256(prices.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+
+
+def file_hash(path: Path) -> str:
+    """The SHA-256 of the file at `path`."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _read_json(

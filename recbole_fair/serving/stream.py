@@ -11,7 +11,9 @@ from recbole_fair.core.grouping import UNLABELLED
 from recbole_fair.core.rules import Verdict
 from recbole_fair.core.slots import Reach
 from recbole_fair.errors import InputError
-from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER
+from recbole_fair.files.reading.cells import as_times, label_values
+from recbole_fair.files.reading.columns import ITEM, LABEL, RANK, SCORE, TIME, USER
+from recbole_fair.files.reading.formats import BadCell
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.list_cells import split_cells
 from recbole_fair.serving.controller import Controller
@@ -33,6 +35,8 @@ class Stream:
 
     Attributes:
         server: As given.
+        event_columns: The optional columns of a history that the prices have a use for. `lift` reads items in
+            the order of their times, or else of their rows, and leaves out those with a label of 0.
         n_users: The users so far who had a score.
         n_with_history: How many of them had a known item in their history.
         n_with_labels: How many had a value in any of the prices' `user_fields`.
@@ -46,8 +50,9 @@ class Stream:
                 "These prices were fitted with traffic weights, but a stream counts each user once. Fit them "
                 "without."
             )
-        self.server, self._keep_seen = server, keep_seen or None
-        self._catalogue, self._rules = server.prices.ranker.listed(), server.prices.all_rules
+        self.server, self._keep_seen = server, keep_seen or server.prices.keep_seen
+        self._catalogue, self._rules = server.prices.ranker.requests.catalogue, server.prices.all_rules
+        self.event_columns = [] if server.prices.lift is None else [TIME, LABEL]
         self._fields = server.prices.user_fields
         main = self._rules[0].grouping
         self._labels = pa.array([*main.member_labels, _label_of(main.names, self._catalogue.table[-1, 0])])
@@ -67,7 +72,8 @@ class Stream:
         scores: np.ndarray,
         seen: np.ndarray,
         place: Callable[[int], str],
-        labels: Mapping[str, pa.Array] | None = None,
+        labels: Mapping[str, pa.Array],
+        events: Mapping[str, pa.Array],
     ) -> pa.RecordBatch:
         """Some rows, checked, in the form that `lists` takes.
 
@@ -78,6 +84,7 @@ class Stream:
             seen: (rows,) a mask of the rows that are history.
             place: Says where a row stands, for a message.
             labels: For some of the prices' `user_fields`, (rows,) the user's value as text.
+            events: For some of `event_columns`, (rows,) its cells as text. They are read in rows of history.
         """
         faults = {
             "the user or the item is empty. Fill it in or remove the row.": _empty(users) | _empty(items),
@@ -86,11 +93,18 @@ class Stream:
         for message, where in faults.items():
             if where.any():
                 raise InputError(f"{place(int(where.argmax()))}: {message}")
-        given = labels or {}
-        values = [given.get(field, pa.nulls(len(users), pa.string())) for field in self._fields]
-        # The users' columns go by their numbers, as they may have any name.
-        names = [USER, ITEM, SCORE, SEEN, *map(str, range(len(values)))]
-        return pa.record_batch([users, items, scores, seen, *values], names)
+        columns = {USER: users, ITEM: items, SCORE: scores, SEEN: seen}
+        for name in self.event_columns:
+            columns[name] = np.full(len(users), np.nan)
+            if name in events:
+                given = np.flatnonzero(seen & ~_empty(events[name]))
+                try:
+                    columns[name][given] = _event_numbers(name, events[name].take(given))
+                except BadCell as bad:
+                    raise InputError(f"{place(int(given[bad.row]))}: '{name}' {bad}") from None
+        for number, field in enumerate(self._fields):  # by number, as a user's column may have any name
+            columns[str(number)] = labels.get(field, pa.nulls(len(users), pa.string()))
+        return pa.record_batch(columns)
 
     def lists(self, rows: Iterable[pa.RecordBatch], folder: Path | None = None) -> Iterator[pa.RecordBatch]:
         """The lists for all `rows`, in `SCHEMA`. Rows beyond the limit of memory wait in `folder`."""
@@ -110,9 +124,16 @@ class Stream:
 
         # Candidates go in the catalogue's order, so that the order of the rows decides no tie.
         scored, past = np.flatnonzero(~seen), np.flatnonzero(seen)
-        scored = scored[np.argsort(rows[scored].astype(np.int64) * len(item_ids) + items[scored])]
+        pairs = rows.astype(np.int64) * len(item_ids) + items
+        scored = scored[np.argsort(pairs[scored])]
+        if self.event_columns:
+            disliked = table[LABEL].to_numpy() <= 0
+            if not self._keep_seen:  # they are no part of the history, but were seen all the same
+                scores = np.where(np.isin(pairs, pairs[seen & disliked]), -np.inf, scores)
+            past = past[~disliked[past]]
+            past = past[np.argsort(table[TIME].to_numpy()[past], kind="stable")]
         past = past[np.argsort(rows[past], kind="stable")]
-        if (repeated := (np.diff(rows[scored]) == 0) & (np.diff(items[scored]) == 0)).any():
+        if (repeated := np.diff(pairs[scored]) == 0).any():
             row = scored[repeated.argmax()]
             raise InputError(
                 f"User '{shorten(users[row].as_py())}' has two scores for item "
@@ -168,6 +189,17 @@ class Stream:
             self._labels.take(numbers),
         ]
         return pa.record_batch(columns, schema=SCHEMA)
+
+
+def _event_numbers(name: str, cells: pa.Array) -> np.ndarray:
+    """The text `cells` of the column TIME or LABEL as numbers."""
+    if name == TIME:
+        return as_times(cells)
+    values = label_values(cells)
+    if np.isnan(values).any():
+        row = int(np.isnan(values).argmax())
+        raise BadCell(row, f"holds '{shorten(cells[row].as_py())}'. Write 1 for a hit, and 0 for none.")
+    return values
 
 
 def _by_user(users: pa.DictionaryArray, column: pa.ChunkedArray, field: str) -> list[tuple[str, ...]]:

@@ -24,6 +24,8 @@ _NUMPY_SCALAR = r"^(?:np|numpy)\.\w+\((.*)\)$"
 # Such as 1.23457E+18, 1.2E18, 1e+18 or 12345678901234568.0. Ids such as 1e3 and 12e45 are left alone.
 _LONG_FLOAT = r"^-?(?:\d\.\d+[eE]\+?\d\d|\d[eE]\+\d\d|(?:9\d{15}|\d{17,})\.0+)$"
 _UNLIKELY_ZEROS = 6  # random digits are all zeros once in a million
+_LABEL_WORDS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
+_LABEL_NUMBER = r"^[-+]?(\d*[.,]?\d+|\d+\.)([eE][-+]?\d+)?$"
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,6 +195,17 @@ def as_numbers(column: pa.Array, decimal_comma: bool = False, comma_option: str 
     else:
         remedy = "Write it like 1234.5, or remove the row."
     raise BadCell(row, f"holds '{shorten(value)}', which is not a number. {remedy}")
+
+
+def label_values(cells: pa.Array) -> np.ndarray:
+    """Each of the text `cells` as a label: its number, 1 for true or yes, 0 for false or no, and else NaN."""
+    cells = pc.utf8_lower(cells)
+    for word, number in _LABEL_WORDS.items():
+        cells = pc.if_else(pc.equal(cells, word), number, cells)
+    numbers = pc.if_else(
+        pc.match_substring_regex(cells, _LABEL_NUMBER), pc.replace_substring(cells, ",", "."), None
+    )
+    return numbers.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def as_times(cells: pa.Array) -> np.ndarray:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.cells import MISSING
+from recbole_fair.files.reading.cells import MISSING, label_values
 from recbole_fair.files.reading.columns import ITEM, LABEL, NONE, RANK, REQUEST, SCORE, TIME, USER, is_named
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.list_cells import split_cells
@@ -29,24 +29,12 @@ _WHO_OR_WHICH = re.compile(
 _RANK_NAME = re.compile(r"\b(rank|position|pos)$")
 _DISTANCE_NAME = re.compile(r"\b(distances?|dist)$")
 
-_LABEL_WORDS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
 _NUMBER = r"^[-+]?(\d*[.,]?\d+|\d+\.)([eE][-+]?\d+)?$"
 _GRADES = np.arange(-2, 10.5, 0.5)
 
 _SAMPLED_USERS = 1000
 _ENOUGH_STEPS = 1000
 _MOST_ROWS_SEARCHED = 5_000_000
-
-
-def label_values(cells: pa.Array) -> np.ndarray:
-    """Each of the text `cells` as a label: its number, 1 for true or yes, 0 for false or no, and else NaN."""
-    cells = pc.utf8_lower(cells)
-    for word, number in _LABEL_WORDS.items():
-        cells = pc.if_else(pc.equal(cells, word), number, cells)
-    numbers = pc.if_else(
-        pc.match_substring_regex(cells, _NUMBER), pc.replace_substring(cells, ",", "."), None
-    )
-    return numbers.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def check_unread_labels(layout: TableLayout, table: str) -> None:

@@ -10,11 +10,12 @@ from scipy.sparse import csr_array
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.users_and_items import Events, UsersAndItems
 from recbole_fair.errors import InputError, option
+from recbole_fair.files.reading.cells import label_values
 from recbole_fair.files.reading.columns import ITEM, LABEL, NONE, REQUEST, TIME, USER
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.source import Source
 from recbole_fair.files.reading.table import LoadedTable, check_ids_match, without
-from recbole_fair.files.systems.contradictions import check_unread_labels, label_values
+from recbole_fair.files.systems.contradictions import check_unread_labels
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import TableLayout, check_single_items, numbered, without_padding
 from recbole_fair.pipeline.system import Split

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.cells import MISSING
+from recbole_fair.files.reading.cells import MISSING, label_values
 from recbole_fair.files.reading.columns import (
     CLICK,
     NONE,
@@ -29,7 +29,6 @@ from recbole_fair.files.systems.contradictions import (
     check_fused_visits,
     check_only_guests,
     check_score_name,
-    label_values,
 )
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import TableLayout

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.columns import ITEM, USER, check_named_ids, describe_columns
+from recbole_fair.files.reading.columns import ITEM, TIME, USER, check_named_ids, describe_columns
 from recbole_fair.files.reading.formats import RowPlaces
 from recbole_fair.files.reading.source import Source
 from recbole_fair.files.systems.inputs import Inputs
@@ -46,7 +46,7 @@ def stream_table(
         prices, update = prices.with_table(inputs.items, inputs.separators, notes, group_column)
         notes.add(update.describe())
     stream = Stream(Controller(prices, adapt=adapt), keep_seen=inputs.keep_seen)
-    padding = padding_ids(inputs.padding, pa.array(prices.ranker.listed().ids))
+    padding = padding_ids(inputs.padding, pa.array(prices.ranker.requests.catalogue.ids))
     scores = ScoreColumn.of(inputs, notes)
     in_scores = [field for field in prices.user_fields if scores.layout.header.find([field]) is not None]
     parts = [_rows(stream, scores.layout, scores, padding, in_scores)]
@@ -56,6 +56,10 @@ def stream_table(
         notes.add(f"{inputs.users.path} is not read, since these prices need nothing from it.")
     if inputs.history:
         history = TableLayout.of(inputs.history)
+        for role in stream.event_columns:
+            history = (
+                history.with_optional(role) if role == TIME else history.with_column(role, history.find(role))
+            )
         notes.add(history.describe())
         parts.append(_rows(stream, history, None, padding, []))
 
@@ -70,7 +74,7 @@ def stream_table(
         "Candidates left out for having no score": amiss["dropped_scores"],
         "Candidates that the catalogue lacks, taken as unlabelled": amiss["unknown_candidates"],
         "Ranks that went to such items": amiss["unknown_shown"],
-        "Users whom no rule on users could place": amiss["unplaced_users"],
+        "Users who could not be put into a group or segment": amiss["unplaced_users"],
         "Users without a history": stream.n_users - stream.n_with_history if inputs.history else 0,
         "Rows of the history whose item the catalogue lacks": stream.n_unknown_seen,
     }
@@ -97,8 +101,9 @@ def _rows(
             scores = -scores
         seen = np.full(len(batch), column is None)
         labels = {field: batch[_role(field)] for field in fields}
+        events = {role: batch[role] for role in stream.event_columns if role in layout.columns}
         place = partial(_place, layout.source.path, places)
-        yield stream.rows(batch[USER], batch[ITEM], scores, seen, place, labels)
+        yield stream.rows(batch[USER], batch[ITEM], scores, seen, place, labels, events)
 
 
 def _user_rows(
@@ -116,7 +121,7 @@ def _user_rows(
     def rows(batch: pa.RecordBatch, places: RowPlaces) -> pa.RecordBatch:
         items, scores = pa.nulls(len(batch), pa.string()), np.full(len(batch), np.nan)
         labels, place = {field: batch[_role(field)] for field in fields}, partial(_place, users.path, places)
-        return stream.rows(batch[USER], items, scores, np.zeros(len(batch), bool), place, labels)
+        return stream.rows(batch[USER], items, scores, np.zeros(len(batch), bool), place, labels, {})
 
     return starmap(rows, users.batches(header, columns, {}))
 

@@ -1,0 +1,342 @@
+"""From the arguments that a caller gives to one request as the kernels take it."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from operator import index
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from recbole_fair.core.exposure import Weighting, rank_weights
+from recbole_fair.core.group_definitions import UNLABELLED, as_text
+from recbole_fair.core.user_placement import values_of
+from recbole_fair.errors import InputError, option
+from recbole_fair.files.reading.columns import NONE
+from recbole_fair.reranking.inputs import on_host
+from recbole_fair.reranking.methods.optimal.two_groups import MAX_RANKS, pattern_logs
+from recbole_fair.reranking.problem import MAX_K
+from recbole_fair.serving.catalogue import Catalogue, as_list
+from recbole_fair.serving.kernels import CLOCK, FIRST_PRICE, N_BROKEN, gather
+from recbole_fair.serving.layout import PriceLayout
+from recbole_fair.serving.stored import PricesFile
+
+if TYPE_CHECKING:
+    from recbole_fair.serving.lift import Lift
+
+_EMPTY, _NO_LOGS = np.empty(0), np.empty((0, 0, 0, 0))
+_NO_ROWS, _NO_COUNTERS = np.empty((0, 0), np.int64), np.empty(0, np.int32)
+
+
+@dataclass(frozen=True, eq=False)
+class Page:
+    """The ranks that one request fills.
+
+    Attributes:
+        first: How many ranks came before, on earlier pages.
+        weights: (ranks,) their attention, scaled to add up to that of a fitted list. A price then counts
+            as much against a score as it did in the fit, on a page of any length.
+        logs: `pattern_logs` of the weights, or empty if not every pattern of groups is to be tried.
+        size: What the whole page counts for in exposure, in lists.
+    """
+
+    first: int
+    weights: np.ndarray
+    logs: np.ndarray
+    size: float
+
+
+@lru_cache(maxsize=256)
+def _page(weighting: Weighting, fitted_k: int, first: int, k: int, every_pattern: bool) -> Page:
+    """The `k` ranks after the `first`. Past the end of measured attention, each is like the last measured."""
+    if isinstance(weighting, str):
+        weights = rank_weights(first + k, weighting)[first:]
+    else:
+        weights = np.array(weighting).take(np.arange(first, first + k), mode="clip")
+    size = float(weights.sum() / rank_weights(fitted_k, weighting).sum())
+    weights = weights / size
+    if first:
+        return Page(first, weights, _NO_LOGS, size)
+    logs = pattern_logs(tuple(weights)) if every_pattern and k <= MAX_RANKS else _NO_LOGS
+    return Page(first, weights, logs, 1.0)
+
+
+@dataclass(slots=True)
+class Request:
+    """One request as the kernels take it.
+
+    Attributes:
+        scores: (candidates,) with -inf for what may not be shown. It is the request's own array.
+        table: (candidates, columns) their groups under all rules.
+        history: (main groups,) the user's shares, or empty.
+        history_length: The user's number of distinct past items, or NaN.
+        page: The ranks to fill.
+        shown_table: (earlier ranks, columns) the groups of the items on earlier pages.
+        salt: A hash of the request's key.
+        traffic: The list's weight in exposure, against the mean of the fit.
+        user: The user's columns.
+        layout: `PriceLayout.rows`, with the prices of this request's segments.
+        user_places: The places of the user's groups among the prices.
+        new_segments: The user's groups and segments that the prices lack, each after its rule's label.
+        is_unplaced: Whether something is not given that the user's groups or segments go by.
+        ids: The candidates' ids, if they were given.
+        numbers: Their rows in the catalogue, and then those of the past and the shown items.
+        n_unknown: How many of the candidates the catalogue lacks.
+        n_dropped: How many had a score of NaN. Ranking the request sets this and the next two.
+        found: What the kernel found on the way. `kernels` names its entries.
+        broken: Its first `found[N_BROKEN]` entries are the counters of the list rules that the list breaks.
+    """
+
+    scores: np.ndarray
+    table: np.ndarray
+    history: np.ndarray
+    history_length: float
+    page: Page
+    shown_table: np.ndarray = field(default_factory=lambda: _NO_ROWS)
+    salt: int = 0
+    traffic: float = 1.0
+    user: Mapping[str, Any] | None = None
+    layout: np.ndarray = field(init=False)
+    user_places: list[int] = field(default_factory=list)
+    new_segments: list[tuple[str, str]] = field(default_factory=list)
+    is_unplaced: bool = False
+    ids: Sequence[Any] = ()
+    numbers: np.ndarray | None = None
+    n_unknown: int = 0
+    n_dropped: int = 0
+    found: np.ndarray = field(default_factory=lambda: np.zeros(N_BROKEN + 1))
+    broken: np.ndarray = field(default_factory=lambda: _NO_COUNTERS)
+
+
+class RequestMaker:
+    """Checks a caller's arguments, looks up the items, places the user and applies `lift`.
+
+    Args:
+        fitted: The prices.
+        layout: Where their groups lie.
+        lift: What rescores the candidates, if anything does.
+    """
+
+    def __init__(self, fitted: PricesFile, layout: PriceLayout, lift: "Lift | None") -> None:
+        self._fitted, self._layout, self._lift = fitted, layout, lift
+        self._width, self._n_groups = layout.width, len(fitted.prices)
+        self._catalogue = Catalogue(fitted.items, layout.rules) if fitted.items else None
+        self._every_pattern = self._n_groups == 2 and fitted.columns == 1 and fitted.kl_weight > 0
+        self._usual_page = _page(fitted.weighting, fitted.k, 0, fitted.k, self._every_pattern)
+        self._user_groups = [
+            (groups, {name: place for place, name in enumerate(groups.names, places.start)})
+            for groups, places in zip(fitted.user_groups, layout.user_places, strict=True)
+        ]
+        self._segmented = [
+            (row, rule, runs)
+            for row, (rule, runs) in enumerate(zip(layout.rules, layout.runs, strict=True))
+            if rule.by is not None
+        ]
+
+    @property
+    def catalogue(self) -> Catalogue:
+        """The items by id. Prices that list none are refused."""
+        if self._catalogue is None:
+            raise InputError(
+                f"These prices list no items. Give a table of them, as {option('items')} or to update_items, "
+                "or fit the prices with item_ids."
+            )
+        return self._catalogue
+
+    def by_groups(
+        self,
+        scores: Any,
+        item_groups: Any,
+        history: Any,
+        key: Any,
+        history_length: Any,
+        user: Any,
+        traffic: Any,
+    ) -> Request:
+        """The request that the arguments of `Prices.rerank` describe."""
+        if self._lift is not None:
+            raise InputError(
+                "These prices are for scores that `lift` has rescored, and that needs the items' ids. Use "
+                "`recommend`, or give lifted scores to prices.with_lift(None)."
+            )
+        try:
+            scores, table = _as_scores(scores), np.array(on_host(item_groups), order="C")
+            history = _EMPTY if history is None else np.array(on_host(history), float)
+            length = np.nan if history_length is None else float(history_length)
+        except (TypeError, ValueError):
+            raise InputError(
+                "scores, item_groups and history must each be a list of numbers, and history_length a number."
+            ) from None
+        if scores.ndim != 1 or table.ndim > 2 or scores.shape != table.shape[:1]:
+            raise InputError(
+                f"scores and item_groups must each have one entry per candidate, but their shapes are "
+                f"{scores.shape} and {table.shape}."
+            )
+        table = table[:, None] if table.ndim == 1 else table
+        if len(table) and table.dtype.kind not in "iub":
+            raise InputError(f"item_groups must be whole numbers that index group_names, not {table.dtype}.")
+        if len(table) and table.shape[1] != self._width:
+            raise self._wrong_width(table.shape[1])
+        if history is not _EMPTY and history.shape != (self._n_groups,):
+            raise InputError(f"history must have a share for each of the {self._n_groups} groups.")
+        if length < 0 or length == np.inf:
+            raise InputError(f"history_length is {length:g}. Give the user's number of past items.")
+        request = Request(scores, table.astype(np.int64, copy=False), history, length, self._usual_page)
+        return self._completed(request, key, None if user is None else self._split(user), traffic)
+
+    def by_ids(
+        self,
+        item_ids: Any,
+        scores: Any,
+        history: Any,
+        key: Any,
+        k: Any = None,
+        shown: Any = None,
+        user: Any = None,
+        keep_seen: bool | None = None,
+        traffic: Any = None,
+    ) -> Request:
+        """The request that the arguments of `Controller.recommend` describe."""
+        ids = as_list(item_ids, "item_ids")
+        past = None if history is None else as_list(history, "history")
+        shown = [] if shown is None else as_list(shown, "shown")
+        user = None if user is None else self._split(user)
+        try:
+            scores = _as_scores(scores)
+        except (TypeError, ValueError):
+            raise InputError("scores must be a list of numbers, one for each of item_ids.") from None
+        if scores.shape != (len(ids),):
+            raise InputError(f"There are {len(ids):,} item_ids, but scores has the shape {scores.shape}.")
+        keep_seen = self._fitted.keep_seen if keep_seen is None else bool(keep_seen)
+        page = self._page(len(shown), k)
+        if self._lift is not None:
+            # As in the fit, `lift` finds the seen items hidden. Earlier pages have no say in its scores.
+            self._looked_up(ids, scores, past, [], keep_seen, page)
+            ids, scores = self._lifted(self._lift, ids, scores, past, key, user)
+        return self._completed(self._looked_up(ids, scores, past, shown, keep_seen, page), key, user, traffic)
+
+    def place_user(self, request: Request) -> None:
+        """Fill in the fields of `request` that follow from its user's groups and segments."""
+        user, request.layout, request.new_segments = request.user, self._layout.rows, []
+        request.user_places, request.is_unplaced = [], False
+        for groups, place_of in self._user_groups:
+            name = groups.group_of(request.history_length, user)
+            if name is None:
+                request.is_unplaced |= bool(groups.rule) or any(groups.weights)
+            elif name in place_of:
+                request.user_places.append(place_of[name])
+            elif groups.rule and name != UNLABELLED:
+                request.new_segments.append((groups.rule, name))
+        if self._segmented:
+            request.layout = request.layout.copy()
+        for row, rule, runs in self._segmented:
+            if user is None or rule.by not in user:
+                request.is_unplaced = True
+            elif segment := "|".join(values_of(user[rule.by], runs)):
+                if segment in runs:
+                    request.layout[row, CLOCK], places = runs[segment]
+                    request.layout[row, FIRST_PRICE] = places.start
+                else:
+                    request.new_segments.append((rule.label, segment))
+
+    def _looked_up(
+        self,
+        ids: list[Any],
+        scores: np.ndarray,
+        past: list[Any] | None,
+        shown: list[Any],
+        keep_seen: bool,
+        page: Page,
+    ) -> Request:
+        """The request with its items' groups. What may not be shown gets -inf in `scores` itself."""
+        catalogue = self.catalogue
+        numbers = catalogue.numbers(ids, past or [], shown)
+        table = np.empty((len(ids), self._width), np.int64)
+        shares = np.zeros(self._n_groups) if self._fitted.kl_weight else _EMPTY
+        n_past, n_unknown = gather(
+            numbers, scores, len(past or ()), keep_seen, catalogue.table, self._layout.rows, table, shares
+        )
+        request = Request(scores, table, shares, np.nan if past is None else float(n_past), page)
+        request.ids, request.numbers, request.n_unknown = ids, numbers, n_unknown
+        if shown:
+            request.shown_table = catalogue.groups(numbers[-len(shown) :])
+        return request
+
+    def _lifted(
+        self,
+        lift: "Lift",
+        ids: list[Any],
+        scores: np.ndarray,
+        past: list[Any] | None,
+        key: Any,
+        user: Mapping[str, Any] | None,
+    ) -> tuple[list[Any], np.ndarray]:
+        """The candidates and their scores after `lift`. It may add items, but none that is not on offer."""
+        with_added, lifted = lift.apply(ids, scores, past, user_id=key, user=user)
+        lifted, added = np.array(lifted, float), with_added[len(ids) :]
+        if added:
+            lifted[len(ids) :][~self.catalogue.on_offer(added)] = -np.inf
+            if ids and isinstance(ids[0], int):  # its own ids are text
+                added = [int(item) if item.isdecimal() and item == str(int(item)) else item for item in added]
+        return ids + added, lifted
+
+    def _completed(self, request: Request, key: Any, user: Mapping[str, Any] | None, traffic: Any) -> Request:
+        """`request` with all that does not depend on its items."""
+        request.user, request.layout = user, self._layout.rows
+        if key is not None:
+            request.salt = zlib.crc32(str(key).encode())
+        if traffic is not None:
+            request.traffic = self._relative(traffic)
+        if self._user_groups or self._segmented:
+            self.place_user(request)
+        if (list_rules := self._layout.list_rules) is not None:
+            request.broken = np.empty(
+                len(request.page.weights) * self._width + len(list_rules.floors), np.int32
+            )
+        return request
+
+    def _split(self, user: Any) -> Mapping[str, Any]:
+        """A user's columns, with each cell that the fit would have parted as a list."""
+        if not hasattr(user, "keys"):
+            raise InputError(f"user must be a dict, such as {{'country': 'DE'}}, not {type(user).__name__}.")
+        for column, mark in self._fitted.separators.items():
+            cells = [user[column]] if isinstance(user.get(column), str) else user.get(column)
+            if mark != NONE and isinstance(cells, list | tuple):
+                user = {**user, column: [part for cell in cells for part in as_text(cell).split(mark)]}
+        return user
+
+    def _page(self, first: int, k: Any) -> Page:
+        fitted = self._fitted
+        if k is None and not first:
+            return self._usual_page
+        try:
+            length = fitted.k if k is None else index(k)
+        except TypeError:
+            length = 0
+        if not 1 <= length <= MAX_K:
+            raise InputError(f"k must be a whole number from 1 to {MAX_K:,}; got {k!r}.")
+        return _page(fitted.weighting, fitted.k, first, length, self._every_pattern)
+
+    def _relative(self, traffic: Any) -> float:
+        """A user's traffic, against the mean of the fit."""
+        if self._fitted.mean_traffic is None:
+            raise InputError("These prices were fitted without traffic weights. Leave out `traffic`.")
+        if not (isinstance(traffic, int | float | np.number) and 0 <= traffic < np.inf):
+            raise InputError(f"traffic must be a finite number and not negative; got {traffic!r}.")
+        return float(traffic) / self._fitted.mean_traffic
+
+    def _wrong_width(self, given: int) -> InputError:
+        main, *others = self._fitted.stored_rules
+        parts = [f"{main.columns} for the main groups", *(f"{one.columns} for {one.label}" for one in others)]
+        return InputError(
+            f"item_groups needs {self._width} columns and has {given}: {', then '.join(parts)}. "
+            "Prices.groups_of gives them."
+        )
+
+
+def _as_scores(scores: Any) -> np.ndarray:
+    """A copy, since the kernels write -inf into it."""
+    if isinstance(scores, np.ma.MaskedArray):
+        scores = np.ma.filled(scores.astype(float), -np.inf)
+    return np.array(on_host(scores), float)
