@@ -67,8 +67,8 @@ def option(name: str, value: object = None, *, table: str = "") -> str:
         typed = ",".join(f"{key}={entry}" for key, entry in value.items())
     elif isinstance(value, list | tuple):
         typed = ",".join(map(str, value))
-    flag = "--" + flag.replace("_", "-")
-    if value is not None and value is not True:
+    flag = ("--no-" if value is False else "--") + flag.replace("_", "-")
+    if value is not None and not isinstance(value, bool):
         flag += " " + shlex.quote(str(typed))
 
     argument = "..." if value is None else repr(value)

@@ -49,8 +49,10 @@ def compare(argv: Sequence[str]) -> None:
 
 
 def _table_run(arguments: argparse.Namespace, rest: Sequence[str], *own: FlagSetting) -> Any:
-    from recbole_fair.experiment.table_run import TableRun  # here, so that --help does not wait for it
+    from recbole_fair.experiment.audit_run import AuditRun  # here, so that --help does not wait for them
+    from recbole_fair.experiment.table_run import TableRun
 
     gathered = settings_of(arguments, rest, *own)
     gathered["output"] = str(arguments.output or gathered.get("output") or DEFAULT_OUTPUT)
-    return TableRun(*tables_of(arguments, gathered), gathered)
+    run: Any = AuditRun if arguments.tables[0] == "lists" else TableRun
+    return run(*tables_of(arguments, gathered), gathered)

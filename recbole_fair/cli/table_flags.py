@@ -133,6 +133,8 @@ def _add_reading_flags(parser: argparse.ArgumentParser, tables: Sequence[str]) -
     for name, field in _OPTIONS[tables[0]].model_fields.items():
         if field.annotation is bool:
             add(_flag(name), action="store_true", help=field.description)
+        elif field.annotation == bool | None:
+            add(_flag(name), action=argparse.BooleanOptionalAction, help=field.description)
         elif name not in _WITH_OWN_FLAGS:
             add(_flag(name), metavar="WHICH", help=field.description)
 

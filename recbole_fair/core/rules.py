@@ -105,6 +105,11 @@ class Rule:
         return cls(label, grouping, np.zeros(len(high)), high, "list", per_list=per_list)
 
     @property
+    def is_of_reach(self) -> bool:
+        """Whether its values follow from what all the lists together give each item."""
+        return self.on in ("exposure", "coverage") and self.by is None
+
+    @property
     def banned(self) -> np.ndarray:
         """A mask of the groups that may never be shown, in any list."""
         return (self.high == 0) & (self.on == "exposure" and self.by is None)
@@ -251,7 +256,9 @@ class Verdict:
     @property
     def worst(self) -> int:
         """The group that misses by most, or else is nearest to a bound."""
-        return int((self.rule.excess(self.values) - self.rule.tolerance).argmax())
+        beyond = self.rule.excess(self.values) - self.rule.tolerance
+        # Two groups under exact shares are equally far off, and rounding must not decide between them.
+        return int((beyond >= beyond.max() - ROUNDING / 1000).argmax())
 
     @property
     def summary(self) -> RuleResult:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from recbole_fair.errors import InputError
+from recbole_fair.experiment.audit_run import AuditRun
 from recbole_fair.experiment.table_run import TableRun
 from recbole_fair.results import Results
 from recbole_fair.settings.reading import ReadingOptions, ScoredOptions, ServedOptions
@@ -50,7 +51,8 @@ def audit(
 ) -> Results:
     """Measure the lists that a system served, exactly as they were, and judge them by the rules.
 
-    Each table is a path, a DataFrame, or anything that Arrow makes a table of.
+    Each table is a path, a DataFrame, or anything that Arrow makes a table of. The lists may also be a Spark
+    DataFrame, which is counted where it lies.
 
     Args:
         lists: What was served: request_id, user_id, item_id, rank, and optionally timestamp and click. The
@@ -69,11 +71,12 @@ def audit(
             of the log are judged: `by` and `where`.
 
     Returns:
-        Results with one row for each target. Its `complies` says whether every rule is met.
+        Results with one row for each target. Its `complies` says whether every rule is met. `slices()`
+        gives each rule with its interval in each slice, and `clicks()` says where the clicks went.
     """
     tables = {"lists": lists, "items": items, "history": history, "held_out": held_out, "users": users}
     gathered = _gathered(config_files, group_column, output, fair=fair, topk=k, metrics=metrics)
-    return TableRun(tables, ServedOptions.parse(_given(reading), ""), gathered).report()
+    return AuditRun(tables, ServedOptions.parse(_given(reading), ""), gathered).report()
 
 
 @_documenting(ScoredOptions)

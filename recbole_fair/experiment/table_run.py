@@ -1,6 +1,6 @@
 """A run on any system's tables, which `audit`, `compare` and `rerank` all are."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from recbole_fair.core.notes import Notes
+from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.experiment.store import Store
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.scored import read_scores
-from recbole_fair.files.systems.served import read_served
 from recbole_fair.files.systems.settings import DEFAULT_K, TableSettings, table_settings
 from recbole_fair.files.systems.sources import inputs_of
 from recbole_fair.files.writing.recommendations import write_lists
@@ -26,8 +26,7 @@ from recbole_fair.pipeline.prepared import UNCHANGED
 from recbole_fair.pipeline.recording import RESULTS, Recorder, tiers, versions
 from recbole_fair.pipeline.rows import row_of
 from recbole_fair.pipeline.study import Study, make_studies
-from recbole_fair.pipeline.system import System
-from recbole_fair.pipeline.tallying import TalliedLog
+from recbole_fair.pipeline.system import Split, System
 from recbole_fair.report import print_results
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked
@@ -52,6 +51,7 @@ class TableRun:
         self.is_audit, self.reading = main == "lists", reading
         self.inputs: Inputs = inputs_of(tables, reading)
         self.settings: TableSettings = table_settings(gathered, self.inputs, reranks=not self.is_audit)
+        self.notes = Notes(self.settings.notes)
 
     def report(self) -> Results:
         """Make every row, and write the report if there is an output folder. Without one, no file stays."""
@@ -60,24 +60,16 @@ class TableRun:
             output = Path(self.settings.keys.output).expanduser()
             check_output_folder(output, self.inputs.paths)
         display = Display(quiet=output is None, animate=True)
-        results, assessments = self._assess(display)
-
-        def record(folder: Path) -> None:
-            recorder = self._recorder(results, assessments, folder, display)
-            for assessment in assessments:
-                recorder.add(assessment)
-            if self.is_audit:
-                log = TalliedLog.of([one.study for one in assessments], assessments[0].rescored[0].stage)
-                log.record(results, folder, self.inputs.by, self.inputs.where)
-            results.complete = True
-
+        results, record = self._prepare(display)
         if output is None:
             scratch = ScratchFolder()
             record(Path(scratch))
+            results.complete = True
             return results.found_in(scratch)
         store = Store.open(output)
         with display.logging_to(store.run / "run.log", "info"):
             record(store.run)
+            results.complete = True
             shown = store.publish(results, display.console)
             display.say(f"Results: {output / RESULTS}\nReport:  {output / 'report.html'}")
         return shown
@@ -131,19 +123,31 @@ class TableRun:
             )
         return met
 
+    def _prepare(self, display: Display) -> tuple[Results, Callable[[Path], object]]:
+        """Do what may refuse the input. Returns results without rows, and what adds those, given a folder."""
+        results, assessments = self._assess(display)
+        return results, lambda folder: self._record(results, assessments, folder, display)
+
+    def _record(
+        self, results: Results, assessments: list[Assessment], folder: Path, display: Display
+    ) -> None:
+        """Add the rows of the `assessments` to `results`, and write their files into `folder`."""
+        recorder = self._recorder(results, assessments, folder, display)
+        for assessment in assessments:
+            recorder.add(assessment)
+
+    def _read(self) -> tuple[UsersAndItems, Split, Split | None, int]:
+        """The users and items, the split to report on, any validation split, and the default length."""
+        return *read_scores(self.inputs, self.settings.fair, self.notes), DEFAULT_K
+
     def _assess(self, display: Display, briefly: bool = False) -> tuple[Results, list[Assessment]]:
         """Read the tables and score them. Returns results without rows, and what the rows are made from.
 
         With `briefly`, only the longest lists are measured, and by default with a few quick metrics.
         """
-        inputs, settings, notes = self.inputs, self.settings, Notes(self.settings.notes)
-        validation, k = None, DEFAULT_K
-        if self.is_audit:
-            known, reported, k = read_served(inputs, settings.fair, settings.topk, notes)
-        else:
-            known, reported, validation = read_scores(inputs, settings.fair, notes)
-        model, dataset = (one.path.absolute().name.partition(".")[0] for one in (inputs.main, inputs.items))
-        system = System(model, dataset, reported, validation, settings.keys.seed)
+        settings, notes = self.settings, self.notes
+        known, reported, validation, k = self._read()
+        system = self._system(reported, validation)
         topk, names, available = settings.topk or [k], settings.keys.metrics or None, dict(metrics)
         if briefly:
             topk, available[_MEAN_SCORE.label.lower()] = topk[-1:], _MEAN_SCORE
@@ -151,10 +155,20 @@ class TableRun:
         studies = make_studies(known, notes, settings.fair, topk, names, available)
         for study in studies:
             study.check(system.reported, system.validation is not None)
+        return self._empty_results(system, topk), [Assessment(study, system, display) for study in studies]
 
+    def _system(self, reported: Split, validation: Split | None = None) -> System:
+        """The system that made the splits, named after its files."""
+        inputs, settings = self.inputs, self.settings
+        model, dataset = (one.path.absolute().name.partition(".")[0] for one in (inputs.main, inputs.items))
+        return System(model, dataset, reported, validation, settings.keys.seed)
+
+    def _empty_results(self, system: System, topk: list[int]) -> Results:
+        """Results without rows, of the `system` at the cut-offs `topk`."""
+        inputs, settings = self.inputs, self.settings
         stored = settings.keys.model_dump() | self.reading.model_dump(mode="json")
         stored |= {"topk": topk, "tables": [str(source.path) for source in inputs.sources]}
-        results = Results(
+        return Results(
             kind="audit" if self.is_audit else "compare",
             complete=False,
             k=max(topk),
@@ -162,7 +176,6 @@ class TableRun:
             versions=versions(),
             tiers=tiers(settings.fair, {}),
         )
-        return results, [Assessment(study, system, display) for study in studies]
 
     @staticmethod
     def _recorder(

@@ -88,7 +88,7 @@ def without_each_fold(
             and key not in measured.per_user
             and (metric.of_reach or can_copy)
         }
-        rules = [v for v in verdicts if k == lists.k and v.rule.on in ("exposure", "coverage")]
+        rules = [v for v in verdicts if k == lists.k and v.rule.is_of_reach]
         if not (pooled or rules):
             continue
         prefix = lists.prefix(k)

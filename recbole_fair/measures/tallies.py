@@ -105,7 +105,8 @@ class Tallies:
         by_cell: arrays with a row for each cell. "totals" is (cells, FOLDS, 4), by `LISTS`, `FILLED`,
             `EXPOSURE` and `CLICKS`. "exposure" is (cells, FOLDS, groups of all views). "shown" is
             (cells, items), with a bit for each fold that showed the item; it has no columns unless a rule is
-            on coverage.
+            on coverage. For a rule in each list, "broken LABEL" is (cells, FOLDS), the lists that break it,
+            and "breaks LABEL" is (cells, groups), those that do so for each group.
         sums: arrays for the whole log. "item exposure" is (FOLDS, items), "group clicks" (FOLDS, groups of
             all views), "rank clicks" (FOLDS, ranks), and "users N" (FOLDS, groups + 1, 4) for the N-th
             grouping of users. "item entries", "rank entries" and "rank exposure" are by item or by rank.
@@ -121,6 +122,10 @@ class Tallies:
             "exposure": np.zeros((0, FOLDS, n_groups)),
             "shown": np.zeros((0, n_covered), np.uint32),
         }
+        for rule in plan.rules:
+            if rule.per_list is not None:
+                self.by_cell[f"broken {rule.label}"] = np.zeros((0, FOLDS))
+                self.by_cell[f"breaks {rule.label}"] = np.zeros((0, len(rule.low)))
         self.sums = {
             "item exposure": np.zeros((FOLDS, plan.n_items)),
             "item entries": np.zeros(plan.n_items),
@@ -156,6 +161,8 @@ class Tallies:
         for number, grouping in enumerate(plan.user_groups):
             groups = np.where(block.users < 0, len(grouping.names), grouping.membership.labels[block.users])
             _add_rows(sums[f"users {number}"], folds, frozen(groups, np.int64), by_list)
+        if any(rule.per_list is not None for rule in plan.rules):
+            self._count_breaks(block, cells, plan)
 
     def merge(self, other: "Tallies") -> None:
         """Add the counts of `other`, which has the same plan and other lists."""
@@ -173,6 +180,19 @@ class Tallies:
         kept = np.arange(FOLDS) != without
         exposure = self.sums["item exposure"].sum(axis=0, where=kept[:, None])
         return Reach(exposure / (exposure.sum() or 1), shown_without(self.shown, without))
+
+    def _count_breaks(self, block: ListBlock, cells: np.ndarray, plan: TallyPlan) -> None:
+        """Count the lists of `block` that break each rule in a list. `cells` has each list's cell."""
+        order = np.argsort(cells, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
+            cell, lists = cells[rows[0]], block.slots if len(rows) == len(cells) else block.slots.take(rows)
+            for rule in plan.rules:
+                if rule.per_list is not None:
+                    by_group, broken = rule.per_list.breaks(lists, rule.grouping.membership, rule.bounded)
+                    self.by_cell[f"breaks {rule.label}"][cell] += by_group
+                    self.by_cell[f"broken {rule.label}"][cell] += np.bincount(
+                        block.folds[rows], broken, FOLDS
+                    )
 
     def _cells_of(self, block: ListBlock) -> np.ndarray:
         """(lists,): the number of each list's cell."""

@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -170,13 +170,7 @@ def _measure_and_write(
         notes = write_per_user(folder / paths["per_user"], stage, measured.per_user) + writing.result()
     if reranked.rules:
         paths["rule_values"] = f"rules/{name}.csv"
-        verdicts = with_held_out_losses(stage, reranked)
-        has_held_out = any(verdict.held_out is not None for verdict in verdicts)
-        tables = [_rule_table(verdict, has_held_out) for verdict in verdicts]
-        notes += write_table(
-            folder / paths["rule_values"],
-            {key: np.concatenate([t[key] for t in tables]) for key in tables[0]},
-        )
+        notes += write_rule_values(folder / paths["rule_values"], with_held_out_losses(stage, reranked))
     if notes:
         stage.study.notes.add(
             "In the CSV files, ids or labels that a spreadsheet would run have an apostrophe in front."
@@ -196,6 +190,13 @@ def write_per_user(path: Path, stage: PreparedSplit, values: Mapping[str, np.nda
         **{f"group: {g.label}": pa.array(g.names).take(g.membership.labels) for g in audience.groupings},
     }
     return write_table(path, {**about, **values})
+
+
+def write_rule_values(path: Path, verdicts: Sequence[Verdict]) -> list[str]:
+    """Write a line for each group that a rule of the `verdicts` bounds. Returns the writer's notes."""
+    has_held_out = any(verdict.held_out is not None for verdict in verdicts)
+    tables = [_rule_table(verdict, has_held_out) for verdict in verdicts]
+    return write_table(path, {key: np.concatenate([table[key] for table in tables]) for key in tables[0]})
 
 
 def _rule_table(verdict: Verdict, has_held_out: bool) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ each risk a false alarm in 1 audit of 40, so at most 1 in 20 has any, even with 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy
@@ -42,34 +43,61 @@ class SampledVerdict:
 
     Attributes:
         verdict: the verdict.
-        shares: each group's value.
+        shares: each group's value. Under `by` there is one for each segment and group, segment by segment.
+            For a rule in each list there is only one: the share of the lists that break it.
     """
 
     verdict: Verdict
     shares: SampledShares
 
+    @property
+    def n_bounds(self) -> int:
+        """How many floors and ceilings chance might make the shares miss."""
+        rule = self.verdict.rule
+        if rule.per_list is not None:
+            return 0
+        n_segments = len(self.shares.values) // len(rule.low)
+        return n_segments * int(np.count_nonzero(rule.low > 0) + np.count_nonzero(rule.high < 1))
+
     def stored(self, tail: float) -> RuleInSlice:
         """The verdict as results hold it. A group misses beyond noise if its limit at `tail` misses too."""
-        rule, shares = self.verdict.rule, self.shares
-        excess = rule.excess(shares.values) - rule.tolerance
-        missing = np.flatnonzero(excess > 0)
-        missing = missing[np.argsort(-excess[missing].round(12), kind="stable")]
-        low, high = shares.limits(missing, tail)
-        floors, ceilings = (rule.low - rule.tolerance)[missing], (rule.high + rule.tolerance)[missing]
-        is_real = (high < floors) | (low > ceilings) | (rule.high[missing] == 0)  # chance breaks no ban
+        verdict, rule = self.verdict, self.verdict.rule
+        missing = np.flatnonzero(~verdict.met_by_group)
+        missing = missing[np.argsort(-rule.excess(verdict.values)[missing].round(12), kind="stable")]
+        if rule.per_list is None:
+            is_real, (low, high) = self._beyond_noise(tail)[missing], self._interval()
+        else:  # every list must keep such a rule, so no break is chance
+            is_real, (low, high) = np.ones(len(missing), bool), self.shares.limits(np.array([0]), TAIL)
         named = np.append(missing[is_real], missing[~is_real])[:MOST_NAMED]
-
-        # The worst of many groups is partly so by luck, so its interval must hold for all that might be.
-        worst, reach = int(excess.argmax()), 2 * np.sqrt(shares.variances)
-        n_rivals = np.count_nonzero(excess + reach > excess[worst] - reach[worst])
-        low, high = shares.limits(np.array([worst]), TAIL / max(int(n_rivals), 1))
         return RuleInSlice(
-            verdict=self.verdict.summary,
+            verdict=verdict.summary,
             low=low[0],
             high=high[0],
             beyond_noise=int(is_real.sum()),
             missed_by=[rule.grouping.names[group] for group in named],
         )
+
+    @cached_property
+    def _excess(self) -> np.ndarray:
+        """(segments × groups,): how far each share is beyond what the rule tolerates."""
+        rule = self.verdict.rule
+        return (rule.excess(self.shares.values.reshape(-1, len(rule.low))) - rule.tolerance).ravel()
+
+    def _beyond_noise(self, tail: float) -> np.ndarray:
+        """A mask of the groups that miss, in some segment, even at their limit at `tail`."""
+        rule, missing = self.verdict.rule, np.flatnonzero(self._excess > 0)
+        groups, (low, high) = missing % len(rule.low), self.shares.limits(missing, tail)
+        is_real = (high < (rule.low - rule.tolerance)[groups]) | (low > (rule.high + rule.tolerance)[groups])
+        is_real |= rule.high[groups] == 0  # chance breaks no ban
+        return np.bincount(groups[is_real], minlength=len(rule.low)) > 0
+
+    def _interval(self) -> tuple[np.ndarray, np.ndarray]:
+        """That of the worst share. The worst of many is partly so by luck, so it holds for all its rivals."""
+        excess, reach = self._excess, 2 * np.sqrt(self.shares.variances)
+        of_worst_group = np.arange(self.verdict.worst, len(excess), len(self.verdict.values))
+        worst = of_worst_group[excess[of_worst_group].argmax()]
+        n_rivals = np.count_nonzero(excess + reach > excess[worst] - reach[worst])
+        return self.shares.limits(np.array([worst]), TAIL / max(int(n_rivals), 1))
 
 
 def judge_slices(tallies: Tallies, plan: TallyPlan, by: Sequence[str], has_clicks: bool) -> list[LogSlice]:
@@ -82,12 +110,12 @@ def judge_slices(tallies: Tallies, plan: TallyPlan, by: Sequence[str], has_click
         has_clicks: whether the log says what was clicked.
     """
     cells = _parted(tallies, plan, by, list(tallies.cells.values()))
-    n_bounds = sum(np.count_nonzero(rule.low > 0) + np.count_nonzero(rule.high < 1) for rule in plan.rules)
-    tail = TAIL / max(len(cells) * int(n_bounds), 1)
+    verdicts = {values: list(sampled_verdicts(tallies, plan, rows)) for values, rows in cells.items()}
+    tail = TAIL / max(sum(one.n_bounds for some in verdicts.values() for one in some), 1)
     slices = []
     for values, rows in cells.items():
         totals = tallies.by_cell["totals"][rows].sum(axis=0)
-        rules = [sampled.stored(tail) for sampled in sampled_verdicts(tallies, plan, rows)]
+        rules = [sampled.stored(tail) for sampled in verdicts[values]]
         one = LogSlice(values=list(values), lists=int(totals[:, LISTS].sum()), rules=rules)
         if has_clicks:
             means, margins = means_with_margins(totals[:, [CLICKS]], totals[:, LISTS])
@@ -99,8 +127,21 @@ def judge_slices(tallies: Tallies, plan: TallyPlan, by: Sequence[str], has_click
 def sampled_verdicts(tallies: Tallies, plan: TallyPlan, rows: list[int]) -> Iterator[SampledVerdict]:
     """The verdict of each rule of the `plan` on the cells `rows` of the `tallies`, if they show anything."""
     for rule in plan.rules:
-        if shares := _shares(tallies, plan, rule, rows):
-            yield SampledVerdict(Verdict(rule, shares.values), shares)
+        if rule.by is not None:
+            segments = _parted(tallies, plan, [rule.by], rows)
+            segments.pop((UNLABELLED,), None)
+            found = {name: _shares(tallies, plan, rule, own) for (name,), own in segments.items()}
+            if parts := {name: shares for name, shares in found.items() if shares}:
+                values = np.array([shares.values for shares in parts.values()])
+                verdict = Verdict.of_segments(rule, list(parts), values)
+                yield SampledVerdict(verdict, SampledShares.joined(list(parts.values())))
+        elif shares := _shares(tallies, plan, rule, rows):
+            verdict = Verdict(rule, shares.values)
+            if rule.per_list is not None:
+                n_lists = tallies.by_cell["totals"][rows, :, FILLED].sum()
+                by_group = _summed(tallies.by_cell[f"breaks {rule.label}"], rows) / n_lists
+                verdict = Verdict(rule, by_group, broken=float(shares.values[0]))
+            yield SampledVerdict(verdict, shares)
 
 
 def means_with_margins(parts: np.ndarray, wholes: np.ndarray) -> tuple[np.ndarray, list[float | None]]:
@@ -115,7 +156,7 @@ def means_with_margins(parts: np.ndarray, wholes: np.ndarray) -> tuple[np.ndarra
 
 
 def _shares(tallies: Tallies, plan: TallyPlan, rule: Rule, rows: list[int]) -> SampledShares | None:
-    """Each group's value of `rule` in the cells `rows`. None if nothing was shown there."""
+    """The shares of `rule` in the cells `rows`, as one segment. None if nothing was shown there."""
     totals = tallies.by_cell["totals"][rows].sum(axis=0)
     wholes = totals[:, EXPOSURE if rule.on == "exposure" else FILLED]
     if not wholes.any():
@@ -125,8 +166,10 @@ def _shares(tallies: Tallies, plan: TallyPlan, rule: Rule, rows: list[int]) -> S
         shown = np.bitwise_or.reduce(tallies.by_cell["shown"][rows])
         covered = covered_without_each_fold(shown, rule.grouping.membership, wholes)
         return SampledShares.of(*covered, users).among(rule.grouping.sizes)
-    span = plan.span(rule.grouping, rule.divides)
-    parts = _summed(tallies.by_cell["exposure"][:, :, span], rows)
+    if rule.on == "list":
+        parts = _summed(tallies.by_cell[f"broken {rule.label}"], rows)[:, None]
+    else:
+        parts = _summed(tallies.by_cell["exposure"][:, :, plan.span(rule.grouping, rule.divides)], rows)
     return SampledShares.of(parts.sum(axis=0) / wholes.sum(), ratio_without_each_fold(parts, wholes), users)
 
 

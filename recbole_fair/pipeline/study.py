@@ -151,14 +151,24 @@ class Study:
         """The columns that `names` ask for. `where` is the setting that gave them, for messages."""
         return columns_for(names, self.available, where)
 
-    def check(self, split: Split, validates: bool) -> None:
-        """Refuse what the methods cannot do on `split`. `validates` says whether there is validation data."""
-        audience, fair = self.audience(split), self.fair
-        if split.served is not None and self.policy.loss_rules:
+    def cut_to(self, k: int) -> "Study":
+        """The same study of only the first `k` ranks."""
+        policies = [replace(policy, weights=policy.weights[:k]) for policy in self.policies]
+        return replace(self, topk=[k], policies=policies)
+
+    def check_auditable(self) -> None:
+        """Refuse a rule that served lists alone cannot be judged by."""
+        if self.policy.loss_rules:
             raise InputError(
                 f"“{self.policy.loss_rules[0].label}” compares lists with the model's own, and an audit has "
                 "only those that were served. Leave the rule out, or use `compare`, which has the scores."
             )
+
+    def check(self, split: Split, validates: bool) -> None:
+        """Refuse what the methods cannot do on `split`. `validates` says whether there is validation data."""
+        audience, fair = self.audience(split), self.fair
+        if split.served is not None:
+            self.check_auditable()
         if self.traffic is not None and not self.traffic[split.users].any():
             raise InputError(f"fair.traffic: '{fair.block.traffic}' is 0 for every user who has a list.")
         for name in fair.rescorers:

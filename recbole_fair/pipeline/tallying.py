@@ -98,7 +98,7 @@ class TalliedLog:
             clicks=list(self._click_shares()) if self.has_clicks else [],
         )
         clicks = self.totals[:, CLICKS] if self.has_clicks else np.empty(0)
-        rules = [rule for rule in plan.rules if rule.on in ("exposure", "coverage")]
+        rules = [rule for rule in plan.rules if rule.is_of_reach]
         counts = tallies.sums["item exposure"], tallies.shown, self.totals[:, LISTS], clicks
         StoredTallies(self.item_ids.to_pylist(), *counts, plan.groups, rules).save(folder / TALLIES)
         for row in results.rows:
@@ -107,8 +107,8 @@ class TalliedLog:
     def _click_shares(self) -> Iterator[ClickShare]:
         """The clicks at each rank, on each group of items, and by each group of users."""
         sums, plan, lists = self.tallies.sums, self.plan, self.totals[:, LISTS]
-        ranks = [str(rank) for rank in range(1, len(sums["rank entries"]) + 1)]
-        by_rank = sums["rank entries"], sums["rank exposure"], sums["rank clicks"], lists
+        ranks = [str(rank) for rank in range(1, len(plan.weights) + 1)]
+        by_rank = sums["rank entries"], sums["rank exposure"], sums["rank clicks"][:, : len(ranks)], lists
         yield from self._shares("rank", "rank", ranks, *by_rank)
 
         entries = sums["item entries"] @ plan.item_shares

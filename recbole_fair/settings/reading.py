@@ -70,6 +70,11 @@ class ServedOptions(ReadingOptions):
         description="Audit only the rows with these values, as in {'country': ['DE', 'FR'], 'month': "
         "'2024-01'}. The names are those that `by` takes.",
     )
+    stream: bool | None = Field(
+        None,
+        description="Whether to count the log in bounded memory, and keep no lists. By default a log of over "
+        "10 million rows is streamed, unless something that was asked for needs its lists.",
+    )
     first_rank: str | None = Field(
         None,
         description="The rank at the top of a list: 0, 1, or each for every list's own lowest rank. By "

@@ -39,27 +39,34 @@ def suffix_of(path: Path) -> str:
     return path.suffix.lower()
 
 
-def check_size(path: Path, rows: int, unpacked_bytes: int = 0) -> None:
-    """Refuse the table at `path` if its `rows` or its `unpacked_bytes` are beyond the limit."""
+class TooLarge(InputError):
+    """A table is beyond the limits on what is read whole."""
+
+
+def check_size(path: Path, rows: int, unpacked_bytes: int = 0, lower_limit: int | None = None) -> None:
+    """Refuse the table at `path` if its `rows` or its `unpacked_bytes` are beyond the limit.
+
+    `lower_limit` is a number of rows that takes the place of a higher limit.
+    """
     written = os.environ.get(ROWS_VARIABLE) or str(MAX_ROWS)
     if not written.isdecimal():
         raise InputError(f"{ROWS_VARIABLE} is '{written}'. Give a whole number, such as 200000000.")
     most_rows = int(written)
-    most_bytes = most_rows * BYTES_PER_ROW
+    most_bytes, most_rows = most_rows * BYTES_PER_ROW, min(most_rows, lower_limit or most_rows)
     remedy = f"Use a sample of the users or, given the memory, raise the environment's {ROWS_VARIABLE}."
     if rows > most_rows:
-        raise InputError(f"{path} has more than {most_rows:,} rows, which is the limit. {remedy}")
+        raise TooLarge(f"{path} has more than {most_rows:,} rows, which is the limit. {remedy}")
     if unpacked_bytes > most_bytes:
-        raise InputError(f"{path} unpacks to more than {most_bytes / 1e9:g} GB, which is the limit. {remedy}")
+        raise TooLarge(f"{path} unpacks to more than {most_bytes / 1e9:g} GB, which is the limit. {remedy}")
 
 
-def check_total_size(path: Path, pieces: Iterable[tuple[int, int]]) -> None:
+def check_total_size(path: Path, pieces: Iterable[tuple[int, int]], lower_limit: int | None = None) -> None:
     """Refuse the table at `path` as soon as its `pieces`, each as rows and bytes, add up beyond a limit."""
     total_rows = total_bytes = 0
     for rows, unpacked_bytes in pieces:
         total_rows += rows
         total_bytes += unpacked_bytes
-        check_size(path, total_rows, total_bytes)
+        check_size(path, total_rows, total_bytes, lower_limit)
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,6 +28,7 @@ from recbole_fair.files.reading.formats import (
     ColumnBlock,
     RowPlaces,
     TableFormat,
+    TooLarge,
     check_size,
     check_total_size,
     suffix_of,
@@ -168,19 +169,46 @@ class Source:
         return LoadedTable(self.path, coded, joined, titles, places, notes, self._mended_in(positions))
 
     def batches(
-        self, header: Header, text: Mapping[str, int], numbers: Mapping[str, int], unnest: str | None = None
+        self,
+        header: Header,
+        text: Mapping[str, int],
+        numbers: Mapping[str, int],
+        unnest: str | None = None,
+        *,
+        as_stored: bool = False,
     ) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
         """As `read_columns`, with the same arguments, but in bounded memory and for any number of rows.
 
-        Yields a batch of strings and floats, and the places of its rows.
+        Yields a batch of strings and floats, and the places of its rows. With `as_stored`, which is for
+        reading a whole table quickly, the `text` columns keep their types and another thread reads ahead.
         """
         names = [*text, *_number_names(numbers, unnest)]
         with self._refusing_unreadable():
-            for block in self._checked_blocks(header, text, numbers, unnest):
-                cells = [as_text(column) for column in block.columns[: len(text)]]
+            blocks = self._checked_blocks(header, text, numbers, unnest)
+            for block in _parsed_ahead(blocks) if as_stored else blocks:
+                cells = block.columns[: len(text)]
                 if self._unguards:
-                    cells = [unguarded(column) for column in cells]
+                    cells = [unguarded(as_text(column)) for column in cells]
+                elif not as_stored:
+                    cells = [as_text(column) for column in cells]
                 yield pa.record_batch([*cells, *block.columns[len(text) :]], names), block.places
+
+    def size_fault(self, header: Header, positions: Sequence[int], most_rows: int | None = None) -> str:
+        """Why the columns at `positions` are too large to read whole, or "" if they are not.
+
+        They are if they pass the limits on size, or have more than `most_rows` rows.
+        """
+        with self._refusing_unreadable():
+            try:
+                check_total_size(self.path, self._format.sizes(header, positions), most_rows)
+            except TooLarge as error:
+                return str(error)
+        return ""
+
+    @property
+    def notes(self) -> list[str]:
+        """What was passed over in reading so far, for the user to be told."""
+        return self._format.notes
 
     @cached_property
     def _format(self) -> TableFormat:

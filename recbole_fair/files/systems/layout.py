@@ -121,9 +121,13 @@ class TableLayout:
             raise InputError(f"{table.path} has a header and no rows.")
         return table
 
-    def batches(self) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
-        """The same in bounded memory: some rows at a time, and where they stand in the file."""
-        return self.source.batches(self.header, *self._reading())
+    def batches(self, *, as_stored: bool = False) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
+        """The same in bounded memory: some rows at a time, and where they stand. See `Source.batches`."""
+        return self.source.batches(self.header, *self._reading(), as_stored=as_stored)
+
+    def size_fault(self, most_rows: int | None = None) -> str:
+        """Why the table is too large to `read`, also if it has over `most_rows` rows. Empty if it is not."""
+        return self.source.size_fault(self.header, list(self.columns.values()), most_rows)
 
     def _reading(self) -> tuple[dict[str, int], dict[str, int], str | None]:
         """The text columns, the number columns, and the column whose lists become rows."""

@@ -24,12 +24,19 @@ from recbole_fair.files.systems.contradictions import say_request_column
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import first_repeat, guest_ids, id_order, without_padding
 from recbole_fair.files.systems.log_layout import LogLayout, click_counts, may_fuse_visits
-from recbole_fair.files.systems.ranks import counts_rows_alone, ranks_by_score, ranks_from_zero
+from recbole_fair.files.systems.ranks import (
+    ListShapes,
+    counts_rows_alone,
+    lowest_by_list,
+    ranks_by_score,
+    top_rank,
+    whole_ranks,
+)
 from recbole_fair.files.systems.request_columns import RequestColumns, is_wanted, nothing_matches
 from recbole_fair.reranking.problem import MAX_K
 
-_MOST_REPEATED = 0.05  # a real list may show an item twice, but hardly this share of its items
-_VALUES_OFFERED = 1000
+MOST_REPEATED = 0.05  # a real list may show an item twice, but hardly this share of its items
+VALUES_OFFERED = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,14 +79,11 @@ def read_log(
     """
     table = _wanted_rows(layout, layout.table.read(), notes)
     lists, first_rows = _number_lists(layout, table)
-    if layout.order == SCORE:
-        ranks = ranks_by_score(table, lists, inputs.best_score == "lowest", layout.table.header.trec)
-    else:
-        ranks = ranks_from_zero(table, layout.order, lists, inputs.first_rank, notes)
+    ranks, shapes = _ranks_from_zero(layout, table, lists, inputs, notes)
     k = max(topk, default=int(ranks.max()) + 1)
     if k > MAX_K:
         raise table.error(int(ranks.argmax()), say_too_long(k))
-    per_row = counts_rows_alone(table, lists, ranks, inputs.exposure_per, len(topk), notes)
+    per_row = counts_rows_alone(table.path, shapes, inputs.exposure_per, len(topk), notes)
     requests = table.text.get(REQUEST)
     request_ids = None if requests is None else requests.values.take(requests.codes[first_rows])
     users, guests = _users(table, first_rows, request_ids)
@@ -140,6 +144,12 @@ def say_guest_needs_request() -> str:
     )
 
 
+def count_repeats(lists: np.ndarray, items: np.ndarray) -> int:
+    """How many rows show an item that another row of their list shows too. Both have each row's number."""
+    pairs = np.sort(lists.astype(np.int64) << 32 | items)
+    return int(np.count_nonzero(pairs[1:] == pairs[:-1]))
+
+
 def grouping_of_values(name: str, values: CodedColumn) -> Grouping:
     """The groups that the `values` of the column `name` make, in sorted order, with `UNLABELLED` last."""
     order = id_order(values.values)
@@ -174,7 +184,7 @@ def _wanted_rows(layout: LogLayout, table: LoadedTable, notes: Notes) -> LoadedT
         with _naming_bad_cell(table, role):
             values = layout.requests.values(name, _cells(table, role))
         kept &= is_wanted(values, wanted)
-        seen[name] = set(values.values[:_VALUES_OFFERED].to_pylist())
+        seen[name] = set(values.values[:VALUES_OFFERED].to_pylist())
     if not kept.any():
         raise InputError(nothing_matches(table.path, layout.where, seen))
     notes.add(say_kept(table.path, layout, int(kept.sum()), len(kept)))
@@ -203,6 +213,29 @@ def _number_lists(layout: LogLayout, table: LoadedTable) -> tuple[np.ndarray, np
     else:
         lists = np.arange(len(table), dtype=np.int32)
     return lists, _first_rows(lists)
+
+
+def _ranks_from_zero(
+    layout: LogLayout, table: LoadedTable, lists: np.ndarray, inputs: Inputs, notes: Notes
+) -> tuple[np.ndarray, ListShapes]:
+    """Each row's rank with 0 at the top, and the shapes of the `lists`."""
+    first_rank = layout.first_rank(inputs)
+    if layout.order == SCORE:
+        ranks = ranks_by_score(table, lists, inputs.best_score == "lowest", layout.table.header.trec)
+    else:
+        with _naming_bad_cell(table, layout.order):
+            ranks = whole_ranks(table.numbers[layout.order], first_rank)
+    if first_rank == "each":
+        ranks -= lowest_by_list(ranks, lists)[lists]
+    shapes = ListShapes.of(ranks, lists)
+
+    def late_line() -> str:
+        is_late = (lowest_by_list(ranks, lists) == 1) & (np.bincount(lists) > 1)
+        return table.line(int(is_late[lists].argmax()))
+
+    if first_rank is None:
+        first_rank = top_rank(table.path, shapes, notes, late_line)
+    return ranks - 1 if first_rank == 1 else ranks, shapes
 
 
 def _first_rows(codes: np.ndarray) -> np.ndarray:
@@ -280,9 +313,8 @@ def _propensities(table: LoadedTable) -> np.ndarray | None:
 def _check_repeated_items(table: LoadedTable, lists: np.ndarray) -> None:
     """Refuse lists that show the same items again and again, as several visits of a user would."""
     items = table.text[ITEM]
-    pairs = lists.astype(np.int64) * len(items.values) + items.codes
-    if np.count_nonzero(np.diff(np.sort(pairs)) == 0) > _MOST_REPEATED * len(pairs):
-        row, earlier = first_repeat(pairs)
+    if count_repeats(lists, items.codes) > MOST_REPEATED * len(lists):
+        row, earlier = first_repeat(lists.astype(np.int64) * len(items.values) + items.codes)
         raise table.error(
             row,
             f"user '{shorten(table.text[USER][row])}' already has item '{shorten(items[row])}', on "

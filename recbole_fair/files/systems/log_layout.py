@@ -100,6 +100,13 @@ class LogLayout:
         notes.add(requests.layout.describe({SCORE: about_score}, requests.uses))
         return cls(requests.layout, order, requests, list(dict.fromkeys(segments)), inputs.where)
 
+    def first_rank(self, inputs: Inputs) -> int | str | None:
+        """The rank at the top of a list, as `order` counts: 0, 1, "each", or None if the data must say."""
+        if self.order != RANK:
+            return 0 if self.order == SCORE else 1
+        given = inputs.first_rank
+        return given if given in (None, "each") else int(str(given))
+
     @property
     def keys(self) -> list[str]:
         """The roles whose values together name a list. With none, each row of the file is a list."""

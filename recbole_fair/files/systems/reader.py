@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.users_and_items import Events, Labels, UsersAndItems
 from recbole_fair.errors import InputError, option
+from recbole_fair.files.reading.cells import CodedColumn
 from recbole_fair.files.reading.columns import ITEM, LABEL, TIME, USER, check_named_ids
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.labels import LabelTable
@@ -121,6 +122,29 @@ class UsersAndItemsReader:
             hint = check_ids_match("user", listed, main.path, self.users.ids, path)
             if count := len(without(listed, self.users.ids)) + len(without(unlisted, self.users.ids)):
                 self.notes.add(f"Users that {path} lacks have no label: {count:,}.{hint}")
+        return self._known(history, len(guests) + len(held_out_only))
+
+    def read_beside_stream(self, shown: pa.Array, *, trec_ties: bool) -> UsersAndItems:
+        """`read` for a log that is not held. `shown` are the distinct ids of its items, as far as are known.
+
+        The users are those of the history and of the users' table, and a last one who stands for all others.
+        `listed_users` are then those of the users' table.
+        """
+        column = CodedColumn(np.arange(len(shown), dtype=np.int32), shown)
+        main = LoadedTable(self._inputs.main.path, {ITEM: column}, {}, {ITEM: ITEM}, [], [], set())
+        self._number_items(main, trec_ties)
+        history, users = None, shown[:0]
+        if self._history:
+            history = without_padding(self._history.read(), self.padding, self.notes)[0]
+            users = history.ids(USER).values
+        labelled = self.users.ids if self.users else shown[:0]
+        others = pa.concat_arrays([without(labelled, users), pa.array([GUEST])])
+        self._user_ids = pa.concat_arrays([users.take(id_order(users)), others])
+        self.listed_users = pc.index_in(labelled, self._user_ids).to_numpy()
+        return self._known(history, len(others))
+
+    def _known(self, history: LoadedTable | None, n_without_say: int) -> UsersAndItems:
+        """The numbered users and items. The last `n_without_say` users do not decide where groups end."""
         return UsersAndItems(
             self._user_ids,
             self._item_ids,
@@ -128,7 +152,7 @@ class UsersAndItemsReader:
             cache(self._item_labels),
             cache(self._user_labels),
             cache(self._events),
-            n_held_out_only=len(guests) + len(held_out_only),
+            n_held_out_only=n_without_say,
         )
 
     def _check_item_labels(self, fair: FairSettings) -> None:

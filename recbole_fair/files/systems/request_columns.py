@@ -17,6 +17,7 @@ from recbole_fair.files.reading.columns import TIME, USER
 from recbole_fair.files.reading.formats import BadCell
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.labels import LabelTable
+from recbole_fair.files.systems.id_index import IdIndex
 from recbole_fair.files.systems.layout import TableLayout
 
 PERIODS = ("day", "week", "month")
@@ -40,7 +41,7 @@ class RequestColumns:
 
     def __init__(self, layout: TableLayout, names: Sequence[str], users: LabelTable | None) -> None:
         self.layout, self.roles = layout, dict[str, str]()
-        self._users: dict[str, tuple[pa.Array, pa.Array]] = {}  # by name: the users' ids, and their values
+        self._users: dict[str, tuple[IdIndex, CodedColumn]] = {}  # by name: the users' ids, and their values
         for name in dict.fromkeys(names):
             if (position := layout.header.find([name])) is not None:
                 self._read(name, f"request's {len(self.roles)}", position)
@@ -48,7 +49,8 @@ class RequestColumns:
                 self._read(name, TIME, _time_position(layout, name))
             elif users and USER in layout.columns and users.header.find([name]) is not None:
                 self.roles[name] = USER
-                self._users[name] = users.ids, pa.array(["|".join(sorted(v)) for v in users.labels(name)])
+                labels = ["|".join(sorted(values)) for values in users.labels(name)]
+                self._users[name] = IdIndex(users.ids), coded_text(pa.array([*labels, ""]))
             else:
                 known = [*layout.header.names, *PERIODS, *(users.header.names if users else ())]
                 tables = f"{layout.source.path}, nor has {users.source.path}" if users else layout.source.path
@@ -64,12 +66,18 @@ class RequestColumns:
         """The values of `name` in some rows, from their `cells` in its role. Raises `BadCell` for a time."""
         if self.roles[name] == TIME:
             return _periods(_days(cells), name.lower())
-        coded = coded_text(cells)
         if name in self._users:
-            ids, labels = self._users[name]
-            by_user = coded_text(labels.take(pc.index_in(coded.values, ids)))
-            coded = CodedColumn(by_user.codes[coded.codes], by_user.values)
+            index, by_user = self._users[name]
+            coded = by_user.take(index.numbers(cells))  # the last value, an empty one, is that of user -1
+        else:
+            coded = coded_text(cells)
         return CodedColumn(coded.codes, pc.if_else(pc.equal(coded.values, ""), UNLABELLED, coded.values))
+
+    def in_one_type(self, role: str, cells: pa.Array) -> pa.Array:
+        """The `cells` of `role` in one type however they are stored, and with the same `values`."""
+        return (
+            pa.array(_days(cells) * _SECONDS_PER_DAY, pa.timestamp("s")) if role == TIME else as_text(cells)
+        )
 
     def is_own_column(self, name: str) -> bool:
         """Whether `name` is a column of the log, and so might differ between the rows of one list."""

@@ -42,20 +42,20 @@ def open_served(inputs: Inputs, fair: FairSettings, notes: Notes) -> tuple[LogLa
 
 
 def read_served(
-    inputs: Inputs, fair: FairSettings, topk: list[int], notes: Notes
+    inputs: Inputs, layout: LogLayout, reader: UsersAndItemsReader, topk: list[int], notes: Notes
 ) -> tuple[UsersAndItems, Split, int]:
     """Read a log of served lists and the tables beside it.
 
     Args:
         inputs: The tables.
-        fair: The settings, which say what labels are needed.
+        layout: How the log is read, from `open_served`.
+        reader: The reader of the other tables, likewise.
         topk: The cut-offs to measure at. If it is empty, all ranks count.
         notes: Takes what the user should be told.
 
     Returns:
         The users and items, the lists in the order of the table, and how many ranks count.
     """
-    layout, reader = open_served(inputs, fair, notes)
     held_out = None
     if inputs.held_out:
         by_request = REQUEST in layout.table.columns
