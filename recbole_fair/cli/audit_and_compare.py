@@ -42,9 +42,17 @@ def compare(argv: Sequence[str]) -> None:
         metavar="A,B",
         help="the rerankers (default: optimal, given a target or a rule)",
     )
+    parser.add_argument(
+        "--save-for-serving",
+        action="store_const",
+        const=True,
+        help="save each row's prices and its fitted lift in the run's folder serving/",
+    )
     arguments, rest = parser.parse_known_args(argv)
     with garbage_collection_paused():
-        run = _table_run(arguments, rest, FlagSetting("--method", "fair.rerank", arguments.method))
+        method = FlagSetting("--method", "fair.rerank", arguments.method)
+        saving = FlagSetting("--save-for-serving", "fair.save_for_serving", arguments.save_for_serving)
+        run = _table_run(arguments, rest, method, saving)
     run.report()
 
 

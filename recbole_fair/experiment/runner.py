@@ -164,6 +164,7 @@ class ModelRunner:
             validation=validation,
             swept={key: value for key, value in trained.swept.items() if key not in record.backbone_options},
             about=about,
+            keep_seen=scenario.config["repeatable"] and not job.fair.block.hide_seen,
             own_metrics=scenario.own_metrics(reported, choose_columns(scenario.study, reported).columns),
         )
 

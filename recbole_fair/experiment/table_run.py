@@ -22,6 +22,7 @@ from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.metric import Metric, metrics
 from recbole_fair.pipeline.assessment import Assessment
 from recbole_fair.pipeline.console import Display
+from recbole_fair.pipeline.for_serving import save_prices
 from recbole_fair.pipeline.prepared import UNCHANGED
 from recbole_fair.pipeline.recording import RESULTS, Recorder, tiers, versions
 from recbole_fair.pipeline.rows import row_of
@@ -115,7 +116,7 @@ class TableRun:
 
         met = _meets_what_was_asked(lists, variant, fair)
         if prices_file and met:
-            _save_prices(lists, study, self.inputs, prices_file)
+            save_prices(assessment, rescored, lists, prices_file)
             display.say(f"Wrote {prices_file}.")
         elif prices_file:
             display.say(
@@ -161,7 +162,8 @@ class TableRun:
         """The system that made the splits, named after its files."""
         inputs, settings = self.inputs, self.settings
         model, dataset = (one.path.absolute().name.partition(".")[0] for one in (inputs.main, inputs.items))
-        return System(model, dataset, reported, validation, settings.keys.seed)
+        system = System(model, dataset, reported, validation, settings.keys.seed)
+        return replace(system, keep_seen=inputs.keep_seen, separators=inputs.separators)
 
     def _empty_results(self, system: System, topk: list[int]) -> Results:
         """Results without rows, of the `system` at the cut-offs `topk`."""
@@ -216,10 +218,6 @@ def _check_one_set_of_lists(fair: FairSettings, saves_prices: bool) -> None:
     method = list(fair.rerankers)[-1]
     if saves_prices and not rerankers[method].gives_prices:
         raise InputError(f"--save-prices needs --method optimal; '{method}' has no prices.")
-    if saves_prices and len(fair.rescorers) > 1:
-        raise InputError(
-            "--save-prices would price rescored values, which a server lacks. Leave out fair.rescore."
-        )
 
 
 def _write(lists: Reranked, variant: Variant, assessment: Assessment, output: Path) -> list[str]:
@@ -243,16 +241,3 @@ def _meets_what_was_asked(lists: Reranked, variant: Variant, fair: FairSettings)
     misses_default_target = not fair.block.target and lists.target_met is False
     has_budget = getattr(variant.options, "max_c_kl", None) is not None
     return lists.complies or (misses_default_target and not has_budget)
-
-
-def _save_prices(lists: Reranked, study: Study, inputs: Inputs, path: Path) -> None:
-    from recbole_fair.serving.prices import Prices  # only this needs the serving kernels
-
-    if "parts" in lists.details:
-        raise InputError(
-            f"{path} is not written: lists of very unequal length were reranked apart, each at its own "
-            "prices. Fit on users with about --k candidates or more, or lower --k."
-        )
-    Prices.from_result(
-        lists, item_ids=study.known.item_ids, separators=inputs.separators, keep_seen=inputs.keep_seen
-    ).save(path)

@@ -20,6 +20,7 @@ from recbole_fair.measures.measuring import Measured, means_by_group
 from recbole_fair.measures.resampling import without_each_fold
 from recbole_fair.pipeline.assessment import Assessment, Rescored
 from recbole_fair.pipeline.held_out_loss import with_held_out_losses
+from recbole_fair.pipeline.for_serving import save_for_serving
 from recbole_fair.pipeline.prepared import PreparedSplit
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked
@@ -41,6 +42,8 @@ def make_row(
     mark = "reads_test_labels" if rerankers[variant.method].reads_test_labels else ""
     name = file_name(f"{number:03d}", system.model, system.dataset, system.seed, *methods, mark)
     measured, paths = _measure_and_write(assessment, rescored.stage, reranked, folder, name)
+    if assessment.study.fair.block.save_for_serving:
+        paths |= save_for_serving(assessment, rescored, variant.method, reranked, folder, name)
     row = row_of(assessment, rescored, variant, reranked, measured)
     stage = rescored.stage
     left_out = without_each_fold(

@@ -1,6 +1,7 @@
 """What a source gives the pipeline: a RecBole model, a table of scores, or lists that were served."""
 
 from collections.abc import Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -77,6 +78,9 @@ class System:
     swept: dict[str, Any] = field(default_factory=dict)  # the training options that set its rows apart
     about: dict[str, Any] = field(default_factory=dict)  # further fields of its rows, such as `checkpoint`
     own_metrics: dict[str, float] = field(default_factory=dict)  # of its whole ranking, so of no changed list
+    # Saved prices keep these two, so that a server reads items and hides them as the run did.
+    keep_seen: bool = False  # its lists may show items of the user's history
+    separators: Mapping[str, str] = field(default_factory=dict)  # between a cell's values, by item column
 
     @property
     def identity(self) -> dict[str, Any]:
