@@ -19,7 +19,7 @@ from recbole_fair.core.histories import Histories
 from recbole_fair.core.scores import Batch, Scores
 from recbole_fair.core.users_and_items import Events, UsersAndItems
 from recbole_fair.rescoring.lift import FittedLift, LiftOptions, fit_lift
-from recbole_fair.rescoring.stage import RescoringContext, ValidationLists
+from recbole_fair.rescoring.rescorer import RescoringContext, ValidationLists
 from recbole_fair.settings.sources import gather_settings
 from recbole_fair.sparse import pairs_matrix
 

@@ -20,7 +20,7 @@ from scipy.sparse import csr_array
 from recbole_fair.core.group_definitions import DEFAULT_USER_GROUPS
 from recbole_fair.pipeline.groups import group_users
 from recbole_fair.sharing import TransportOptions, cluster_users, pair_users
-from recbole_fair.sharing.history import as_binary, cosine_matrix, lengths
+from recbole_fair.sharing.similarity import as_binary, cosine_matrix, lengths
 
 T = TypeVar("T")
 STAGES = {"pairs": pair_users, "clusters": cluster_users}

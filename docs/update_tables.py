@@ -17,7 +17,7 @@ from recbole_fair.core.group_definitions import ItemGrouping, UserGrouping
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.registry import Options
 from recbole_fair.reranking.problem import rerankers
-from recbole_fair.rescoring.stage import rescorers
+from recbole_fair.rescoring.rescorer import rescorers
 from recbole_fair.settings.fair import BackboneRule, FairBlock
 from recbole_fair.settings.rules import RuleSpec
 

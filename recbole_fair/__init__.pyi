@@ -23,9 +23,9 @@ from .reranking.problem import Selection as Selection
 from .reranking.problem import Wanted as Wanted
 from .reranking.problem import register_reranker as register_reranker
 from .reranking.solving import Reranked as Reranked
-from .rescoring.stage import Rescoring as Rescoring
-from .rescoring.stage import RescoringContext as RescoringContext
-from .rescoring.stage import register_rescorer as register_rescorer
+from .rescoring.rescorer import Rescoring as Rescoring
+from .rescoring.rescorer import RescoringContext as RescoringContext
+from .rescoring.rescorer import register_rescorer as register_rescorer
 from .results import Results as Results
 from .serving.batches import rerank_batches as rerank_batches
 from .serving.batches import rerank_spark as rerank_spark

@@ -13,7 +13,7 @@ from recbole_fair.measures.metric import metrics as list_metrics
 from recbole_fair.plugin.evaluation import metrics
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.reranking.problem import rerankers
-from recbole_fair.rescoring.stage import rescorers
+from recbole_fair.rescoring.rescorer import rescorers
 from recbole_fair.results import Results
 from recbole_fair.settings.sources import gather_settings, shipped_configs
 from tests.synthetic import write_dataset

@@ -7,7 +7,7 @@ import recbole_fair as rf
 from recbole_fair.measures.metric import metrics
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.reranking.problem import rerankers
-from recbole_fair.rescoring.stage import rescorers
+from recbole_fair.rescoring.rescorer import rescorers
 from tests.test_docs import registries_restored  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("registries_restored")

@@ -20,7 +20,7 @@ from recbole_fair.files.systems.sources import inputs_of
 from recbole_fair.pipeline.groups import user_groups
 from recbole_fair.registry import Method
 from recbole_fair.rescoring.lift import FittedLift, LiftOptions, fit_lift
-from recbole_fair.rescoring.stage import RescoringContext
+from recbole_fair.rescoring.rescorer import RescoringContext
 from recbole_fair.settings.fair import parse_fair
 from recbole_fair.settings.reading import ScoredOptions
 

@@ -19,7 +19,7 @@ from recbole_fair.registry import Method
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked
 from recbole_fair.rescoring.lift import FittedLift
-from recbole_fair.rescoring.stage import Rescoring, RescoringContext, rescorers
+from recbole_fair.rescoring.rescorer import Rescoring, RescoringContext, rescorers
 from recbole_fair.results import Trial
 from recbole_fair.settings.fair import Variant
 

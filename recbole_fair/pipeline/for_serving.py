@@ -15,13 +15,13 @@ def save_prices(assessment: Assessment, rescored: Rescored, lists: Reranked, pat
 
     if "parts" in lists.details:
         raise InputError(
-            "Lists of very unequal length were reranked apart, each at its own prices, so there are no prices "
-            "to save. Fit on users with about k candidates or more, or lower k."
+            "Lists of very unequal length were reranked apart, each at its own prices, so there are no "
+            "prices to save. Fit on users with about k candidates or more, or lower k."
         )
     if rescored.variant.method != "none" and rescored.fitted_lift is None:
         raise InputError(
-            f"The prices are for the scores of '{rescored.variant.method}', which a server lacks, so they are "
-            "not saved. Of the rescorers, only lift can be served."
+            f"The prices are for the scores of '{rescored.variant.method}', which a server lacks, so they "
+            "are not saved. Of the rescorers, only lift can be served."
         )
     Prices.from_result(
         lists,

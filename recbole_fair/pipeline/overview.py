@@ -8,7 +8,7 @@ from recbole_fair.core.grouping import UNLABELLED
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
 from recbole_fair.reranking.problem import rerankers
-from recbole_fair.rescoring.stage import rescorers
+from recbole_fair.rescoring.rescorer import rescorers
 from recbole_fair.results import GroupSize
 
 _MOST_SHOWN = 12

@@ -24,7 +24,7 @@ from recbole_fair.reranking.building import ScoredSplit
 from recbole_fair.reranking.candidates import top_k
 from recbole_fair.reranking.problem import Wanted, rerankers
 from recbole_fair.reranking.solving import Reranked, solve
-from recbole_fair.rescoring.stage import Rescoring
+from recbole_fair.rescoring.rescorer import Rescoring
 from recbole_fair.settings.fair import Variant
 
 UNCHANGED = Variant("none", Options(), {})

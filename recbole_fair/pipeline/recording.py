@@ -17,7 +17,7 @@ from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
 from recbole_fair.registry import Method
 from recbole_fair.reranking.problem import rerankers
-from recbole_fair.rescoring.stage import rescorers
+from recbole_fair.rescoring.rescorer import rescorers
 from recbole_fair.results import Results, Row
 from recbole_fair.settings.fair import FairSettings, Variant
 

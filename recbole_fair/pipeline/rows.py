@@ -19,8 +19,8 @@ from recbole_fair.measures.definitions.accuracy import accuracy_by_item_group
 from recbole_fair.measures.measuring import Measured, means_by_group
 from recbole_fair.measures.resampling import without_each_fold
 from recbole_fair.pipeline.assessment import Assessment, Rescored
-from recbole_fair.pipeline.held_out_loss import with_held_out_losses
 from recbole_fair.pipeline.for_serving import save_for_serving
+from recbole_fair.pipeline.held_out_loss import with_held_out_losses
 from recbole_fair.pipeline.prepared import PreparedSplit
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked

@@ -22,7 +22,7 @@ from recbole_fair.pipeline.selection import ValidationGoal
 from recbole_fair.pipeline.system import Split
 from recbole_fair.reranking.problem import check_k, rerankers
 from recbole_fair.reranking.solving import check_reranker, ignored_inputs
-from recbole_fair.rescoring.stage import rescorers
+from recbole_fair.rescoring.rescorer import rescorers
 from recbole_fair.settings.fair import FairSettings
 from recbole_fair.sparse import RepeatedRows, pairs_matrix
 

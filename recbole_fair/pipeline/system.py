@@ -1,7 +1,6 @@
 """What a source gives the pipeline: a RecBole model, a table of scores, or lists that were served."""
 
 from collections.abc import Mapping
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.histories import Histories
 from recbole_fair.core.scores import Scores
 from recbole_fair.core.slots import Slots
-from recbole_fair.rescoring.stage import ValidationLists
+from recbole_fair.rescoring.rescorer import ValidationLists
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from recbole_fair.plugin.code_digest import own_code
 from recbole_fair.plugin.models import RECBOLE, recbole_keys, zoo_ancestor
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.reranking.problem import rerankers
-from recbole_fair.rescoring.stage import rescorers
+from recbole_fair.rescoring.rescorer import rescorers
 from recbole_fair.settings.fair import FairBlock
 from recbole_fair.settings.recbole_block import BLOCKS
 from recbole_fair.settings.values import parse_yaml

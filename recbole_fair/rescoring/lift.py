@@ -15,7 +15,7 @@ from recbole_fair.parallel import map_blocks
 from recbole_fair.registry import Options
 from recbole_fair.rescoring.blend import Blend
 from recbole_fair.rescoring.model import LiftModel
-from recbole_fair.rescoring.stage import Rescoring, RescoringContext, register_rescorer
+from recbole_fair.rescoring.rescorer import Rescoring, RescoringContext, register_rescorer
 from recbole_fair.sharing.chances import ItemChances
 
 LIST_COST = 50_000  # simple operations to read one history, beside those for each candidate

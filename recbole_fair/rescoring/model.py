@@ -13,7 +13,7 @@ from recbole_fair.core.scores import Batch
 from recbole_fair.errors import InputError
 from recbole_fair.reranking.candidates import top_k
 from recbole_fair.rescoring.blend import Blend, BlendTerms, set_by_hand
-from recbole_fair.rescoring.stage import ValidationLists
+from recbole_fair.rescoring.rescorer import ValidationLists
 from recbole_fair.sharing.chances import ItemChances
 from recbole_fair.sparse import holds, pairs_matrix
 

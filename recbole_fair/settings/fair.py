@@ -12,7 +12,7 @@ from recbole_fair.core.group_definitions import ItemGrouping, Label, UserGroupin
 from recbole_fair.errors import InputError, Mistakes, suggest
 from recbole_fair.registry import Method, Options
 from recbole_fair.reranking.problem import rerankers
-from recbole_fair.rescoring.stage import rescorers
+from recbole_fair.rescoring.rescorer import rescorers
 from recbole_fair.settings.recbole_block import Seed
 from recbole_fair.settings.rules import RuleSpec, Shares, checked_shares, rule_from_text
 from recbole_fair.settings.values import by_commas, is_number, listed

@@ -4,9 +4,8 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from recbole_fair.compiled import kernel
-from recbole_fair.sharing.balance import UNASSIGNED, complete
-from recbole_fair.sharing.neighbours import NeighbourSearch
-from recbole_fair.sharing.prefetch import prefetch
+from recbole_fair.sharing.assignment import UNASSIGNED, complete
+from recbole_fair.sharing.neighbours import NeighbourSearch, prefetch
 
 BID_STEP = 0.008  # an auction ends within this much per row of the best total on its edges
 ROUNDS = 3
@@ -16,7 +15,8 @@ AHEAD = 8  # bidders whose edges are on their way from memory
 def assign_approximately(left: csr_array, right: csr_array, n_edges: int, visits: int) -> np.ndarray:
     """A row of `right` for each row of `left`, with loads that differ by at most one.
 
-    Those who win nothing search again, among the columns that still have room.
+    Both are binary histories, users × items. Each row keeps `n_edges` partners from a search that `visits` so
+    many users for each of its items. Those who win none search again, among the columns that still have room.
     """
     n_rows, n_columns = left.shape[0], right.shape[0]
     low, n_larger = divmod(n_rows, n_columns)
@@ -34,7 +34,8 @@ def assign_approximately(left: csr_array, right: csr_array, n_edges: int, visits
             room[columns[np.argsort(-demand, kind="stable")[:n_larger]]] += 1
         won, prices = _auction(edges, cosines, room[columns])
         if attempt == 0:
-            # Everyone's strongest edges lead to the same short histories. Prices point to the others.
+            # Short histories have high cosines with many, so the first edges crowd on them. A second search
+            # at the auction's prices finds partners who are less in demand.
             search.set_prices(prices)
             more_edges, more_cosines = search.best(n_edges, visits)
             won, _ = _auction(
@@ -50,7 +51,8 @@ def assign_approximately(left: csr_array, right: csr_array, n_edges: int, visits
 def _auction(edges: np.ndarray, values: np.ndarray, room: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Bertsekas's auction, in which a row may stay out. Returns each row's column, and the columns' prices.
 
-    A column's seats are a heap by bid, and its price is that of the cheapest.
+    `edges` and `values` are rows × edges, and `room` is each column's number of seats. A column's seats are a
+    heap by bid, and its price is the lowest bid among them.
     """
     starts = np.append(0, np.cumsum(room)).astype(np.int32)
     bids, holders = np.zeros(room.sum(), np.float32), np.full(room.sum(), UNASSIGNED, np.int32)
@@ -59,7 +61,7 @@ def _auction(edges: np.ndarray, values: np.ndarray, room: np.ndarray) -> tuple[n
     while len(bidders):
         n_outbid = 0
         for turn, row in enumerate(bidders):
-            if turn + AHEAD < len(bidders):
+            if turn + AHEAD < len(bidders):  # start loading what the next bidders will read
                 for edge in range(0, width + 15, 16):
                     prefetch(edges, bidders[turn + AHEAD] * width + min(edge, width - 1))
                     prefetch(values, bidders[turn + AHEAD] * width + min(edge, width - 1))
@@ -95,6 +97,7 @@ def _auction(edges: np.ndarray, values: np.ndarray, room: np.ndarray) -> tuple[n
 
 @kernel
 def _replace_cheapest(bids: np.ndarray, holders: np.ndarray, bid: float, bidder: int) -> None:
+    """Give the cheapest seat of the heap to `bidder`, and sift the new `bid` down to its place."""
     seat = 0
     while 2 * seat + 1 < len(bids):
         child = 2 * seat + 1

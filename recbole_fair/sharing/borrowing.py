@@ -11,8 +11,8 @@ from recbole_fair.core.histories import Histories
 from recbole_fair.core.users_and_items import Events
 from recbole_fair.registry import Options
 from recbole_fair.sharing.chances import ItemChances
-from recbole_fair.sharing.history import as_binary, as_disliked, as_mask, lengths, popularity
 from recbole_fair.sharing.products import from_table, strongest_entries, with_row_sums
+from recbole_fair.sharing.similarity import as_binary, as_disliked, as_mask, lengths, popularity
 from recbole_fair.sparse import holds
 
 BLOCK = 4096  # users

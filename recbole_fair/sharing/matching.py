@@ -11,8 +11,8 @@ from scipy.sparse import csr_array
 from recbole_fair.errors import InputError
 from recbole_fair.registry import Options
 from recbole_fair.sharing.approximate import assign_approximately
-from recbole_fair.sharing.exact import assign_exactly
-from recbole_fair.sharing.history import (
+from recbole_fair.sharing.assignment import BYTES_PER_PAIR, assign_by_sinkhorn, assign_exactly
+from recbole_fair.sharing.similarity import (
     as_binary,
     as_disliked,
     as_mask,
@@ -21,7 +21,6 @@ from recbole_fair.sharing.history import (
     lengths,
     overlap_bound,
 )
-from recbole_fair.sharing.sinkhorn import BYTES_PER_PAIR, assign_by_sinkhorn
 
 logger = logging.getLogger("recbole_fair")
 
@@ -63,18 +62,30 @@ class TransportOptions(Options):
 
 @dataclass(frozen=True, eq=False)
 class Matching:
-    """`users[i]` is matched with `partners[i]`, and `similarity[i]` is the cosine of their histories."""
+    """Who is matched with whom.
+
+    Attributes:
+        users: (matches,) the users who got a partner.
+        partners: (matches,) each one's partner or centre.
+        similarity: (matches,) the cosine of the two histories.
+        exact: Whether the total similarity is known to be the greatest possible.
+    """
 
     users: np.ndarray
     partners: np.ndarray
     similarity: np.ndarray
-    exact: bool  # whether the total similarity is known to be the greatest possible
+    exact: bool
 
 
 def pair_users(history: csr_array, advantaged: np.ndarray, options: TransportOptions) -> Matching:
     """The intra stage: pair the less active half of the disadvantaged users with the more active half.
 
     With an odd count, one of the more active half stays unpaired. Users with no history take no part.
+
+    Args:
+        history: Users × items, with an entry for each training item.
+        advantaged: (users,) true for each advantaged user.
+        options: How the matching is solved.
     """
     history = as_binary(history)
     return _match(history, *_halves(history, advantaged), options)
@@ -83,21 +94,21 @@ def pair_users(history: csr_array, advantaged: np.ndarray, options: TransportOpt
 def cluster_users(history: csr_array, advantaged: np.ndarray, options: TransportOptions) -> Matching:
     """The inter stage: an advantaged centre for each disadvantaged user, in clusters of even size.
 
-    Users with no history take no part.
+    Users with no history take no part. The arguments are those of `pair_users`.
     """
     history = as_binary(history)
     return _match(history, *_members_and_centres(history, advantaged), options)
 
 
 def check_pairing(history: csr_array, advantaged: np.ndarray, options: TransportOptions) -> None:
-    """Refuse, in linear time, what `pair_users` would refuse."""
+    """Refuse, in linear time, what `pair_users` would refuse for the same arguments."""
     history = as_binary(history)
     less_active, more_active = _halves(history, advantaged)
     _check_memory(history[less_active], history[more_active], options)
 
 
 def check_clustering(history: csr_array, advantaged: np.ndarray, options: TransportOptions) -> None:
-    """Refuse, in linear time, what `cluster_users` would refuse."""
+    """Refuse, in linear time, what `cluster_users` would refuse for the same arguments."""
     history = as_binary(history)
     members, centres = _members_and_centres(history, advantaged)
     _check_memory(history[members], history[centres], options)
@@ -108,7 +119,13 @@ def shared_samples(
 ) -> csr_array:
     """Users × items: `weight` on each item that a user lacks and their partner has, both ways.
 
-    Partners with nothing in common share nothing, and nobody gets an item that they `disliked`.
+    Partners with nothing in common share nothing.
+
+    Args:
+        history: Users × items, with an entry for each training item.
+        pairs: What `pair_users` returned.
+        weight: What a shared item is worth, in real interactions.
+        disliked: Users × items, with an entry for each item that a user must not get.
     """
     history = as_binary(history)
     alike = pairs.similarity > 0
@@ -117,7 +134,8 @@ def shared_samples(
         (np.ones(ends.size), (ends.ravel(), ends[::-1].ravel())), shape=(history.shape[0],) * 2
     )
     offered = as_binary(lenders @ history)
-    shared = (offered - offered * as_binary(history + as_disliked(disliked, history))).astype(float) * weight
+    is_new = offered > history + as_disliked(disliked, history)
+    shared = is_new.astype(float) * weight
     shared.eliminate_zeros()
     return shared
 
@@ -129,6 +147,7 @@ def _groups(history: csr_array, advantaged: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def _halves(history: csr_array, advantaged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The less active and the more active half of the disadvantaged users."""
     disadvantaged, _ = _groups(history, advantaged)
     if len(disadvantaged) < 2:
         raise InputError(
@@ -141,6 +160,7 @@ def _halves(history: csr_array, advantaged: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def _members_and_centres(history: csr_array, advantaged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The disadvantaged and the advantaged users, unless one of the groups is empty."""
     members, centres = _groups(history, advantaged)
     if not (len(members) and len(centres)):
         raise InputError(
@@ -152,6 +172,7 @@ def _members_and_centres(history: csr_array, advantaged: np.ndarray) -> tuple[np
 
 
 def _check_memory(left: csr_array, right: csr_array, options: TransportOptions) -> None:
+    """Refuse to match `left` with `right` by Sinkhorn if that may need more memory than is allowed."""
     if options.transport != "sinkhorn":
         return
     if (needed := overlap_bound(left, right) * BYTES_PER_PAIR / 1e9) > options.max_memory_gb:
@@ -163,6 +184,7 @@ def _check_memory(left: csr_array, right: csr_array, options: TransportOptions) 
 
 
 def _match(history: csr_array, users: np.ndarray, others: np.ndarray, options: TransportOptions) -> Matching:
+    """Give each of `users` one of `others`, by the route that `options` and their number call for."""
     left, right = history[users], history[others]
     _check_memory(left, right, options)
     n_pairs = overlap_bound(left, right)

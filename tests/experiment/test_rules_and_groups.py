@@ -9,7 +9,7 @@ import pytest
 import recbole_fair as rf
 from recbole_fair.plugin.training import training_methods
 from recbole_fair.reranking.problem import rerankers
-from recbole_fair.rescoring.stage import rescorers
+from recbole_fair.rescoring.rescorer import rescorers
 from tests.experiment.helpers import read, run
 from tests.synthetic import write_dataset, write_table
 

@@ -15,7 +15,7 @@ from recbole_fair.core.scores import Batch, DenseScores, SparseScores
 from recbole_fair.core.users_and_items import Events, UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.rescoring.lift import LiftOptions, lift
-from recbole_fair.rescoring.stage import RescoringContext, ValidationLists
+from recbole_fair.rescoring.rescorer import RescoringContext, ValidationLists
 from recbole_fair.sparse import pairs_matrix
 
 N_USERS, N_ITEMS = 600, 200

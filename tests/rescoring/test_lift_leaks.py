@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import recbole_fair as rf
-from recbole_fair.rescoring.stage import Rescorer, rescorers
+from recbole_fair.rescoring.rescorer import Rescorer, rescorers
 from tests.experiment.helpers import read, run
 from tests.synthetic import interactions, write_dataset
 

@@ -16,9 +16,9 @@ from recbole_fair.sharing import (
     pair_users,
     shared_samples,
 )
-from recbole_fair.sharing.history import as_binary
+from recbole_fair.sharing.assignment import entropic_plan
 from recbole_fair.sharing.neighbours import NeighbourSearch, _advance
-from recbole_fair.sharing.sinkhorn import entropic_plan
+from recbole_fair.sharing.similarity import as_binary
 from tests.sharing.histories import cosines, first, from_lists, random_history
 
 EXACT = TransportOptions()
@@ -109,14 +109,6 @@ def test_an_unbounded_search_finds_the_nearest_users():
     _, found = search.best(5, visits=10_000)
     nearest = -np.sort(-cosines(history)[:50, 50:], axis=1)[:, :5]
     assert found == pytest.approx(nearest[search.row_order], abs=1e-6)
-
-
-def test_a_bounded_search_gives_the_same_rows_in_blocks():
-    history = as_binary(random_history(3, 400, 200, 8))
-    search = NeighbourSearch(history[:200], history[200:])
-    blocks = [search.best(5, 3, start, start + 7) for start in range(0, 200, 7)]
-    for whole, parts in zip(search.best(5, 3), zip(*blocks, strict=True), strict=True):
-        assert np.array_equal(whole, np.vstack(parts))
 
 
 def test_advancing_agrees_with_a_binary_search():

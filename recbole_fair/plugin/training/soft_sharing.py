@@ -13,6 +13,8 @@ RELIEF = 3
 
 
 class SoftSharingOptions(InterLossOptions, BorrowingOptions):
+    """`fair.soft_sharing`."""
+
     """The options of `soft_sharing`."""
 
     inter_weight: float = Field(0.0, ge=0, description="Above 0, II-GOOT's inter loss is added.")
@@ -25,10 +27,12 @@ class SoftSharingOptions(InterLossOptions, BorrowingOptions):
 
 
 def _needs(options: SoftSharingOptions) -> list[Need]:
+    """What the backbone must offer: the inter loss also needs its users' representations."""
     return [Need.TARGETS, Need.REPRESENTATION] if options.inter_weight > 0 else [Need.TARGETS]
 
 
 def _check(options: SoftSharingOptions, context: TrainingContext) -> None:
+    """Refuse, before any training, user groups that the inter loss cannot cluster."""
     if options.inter_weight > 0:
         check_centres(TransportOptions.model_validate({}), context)
 

@@ -1,4 +1,4 @@
-"""Training histories as binary rows, and the cosine similarity between them."""
+"""Histories as the binary rows of a users × items matrix, and the cosine similarity between them."""
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array
@@ -7,7 +7,7 @@ from recbole_fair.errors import InputError
 
 
 def as_binary(history: csr_array) -> csr_array:
-    """A copy with sorted rows that holds a one for each distinct user–item pair."""
+    """A copy of `history` with sorted rows, and a one for each distinct user–item pair."""
     binary = csr_array(history, dtype=np.float32, copy=True)
     binary.sum_duplicates()
     binary.eliminate_zeros()
@@ -18,6 +18,7 @@ def as_binary(history: csr_array) -> csr_array:
 
 
 def as_mask(advantaged: np.ndarray, history: csr_array) -> np.ndarray:
+    """`advantaged` as an array, if it has a truth value for each user of `history`."""
     mask = np.asarray(advantaged)
     if mask.dtype != bool or mask.shape != history.shape[:1]:
         raise InputError(
@@ -28,6 +29,7 @@ def as_mask(advantaged: np.ndarray, history: csr_array) -> np.ndarray:
 
 
 def as_disliked(disliked: csr_array | None, history: csr_array) -> csr_array:
+    """`disliked` as a binary matrix of the shape of `history`. None gives an empty one."""
     disliked = as_binary(csr_array(history.shape) if disliked is None else disliked)
     if disliked.shape != history.shape:
         raise InputError(f"`disliked` must have the history's shape, {history.shape}; got {disliked.shape}.")
@@ -35,19 +37,22 @@ def as_disliked(disliked: csr_array | None, history: csr_array) -> csr_array:
 
 
 def lengths(history: csr_array) -> np.ndarray:
+    """The number of items of each user."""
     return np.diff(history.indptr)
 
 
 def popularity(history: csr_array) -> np.ndarray:
+    """The number of users of each item."""
     return np.bincount(history.indices, minlength=history.shape[1])
 
 
 def inverse_norms(history: csr_array) -> np.ndarray:
+    """For each user, the factor that gives their binary row the length 1."""
     return 1 / np.sqrt(np.maximum(lengths(history), 1))
 
 
 def cosine_matrix(left: csr_array, right: csr_array) -> csr_array:
-    """The cosine of every pair of rows that have an item in common."""
+    """The cosine of each row of `left` with each row of `right` that shares an item with it."""
     return (diags_array(inverse_norms(left)) @ left) @ (diags_array(inverse_norms(right)) @ right).T
 
 
@@ -57,6 +62,6 @@ def cosine_by_row(left: csr_array, right: csr_array) -> np.ndarray:
 
 
 def overlap_bound(left: csr_array, right: csr_array) -> int:
-    """An upper bound on the entries of `cosine_matrix`, in linear time."""
+    """An upper bound on the number of entries of `cosine_matrix(left, right)`, in linear time."""
     by_row = left @ popularity(right).astype(float)
     return int(np.minimum(by_row, right.shape[0]).sum())
