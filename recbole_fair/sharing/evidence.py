@@ -1,8 +1,8 @@
 """Compiled loops that read one history through the links, and weigh what it says of each candidate.
 
 A candidate's evidence is its traits and, for each table and each way of weighing the history's items by
-their age, the weighted sum of the links that lead to it. No candidate's result depends on another, and every
-sum runs in a fixed order. So a served request gets the very numbers that a whole run got.
+their age, the sum or the strongest of the links that lead to it. No candidate's result depends on another,
+and every sum runs in a fixed order. So a served request gets the very numbers that a whole run got.
 
 In every function, `by_age` is ages × `N_WEIGHINGS`: the weight of a history's latest item, of the one before
 it, and so on. Older items are not read. `histories` holds the three arrays of a `Histories`.
@@ -18,6 +18,7 @@ from recbole_fair.sharing.links import TABLES, TRAITS, VOTE_UNIT, Links
 N_TABLES, N_TRAITS, N_WEIGHINGS = len(TABLES), len(TRAITS), 3
 N_OF_CANDIDATE = N_TRAITS + N_WEIGHINGS * N_TABLES  # `_add_network` needs a multiple of 4
 N_OF_USER = 1 + N_WEIGHINGS * N_TRAITS  # the history's length, and its items' mean traits
+STRONGEST = N_WEIGHINGS - 1  # this weighing takes the strongest link, where the others take the sum
 VOTES = N_TRAITS  # the row of evidence that holds the table `vote` under the first weighing
 BY_POPULARITY = 0.25  # the share of the first guess that follows popularity. The rest follows the votes.
 TILE = 256  # so many candidates' evidence stays in the fastest cache
@@ -185,7 +186,7 @@ def _read_history(
     for age in range(n_read):
         source = history[len(history) - 1 - age]
         for way in range(N_WEIGHINGS):
-            weights[way] = by_age[age, way] / np.sqrt(totals[way])
+            weights[way] = by_age[age, way] if way == STRONGEST else by_age[age, way] / np.sqrt(totals[way])
             for trait in range(N_TRAITS):
                 of_user[1 + way * N_TRAITS + trait] += by_age[age, way] / totals[way] * traits[source, trait]
         for link in range(starts[source], starts[source + 1]):
@@ -201,7 +202,8 @@ def _read_history(
             for way in range(N_WEIGHINGS):
                 for table in range(N_TABLES):
                     feature = N_TRAITS + way * N_TABLES + table
-                    evidence[feature, column] += weights[way] * strengths[link, table]
+                    before, value = evidence[feature, column], weights[way] * strengths[link, table]
+                    evidence[feature, column] = max(before, value) if way == STRONGEST else before + value
 
     per_vote = (1 - BY_POPULARITY) * VOTE_UNIT / np.sqrt(totals[0])
     for column in range(n_reached):
