@@ -26,7 +26,7 @@ from recbole_fair.pipeline.for_serving import save_prices
 from recbole_fair.pipeline.prepared import UNCHANGED
 from recbole_fair.pipeline.recording import RESULTS, Recorder, tiers, versions
 from recbole_fair.pipeline.rows import row_of
-from recbole_fair.pipeline.study import Study, make_studies
+from recbole_fair.pipeline.study import make_studies
 from recbole_fair.pipeline.system import Split, System
 from recbole_fair.report import print_results
 from recbole_fair.reranking.problem import rerankers
@@ -89,7 +89,12 @@ class TableRun:
         fair = self.settings.fair
         _check_one_set_of_lists(fair, saves_prices=prices_file is not None)
         check_table_name(output)
-        check_outputs([file for file in (output, prices_file) if file], self.inputs.paths)
+        written = [output, prices_file] if prices_file else [output]
+        if prices_file and fair.rescores:
+            from recbole_fair.serving.prices import lift_path  # only this needs the serving kernels
+
+            written.append(lift_path(prices_file))
+        check_outputs(written, self.inputs.paths)
         if fair.item_grouping and not allow_unlabelled:
             self.inputs = replace(self.inputs, required_label=fair.item_grouping.field)
         display = Display(quiet=False, animate=True)

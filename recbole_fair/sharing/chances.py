@@ -37,7 +37,7 @@ from recbole_fair.sparse import pairs_matrix
 
 MOST_READ = 500  # the latest items of a history
 # For each weighing, the number of later items with which an item's weight falls by a factor of e.
-MEMORY_FOR_NEXT, MEMORY_FOR_ANY, MEMORY_UNTIMED = (4, np.inf, 1), (np.inf, 3, np.inf), (np.inf,) * 3
+MEMORY_FOR_NEXT, MEMORY_FOR_ANY, MEMORY_UNTIMED = (2, np.inf, 4), (np.inf, 3, np.inf), (np.inf,) * 3
 HIDDEN_SHARE = 0.1
 FEWEST_HIDDEN, MOST_HIDDEN = 100, 40_000  # with fewer, the first guess stays uncorrected
 DECOYS = 40

@@ -231,7 +231,6 @@ def test_formulas_stay_text_and_the_run_says_so(run, capsys):
         ("--output=.", {}, "is not a file"),
         ("--method=optimal --save-prices=lists.csv", {}, "Two outputs"),
         ("--save-prices=p.json", {}, "needs --method optimal"),
-        ("--method=optimal --save-prices=p.json --fair.rescore=lift", {}, "Leave out fair.rescore"),
         ("--max-c-kl=1", {}, "applies to: optimal"),
         ("--option solvr=lp", {}, "Did you mean 'solver'"),
         ("--method=optimum", {}, "Did you mean 'optimal'"),

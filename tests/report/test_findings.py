@@ -8,7 +8,7 @@ from scipy import stats
 from recbole_fair.report import names, write_report
 from recbole_fair.report.sections.methods import DESCRIPTIONS
 from recbole_fair.reranking.problem import rerankers
-from recbole_fair.rescoring.stage import rescorers
+from recbole_fair.rescoring.rescorer import rescorers
 from recbole_fair.results import Results, SweepPoint
 from tests.report.reading import figures, found, printed, prose, said
 from tests.report.stored import METHODS, Method, add_rule, make_row, save, store, store_audit

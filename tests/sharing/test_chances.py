@@ -95,9 +95,10 @@ def test_the_compiled_chances_are_the_first_guess_times_the_networks_correction(
     arrays = asked.items, asked.starts, asked.ends
     (inputs,), (guesses,), (seen,) = gather_evidence(model.links, model.by_age, arrays, items[None])
 
-    weights = np.exp(-np.arange(4)[::-1] / np.array([[4], [0.7], [np.inf]]))
+    weights = np.exp(-np.arange(4)[::-1] / np.array([[2], [np.inf], [4]]))
     tables = np.array([dense(model.links, name)[history, :N_ITEMS] for name in TABLES])
     sums = np.einsum("wh,thi->iwt", weights / np.sqrt(weights.sum(axis=1, keepdims=True)), tables)
+    sums[:, 2] = (weights[2, :, None] * tables).max(axis=1).T
     assert inputs[:, N_TRAITS:N_OF_CANDIDATE] == pytest.approx(
         (1 + sums.reshape(N_ITEMS, -1)) ** 0.25 - 1, abs=1e-5
     )
