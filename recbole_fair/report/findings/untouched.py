@@ -107,6 +107,8 @@ def _shares_under(comparison: Comparison, entry: Entry, demand: RuleResult) -> S
     """Each group's exposure under the target or the rule `demand`, if that bounds exposure and is stored."""
     if demand.rule not in entry.rules:
         return comparison.exposure
+    if demand.by:  # a group's value is then that of its worst segment, which the verdict names
+        return None
     found = (shares for shares in comparison.rule_shares if shares.label == demand.rule)
     return next((shares for shares in found if shares.measure == "exposure" and entry in shares.values), None)
 

@@ -68,7 +68,7 @@ def verdicts_table(
     rows, above = [], ""
     for result, method in zip(results, methods or [""] * len(results), strict=True):
         rule, above = ("" if result.rule == above else result.rule), result.rule
-        worst = result.group if result.groups > 1 else ""
+        worst = result.where if result.groups > 1 or result.segment is not None else ""
         rows.append([rule, method, worst, result.reached, verdict_cell(result), result.on_held_out])
     header = ["Rule", "Method", "Worst group", "Value", "Verdict", "Lost on held-out data"]
     return TextTable(title, header, rows, keys=2).without_empty_columns()
