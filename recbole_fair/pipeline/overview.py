@@ -1,17 +1,15 @@
 """What a run says about its groups and its data before it starts."""
 
 import numpy as np
-from rich import box
-from rich.table import Table
 
-from recbole_fair.core.grouping import UNLABELLED
+from recbole_fair.core.grouping import FOCUS, UNLABELLED
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.rescoring.rescorer import rescorers
 from recbole_fair.results import GroupSize
 
-_MOST_SHOWN = 12
+_MOST_SHOWN = 4
 
 
 def group_sizes(study: Study, dataset: str, seed: int) -> list[GroupSize]:
@@ -31,24 +29,32 @@ def group_sizes(study: Study, dataset: str, seed: int) -> list[GroupSize]:
     ]  # fmt: skip
 
 
-def groups_table(sizes: list[GroupSize], minority: str | None) -> Table:
-    """The groups `sizes` for the terminal, with the one named `minority` marked."""
-    table = Table("", "group", box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column("size", justify="right")
-    has_history = sizes[0].history_share is not None
-    if has_history:
-        table.add_column("share of history", justify="right")
+def groups_in_words(sizes: list[GroupSize], focus: str, minority: str | None) -> list[str]:
+    """A line for each grouping in `sizes`, with its largest groups under the names that settings use.
+
+    `focus` says what the item group of that name holds, and `minority` names the item group to mark.
+    """
+    lines = []
     for side in dict.fromkeys(size.side for size in sizes):
         groups = [size for size in sizes if size.side == side]
         marked = minority if side == "items" else None
         if len(groups) > _MOST_SHOWN:
-            table.caption = f"The largest groups; results.json lists all {len(groups):,}."
-            groups = sorted(groups, key=lambda size: (size.group != marked, -size.size))[:_MOST_SHOWN]
-        for size in groups:
-            name = f"{size.group} (minority)" if size.group == marked else size.group
-            shares = [f"{size.history_share:.1%}"] if has_history else []
-            table.add_row("items" if side == "items" else f"users, {side}", name, f"{size.size:,}", *shares)
-    return table
+            groups.sort(key=lambda size: (size.group != marked, -size.size))
+        told = [_group_in_words(size, focus, size.group == marked) for size in groups[:_MOST_SHOWN]]
+        if len(groups) > len(told):
+            told.append(f"{len(groups) - len(told):,} more")
+        lines.append(f"{'Items' if side == 'items' else f'Users by {side}'}: {'; '.join(told)}.")
+    return lines
+
+
+def _group_in_words(size: GroupSize, focus: str, is_minority: bool) -> str:
+    """Such as "2,626 in 'Makeup' (the minority) with 20.9% of the history"."""
+    remarks = [focus] if size.side == "items" and size.group == FOCUS and focus else []
+    if is_minority:
+        remarks.append("the minority")
+    name = f"'{size.group}' ({', '.join(remarks)})" if remarks else f"'{size.group}'"
+    history = "" if size.history_share is None else f" with {size.history_share:.1%} of the history"
+    return f"{size.size:,} in {name}{history}"
 
 
 def notes_on(study: Study, split: Split) -> list[str]:

@@ -11,7 +11,7 @@ from recbole_fair.pipeline import sweeps
 from recbole_fair.pipeline.assessment import Assessment
 from recbole_fair.pipeline.console import Display
 from recbole_fair.pipeline.groups import main_grouping
-from recbole_fair.pipeline.overview import group_sizes, groups_table, notes_on
+from recbole_fair.pipeline.overview import group_sizes, groups_in_words, notes_on
 from recbole_fair.pipeline.rows import make_row
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
@@ -72,14 +72,14 @@ class Recorder:
             {(s.side, s.group): s for one in studies for s in group_sizes(one, dataset, seed)}.values()
         )
         known = {(size.dataset, size.seed) for size in results.groups}
+        spec = main_grouping(study.known, study.fair)
         if dataset not in {dataset for dataset, _ in known}:
             groups = study.item_groups
-            self.display.console.print(
-                groups_table(sizes, groups.names[groups.minority or 0] if study.has_minority else None)
-            )
+            minority = groups.names[groups.minority or 0] if study.has_minority else None
+            for line in groups_in_words(sizes, spec.focus, minority):
+                self.display.say(line)
         if (dataset, seed) not in known:
             results.groups += sizes
-        spec = main_grouping(study.known, study.fair)
         if not known:
             results.item_groups, results.focus = spec.label, spec.focus
         elif spec.label != results.item_groups:

@@ -53,6 +53,7 @@ def tables_for_a_paper(analysis: Analysis, metrics: Sequence[str]) -> list[TextT
         )
     if analysis.equal_fairness:
         table = equal_fairness_table(analysis.equal_fairness)
+        table = table.with_columns(range(len(table.header) - 1))  # without the last, it fits one column
         tables.append(
             replace(table, title=f"{table.title}: {block.subject}", label=_label("frontier", block))
         )

@@ -123,7 +123,7 @@ def user_group(grouping: str, name: str) -> str:
     field = user_grouping(grouping)
     if name == UNLABELLED:
         return f"users with no {field}"
-    return f"users with {name}" if grouping == "activity" else f"users whose {field} is “{name}”"
+    return f"users with a history of {name}" if grouping == "activity" else f"users whose {field} is “{name}”"
 
 
 def user_group_label(grouping: str, name: str) -> str:

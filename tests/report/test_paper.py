@@ -12,6 +12,8 @@ from recbole_fair.report import write_report
 from recbole_fair.report.figure import BASE_LOOK, Axis, Figure, Look, Series
 from recbole_fair.report.formats import drawing
 from recbole_fair.report.formats.figure_files import figure_csv
+from recbole_fair.report.formats.latex import as_latex
+from recbole_fair.report.table import Cell, TextTable
 from recbole_fair.results import Results
 from tests.experiment.helpers import run
 from tests.report.reading import figure, figures, read
@@ -107,3 +109,10 @@ def test_a_large_table_is_split_and_loses_nothing(tmp_path):
     labels = re.findall(r"\\label\{.*", text)
     assert len(labels) == len(set(labels)) == 4 and "resizebox" not in text
     assert sorted(re.findall(r"& (0\.\d{4})", text)) == [f"0.{n}" for n in range(1000, 1500)]
+
+
+@pytest.mark.parametrize(("columns", "parts"), [(5, [5]), (6, [3, 3]), (11, [4, 4, 3])])
+def test_no_column_is_left_over(columns, parts):
+    row = ["soft_sharing + lift + optimal (target missed)", *[Cell("0.1234", "0.0123", "*†")] * columns]
+    text = as_latex([TextTable("", ["Method", *["NDCG"] * columns], [row])])
+    assert [line.count("NDCG") for line in text.splitlines() if line.startswith("Method")] == parts

@@ -11,7 +11,7 @@ from recbole_fair.report import write_report
 from recbole_fair.report.blocks import gather
 from recbole_fair.report.per_user import UserReader, UserValues, read_stored
 from recbole_fair.results import Results
-from tests.report.reading import compared, estimate, figure, marks, printed, read, said
+from tests.report.reading import compared, estimate, figure, marks, printed, read, said, series
 from tests.report.stored import METHODS, Method, described, make_row, save, store
 
 EFFECTS = [
@@ -171,3 +171,16 @@ def test_the_worst_group_raises_few_false_alarms_though_chance_picks_it(tmp_path
         files = [{1: UserValues(owners, {"ndcg@10": values})} for values in (after, before)]
         alarms.append(reader.test(*files, worst).p < 0.05)
     assert 0 < np.mean(alarms) < 0.07
+
+
+def test_the_activity_plots_have_intervals(path):
+    users = {name: pd.concat(values(path, name)).sort_index() for name in ("base", "lifts_all")}
+    lengths = pd.read_csv(path.parent / Results.load(path).rows[0].per_user).history_length
+    lightest = lengths < compared(path).activity_edges[1]
+    for name, sample in (
+        ("activity", users["lifts_all"]),
+        ("activity-change", users["lifts_all"] - users["base"]),
+    ):
+        line = series(figure(path, name), "lifts_all")
+        expected = stats.ttest_1samp(sample[lightest], 0).confidence_interval()
+        assert (line.low[0], line.high[0]) == pytest.approx(expected)

@@ -26,13 +26,17 @@ def as_good_as_the_leader(comparison: Comparison) -> list[Entry]:
 
 
 def recommended(comparison: Comparison) -> list[Entry]:
-    """Of those as good as the leader, the ones that take least work: no retraining, then fewest steps."""
+    """Of those as good as the leader, the ones that take least work: no retraining, then fewest steps.
+
+    The most accurate comes first, and is the one that further sentences tell of.
+    """
 
     def work(entry: Entry) -> tuple[bool, int]:
         return entry.train != "base", sum(step != "none" for step in entry.steps)
 
-    tied = as_good_as_the_leader(comparison)
-    return [entry for entry in tied if work(entry) == min(map(work, tied))]
+    tied, accuracy = as_good_as_the_leader(comparison), comparison.block.accuracy
+    easiest = [entry for entry in tied if work(entry) == min(map(work, tied))]
+    return sorted(easiest, key=lambda entry: -entry.mean(accuracy)) if accuracy else easiest
 
 
 def which_method(comparison: Comparison) -> list[str]:
@@ -53,11 +57,8 @@ def which_method(comparison: Comparison) -> list[str]:
     if chosen == [block.base] and not met:
         return [f"No method is more accurate than {chosen[0].name} by more than the noise."]
     if len(chosen) > 1:
-        either = listed((entry.name for entry in chosen), joint="or")
-        return [
-            f"Use {either}. No {rivals} is clearly more accurate.",
-            "The difference in accuracy between them is within the noise.",
-        ]
+        either = listed((f"“{entry.name}”" for entry in chosen), joint="or")
+        return [f"Use {either}. They differ only by noise, and no {rivals} is clearly more accurate."]
     if not others:
         return [f"Use {chosen[0].name}. It is clearly the most accurate {rivals}."]
     needs_retraining = chosen[0].train == "base" and all(entry.train != "base" for entry in others)
@@ -86,7 +87,7 @@ def gain_and_cost(comparison: Comparison) -> list[str]:
     chosen = [entry for entry in recommended(comparison) if entry is not base]
     if not (chosen and accuracy and base):
         return []
-    entry = max(chosen, key=lambda one: one.mean(accuracy))
+    entry = chosen[0]
     own, metric = block.unreranked(entry), names.metric(block, accuracy)
 
     def from_base(one: Entry) -> str:

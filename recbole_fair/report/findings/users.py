@@ -56,10 +56,10 @@ def gaps(comparison: Comparison) -> list[str]:
 
 
 def who_lost_most(comparison: Comparison) -> list[str]:
-    """The group of users that lost most under the proposed methods, or else under those to use."""
+    """The group of users that lost most under the proposed methods, or else under the one to use."""
     block, worst = comparison.block, _worst_off(comparison)
     told = [entry for entry in worst if is_proposed(block, entry)]
-    told = told or [entry for entry in recommended(comparison) if entry in worst]
+    told = told or [entry for entry in recommended(comparison) if entry in worst][:1]
     told = told or sorted(worst, key=lambda entry: worst[entry][0].relative)[:1]
     return [" ".join(_loss(block, entry, worst[entry]) for entry in told[:MOST_METHODS])] if told else []
 

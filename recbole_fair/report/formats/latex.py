@@ -9,7 +9,7 @@ from recbole_fair.report.table import Cell, TextTable
 PREAMBLE = r"% Needs \usepackage{booktabs}, and XeLaTeX or LuaLaTeX for labels in other scripts than Latin."
 # In points: a narrow two-column layout's column and page, a character in \small, and the gap between cells.
 COLUMN, PAGE, CHARACTER, GAP = 229, 469, 4.65, 6
-NARROWEST_NAMES = 110  # points; the column of names is wrapped down to this before a table is split
+NARROWEST_NAMES = 85  # points; the column of names is wrapped down to this before a table is split
 MOST_LINES = 45  # of one table, which must fit on a page with its caption and notes
 MATHS = {
     "<": "<",

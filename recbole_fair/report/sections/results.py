@@ -17,9 +17,10 @@ from recbole_fair.report.entries import ORACLE_MARK, Entry
 from recbole_fair.report.figure import BAD, GOOD, GREY, GUIDE_LOOK, INK, Axis, Figure, Look, Series
 from recbole_fair.report.sections.series import is_proposed, series_name
 from recbole_fair.report.table import Cell, Heading, TextTable
-from recbole_fair.report.words import change, interval, listed, noise, number, places_for
+from recbole_fair.report.words import change, interval, noise, number, places_for
 
 Medium = Literal["page", "terminal", "markdown", "paper"]
+MOST_BASELINES_NAMED = 3  # in a legend
 _SCREENS = "page", "terminal"
 
 
@@ -142,7 +143,8 @@ def legend(comparison: Comparison, medium: Medium, columns: Sequence[ResultColum
             f"Marks: {marks} (paired tests over users, p ≤ {FALSE_DISCOVERY_RATE} after "
             f"Benjamini–Yekutieli's correction{seeds})."
         )
-    parts += baseline_notes(comparison, medium)
+    if not columns or block.accuracy in columns:
+        parts += baseline_notes(comparison, medium)
     if any(estimate.best for estimate in comparison.estimates.values()):
         has_sections = len({entry.aims for entry in block.entries}) > 1
         parts.append(f"Bold marks the best value{' in each section' if has_sections else ''}.")
@@ -173,14 +175,18 @@ def mark_notes(comparison: Comparison, medium: Medium) -> str:
 
 
 def baseline_notes(comparison: Comparison, medium: Medium) -> list[str]:
-    """Names the best baseline in accuracy of each method that is marked against one in `medium`."""
+    """Names the best baseline in accuracy: of the proposed methods, or else of a few that `medium` marks."""
     block, accuracy = comparison.block, comparison.block.accuracy
-    pairs = [
-        f"{estimate.against_baseline.other.name} for {entry.name}"
+    rivals = {
+        entry: estimate.against_baseline.other
         for (entry, column), estimate in comparison.estimates.items()
         if column is accuracy and estimate.against_baseline and _marks_baseline(block, entry, medium)
-    ]
-    return [f"The best baseline in {accuracy.title} is {listed(pairs)}."] if pairs and accuracy else []
+    }
+    told = [entry for entry in rivals if is_proposed(block, entry)] or list(rivals)
+    if not (accuracy and 0 < len(told) <= MOST_BASELINES_NAMED):
+        return []
+    pairs = "; ".join(f"“{rivals[entry].name}” for “{entry.name}”" for entry in told)
+    return [f"The best baseline in {accuracy.title} is {pairs}."]
 
 
 def group_notes(block: ResultBlock, columns: Sequence[ResultColumn] = ()) -> list[str]:

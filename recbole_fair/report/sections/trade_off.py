@@ -42,7 +42,7 @@ def equal_fairness_table(table: EqualFairness) -> TextTable:
     levels = [f"at {number(level.value, table.places)}" for level in table.levels]
     return TextTable(
         f"{frontier.accuracy.title} at equal {frontier.fairness.title}",
-        ["Method", *levels, "Fairest"],
+        ["Method", *levels, "Its fairest"],
         rows,
         _note(table),
         rule_above=len(rows) - 1 if table.ours else None,
@@ -72,7 +72,7 @@ def _note(table: EqualFairness) -> str:
     )
     standings = [one for level in table.levels for one in level.standings.values()]
     parts = [
-        f"Columns are levels of {frontier.fairness.title}, and the last is the fairest that a method gets.",
+        f"Each column is a level of {frontier.fairness.title}.",
         f"Untouched lists: {number(accuracy)} at {number(fairness, table.places)}.",
         "Each cell blends two settings that enclose its level: the most accurate pair on validation data.",
     ]
