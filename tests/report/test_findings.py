@@ -27,7 +27,7 @@ def held(train="base", rerank="pct", gain=-0.05, **fields):
             [held(), held(rerank="tfrom", gain=-0.1)],
             "Use base + pct. It is clearly the most accurate method that",
         ),
-        ([held(), held(rerank="tfrom", gain=-0.0501)], "Use “base + pct” or “base + tfrom”."),
+        ([held(), held(rerank="tfrom", gain=-0.0501)], "Use “base + tfrom” or “base + pct”."),
         ([held(), held("ii_goot", gain=-0.0499)], "Use base + pct. No method that meets the target is"),
         ([held(), held("ii_goot", gain=-0.01)], "Use ii_goot + pct."),
         (

@@ -183,4 +183,4 @@ def test_the_activity_plots_have_intervals(path):
     ):
         line = series(figure(path, name), "lifts_all")
         expected = stats.ttest_1samp(sample[lightest], 0).confidence_interval()
-        assert (line.low[0], line.high[0]) == pytest.approx(expected)
+        assert (line.low[0], line.high[0]) == pytest.approx((expected.low, expected.high))
