@@ -41,6 +41,19 @@ def bounds_in_words(low: float, high: float) -> str:
     return f"at most {ceiling}" if high < 1 else "any share"
 
 
+def plural(field: str) -> str:
+    """What the values of a column are called together: "brands", "categories", or "values of maker_id"."""
+    if not (field.isascii() and field.isalpha()):
+        return f"values of {field}"
+    if field.endswith(("ss", "us", "x", "ch", "sh")):
+        return field + "es"
+    if field.endswith("s"):
+        return field
+    if field.endswith("y") and not field.endswith(("ay", "ey", "oy", "uy")):
+        return field[:-1] + "ies"
+    return field + "s"
+
+
 def status_in_words(met: bool) -> str:
     """The verdict on one group, or on a whole rule."""
     return "met" if met else "MISSED"
@@ -89,7 +102,8 @@ class RuleResult(BaseModel):
     def status(self) -> str:
         """Either "met", "MISSED", or for several groups a count such as "MISSED by 11 of 2,078"."""
         if self.segments_missed:
-            return f"{status_in_words(False)} in {self.segments_missed:,} of {self.segments:,} segments"
+            count = f"{self.segments_missed:,} of {self.segments:,} {plural(self.by or 'segment')}"
+            return f"{status_in_words(False)} in {count}"
         if self.met or self.groups == 1 or self.per_list is not None:
             return status_in_words(self.met)
         return f"{status_in_words(False)} by {self.groups_missed:,} of {self.groups:,}"

@@ -7,7 +7,7 @@ knows how to read them.
 import re
 
 from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED
-from recbole_fair.core.verdicts import RuleResult
+from recbole_fair.core.verdicts import RuleResult, plural
 from recbole_fair.report.blocks import SIDES, ResultBlock
 from recbole_fair.report.columns import ResultColumn
 
@@ -15,17 +15,6 @@ _TAIL = re.compile(r"tail ([\d.]+)%")
 _TOP = re.compile(r"top ([\d.]+)%")
 _EACH = re.compile(r"(?:each|users by) (.+?)(?: [≥≤]|:).*")
 _FACET_HEADINGS = {"worst": "Worst-served group", "uof": "Gap between groups", "xi_uof": "Shortfall"}
-
-
-def plural(field: str) -> str:
-    """What the values of a column are called together: "brands", "categories", or "values of maker_id"."""
-    if not (field.isascii() and field.isalpha()):
-        return f"values of {field}"
-    if field.endswith(("ss", "us", "x", "ch", "sh")):
-        return field + "es"
-    if field.endswith("s"):
-        return field
-    return field[:-1] + "ies" if re.search("[^aeiou]y$", field) else field + "s"
 
 
 def capitalised(text: str) -> str:

@@ -117,6 +117,9 @@ def rule_costs(comparison: Comparison) -> list[str]:
     costs = sorted(costs, key=lambda cost: cost.with_all(accuracy) - cost.without(accuracy))
     sentences = []
     for cost in costs[:MOST_RULES]:
+        if cost.with_all(accuracy) == cost.without(accuracy):
+            sentences.append(f"“{names.rule_in_words(block, cost.rule)}” costs nothing on top of the others.")
+            continue
         size = tested_change(cost.without(accuracy), cost.with_all(accuracy), cost.change)
         text = f"“{names.rule_in_words(block, cost.rule)}” changes accuracy by {size}."
         clear = lost_most([one for one in cost.by_user_group if one.change.sign < 0])

@@ -10,7 +10,7 @@ from recbole_fair.report.entries import Entry
 from recbole_fair.report.shares import Shares
 from recbole_fair.report.words import listed, number, places_for
 
-MOST_RULES, MOST_NAMED = 3, 12  # missed rules that get a sentence, and groups that are named in one
+MOST_RULES, MOST_NAMED = 4, 12  # missed rules that get a sentence, and groups that are named in one
 
 
 def verdicts(comparison: Comparison) -> list[str]:
@@ -55,9 +55,12 @@ def starting_point(comparison: Comparison) -> list[str]:
 
 
 def spread(comparison: Comparison) -> list[str]:
-    """Who gets the exposure in the untouched lists, unless a verdict on the target says so already."""
+    """Who gets the exposure in the untouched lists, unless a verdict says so already."""
     block, shares = comparison.block, comparison.exposure
-    if not shares or (block.target and len(shares.names) <= 2):
+    if not shares:
+        return []
+    is_judged = block.target or any(rule.group == block.item_groups for rule in shares.first.rules.values())
+    if is_judged and len(shares.names) <= 2:
         return []
     if np.count_nonzero(shares.labelled) <= 2 and block.minority in shares.names:
         return [

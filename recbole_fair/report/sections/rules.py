@@ -68,10 +68,18 @@ def verdicts_table(
     rows, above = [], ""
     for result, method in zip(results, methods or [""] * len(results), strict=True):
         rule, above = ("" if result.rule == above else result.rule), result.rule
-        worst = result.where if result.groups > 1 or result.segment is not None else ""
-        rows.append([rule, method, worst, result.reached, verdict_cell(result), result.on_held_out])
+        rows.append([rule, method, _worst(result), result.reached, verdict_cell(result), result.on_held_out])
     header = ["Rule", "Method", "Worst group", "Value", "Verdict", "Lost on held-out data"]
     return TextTable(title, header, rows, keys=2).without_empty_columns()
+
+
+def _worst(result: RuleResult) -> str:
+    """The worst group and segment of `result`, as far as there is a choice."""
+    if result.per_list is not None and result.met:
+        return ""
+    if result.groups > 1:
+        return result.where
+    return "" if result.segment is None else f"{result.by} is {result.segment}"
 
 
 def verdict_cell(result: RuleResult) -> Cell:
