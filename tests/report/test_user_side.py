@@ -173,7 +173,8 @@ def test_the_worst_group_raises_few_false_alarms_though_chance_picks_it(tmp_path
     assert 0 < np.mean(alarms) < 0.07
 
 
-def test_the_activity_plots_have_intervals(path):
+def test_the_activity_plots_have_intervals(tmp_path):
+    path = store(tmp_path, [EFFECTS[0], EFFECTS[2]], n_users=3000)  # a small bin would borrow its variance
     users = {name: pd.concat(values(path, name)).sort_index() for name in ("base", "lifts_all")}
     lengths = pd.read_csv(path.parent / Results.load(path).rows[0].per_user).history_length
     lightest = lengths < compared(path).activity_edges[1]

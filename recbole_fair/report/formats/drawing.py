@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from math import ceil
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib.style
 import numpy as np
@@ -186,21 +186,21 @@ def _rows(axes: Axes, figure: Figure) -> tuple[float, float, float]:
     """The same for a y with labels. They are drawn as plain text, which is quicker than ticks."""
     labels = [_wrapped(label, LABEL_WIDTH) for label in figure.y.labels]
     axes.set(yticks=[], ylim=(len(labels) - 0.5, -0.5))
-    beside: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "verticalalignment": "center_baseline"}
+    across = axes.get_yaxis_transform()  # x as a share of the plot's width, y as a row
     for row, label in enumerate(labels):
-        axes.text(-0.035, row, label, horizontalalignment="right", **beside | {"verticalalignment": "center"})
+        axes.text(-0.035, row, label, transform=across, ha="right", va="center")
     for row, value in enumerate(figure.row_values):
-        axes.text(1.035, row, value, **beside)
+        axes.text(1.035, row, value, transform=across, va="center")
     dotted = sum(series.kind == "dots" and series.look.marker != "|" for series in figure.series)
     if dotted > 1:
         between = np.arange(1, len(labels)) - 0.5
-        axes.hlines(between, 0, 1, transform=beside["transform"], color=STYLE["grid.color"], linewidth=0.5)
+        axes.hlines(between, 0, 1, transform=across, color=STYLE["grid.color"], linewidth=0.5)
     row_height = max(*map(_height, labels), min(5.5 * dotted, 45)) + PAD
     right = max(map(_width, figure.row_values), default=0) + 3 * PAD
     return max(map(_width, labels)) + 3 * PAD, right, max(row_height * len(labels), LOWEST_ROWS)
 
 
-def _ticks(axes: Axes, side: str, axis: Axis, most: int) -> list[str]:
+def _ticks(axes: Axes, side: Literal["x", "y"], axis: Axis, most: int) -> list[str]:
     """Set the range and the ticks of the `side` "x" or "y", with `most` steps at most. Return the labels."""
     if axis.labels:
         low, high, places = -0.5, len(axis.labels) - 0.5, np.arange(len(axis.labels))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recbole_fair.core.verdicts import bounds_in_words, percent, status_in_words
+from recbole_fair.core.verdicts import RuleResult, bounds_in_words, percent, status_in_words
 from recbole_fair.report import names
 from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
@@ -55,16 +55,15 @@ def section(analysis: Analysis) -> Section:
 
 def shown(block: ResultBlock, shares: Shares, *, lorenz: bool = True) -> list[Item]:
     """The figures and the table of `shares`. With `lorenz`, many groups get a Lorenz curve too."""
-    if (
-        shares.measure == "exposure"
-        and len(shares.names) == 2
-        and np.allclose(np.sum(list(shares.values.values()), axis=1), 1)
-    ):
+    rule = _rule(shares)
+    # Under `by`, the values come from different segments and do not add up.
+    is_divided = shares.measure == "exposure" and not (rule and rule.by)
+    if is_divided and len(shares.names) == 2 and np.allclose(np.sum(list(shares.values.values()), axis=1), 1):
         # The other group's figure would mirror this one, unless the target bounds that group alone.
         group = max(0, 1, key=lambda g: (bool(_bounds(shares, g)), shares.names[g] == block.minority))
         return [_one_group(block, shares, group)]
     items: list[Item] = [_worst_groups(block, shares)]
-    if lorenz and shares.measure == "exposure" and len(shares.names) >= FEWEST_FOR_LORENZ:
+    if lorenz and is_divided and len(shares.names) >= FEWEST_FOR_LORENZ:
         entries, left_out = featured(block, shares.values)
         curves = [Series(series_name(block, e), *shares.lorenz(e), look=look_of(block, e)) for e in entries]
         items.append(lorenz_figure(curves, _nouns(block, shares), left_out))
@@ -76,10 +75,13 @@ def groups_table(block: ResultBlock, shares: Shares, count: int, most_methods: i
     first, *others = shares.values
     others = [e for e in others if (e.aims or not shares.bounded) and e.shares_model_with(first)]
     entries = [first, *others[-most_methods:]]
-    field, rows = names.item_field(block, shares.label), []
+    field, rule = names.item_field(block, shares.label), _rule(shares)
+    rows: list[list[str | Cell]] = []
     for group in _in_order(shares, count):
         low, high = shares.low[group], shares.high[group]
-        if shares.bounded:
+        if rule and rule.per_list:
+            yardstick = rule.wanted
+        elif shares.bounded:
             yardstick = bounds_in_words(low, high)
         else:
             yardstick = "" if np.isnan(shares.catalogue[group]) else percent(shares.catalogue[group])
@@ -90,10 +92,10 @@ def groups_table(block: ResultBlock, shares: Shares, count: int, most_methods: i
         against = "Allowed" if shares.label in block.rules else "Target"
     header = [names.capitalised(field), against, *(series_name(block, entry) for entry in entries)]
     lookup = f"Look up one of {len(rows):,} {_nouns(block, shares)}" if len(rows) > MOST_DRAWN else ""
-    note = _selection(block, shares, count)
-    table = TextTable(
-        _title(block, shares), header, rows, note and f"{note} groups.csv has all.", lookup=lookup
-    )
+    note = _remark(shares)
+    if selection := _selection(block, shares, count):
+        note += f"{selection} groups.csv has all."
+    table = TextTable(_title(block, shares), header, rows, note, lookup=lookup)
     return table.without_empty_columns()
 
 
@@ -108,6 +110,19 @@ def lorenz_figure(curves: Sequence[Series], nouns: str, remark: str = "") -> Fig
         Axis("Their exposure together", percent=True, from_zero=True),
         [even, *curves],
     )
+
+
+def _rule(shares: Shares) -> RuleResult | None:
+    """The verdict on the rule that `shares` are about. None for the main grouping."""
+    return shares.first.rules.get(shares.label)
+
+
+def _remark(shares: Shares) -> str:
+    """What the values are, where they are not simply each group's share."""
+    rule = _rule(shares)
+    if rule and rule.per_list:
+        return "Each value is the share of the lists that break the rule. "
+    return f"Each value is that of the {rule.by} in which it fares worst. " if rule and rule.by else ""
 
 
 def _share_cell(shares: Shares, entry: Entry, group: int) -> Cell:
@@ -182,7 +197,7 @@ def _worst_groups(block: ResultBlock, shares: Shares) -> Figure:
             for place, entry in enumerate(entries)
         ]
     noun = names.items_noun(block)
-    if shares.bounded:
+    if shares.bounded and shares.measure != "list":  # no list may break a rule, so that bound is the axis
         series += _bound_marks(shares, groups)
     elif not np.isnan(shares.catalogue[groups]).all():
         rows = range(len(groups))
@@ -191,7 +206,7 @@ def _worst_groups(block: ResultBlock, shares: Shares) -> Figure:
     return Figure(
         shares.measure,
         _title(block, shares),
-        (_selection(block, shares, count) + left_out).strip(),
+        (_remark(shares) + _selection(block, shares, count) + left_out).strip(),
         Axis(measured, percent=True, from_zero=True),
         Axis(labels=[shortened(names.item_group_label(block, shares.names[group])) for group in groups]),
         series,

@@ -60,7 +60,9 @@ def results_table(
     cells = [column_cells(comparison, column, medium) for column in columns]
     if medium in _SCREENS and len(block.entries) == 1:
         metrics = zip(headings, cells, strict=True)
-        by_metric = [[heading.plain, heading.text, value] for heading, (value,) in metrics]
+        by_metric: list[list[str | Cell]] = [
+            [heading.plain, heading.text, value] for heading, (value,) in metrics
+        ]
         return TextTable(title, ["Metric", "Symbol", "Value"], by_metric).without_empty_columns()
 
     # On a screen the table above has given the status already.

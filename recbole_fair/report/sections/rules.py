@@ -65,7 +65,8 @@ def verdicts_table(
     results: Sequence[RuleResult], methods: Sequence[str] = (), title: str = "Rules"
 ) -> TextTable:
     """A row for each of `results`, under `title`. `methods` names whose lists each is about."""
-    rows, above = [], ""
+    rows: list[list[str | Cell]] = []
+    above = ""
     for result, method in zip(results, methods or [""] * len(results), strict=True):
         rule, above = ("" if result.rule == above else result.rule), result.rule
         rows.append([rule, method, _worst(result), result.reached, verdict_cell(result), result.on_held_out])
