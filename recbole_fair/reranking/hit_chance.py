@@ -9,6 +9,10 @@ a user whose best scores are high. The logarithm of the chance is linear in thre
 
 The first two count in usual spreads, and grow only logarithmically far from 0. A hit weighs what it adds to
 NDCG, so that the users with many held-out items do not outweigh the rest.
+
+Under some models the users with low scores are also those whose scores lie close together, and who lose most
+for each point. Comparing users' losses must allow for that, so there the slope of the lead may
+change with the level.
 """
 
 from functools import cached_property
@@ -33,6 +37,8 @@ LEAST_HITS = 50
 LINEAR_RANGE = 7.0  # in spreads
 PINNED = 30.0  # spreads of lead. Such a score was set by hand, and says nothing about hits.
 FITTED_MISSES = 40_000
+LEAST_EVIDENCE = 4.0  # for a slope that changes: a gain in log-likelihood that chance gives once in 200 times
+LEAST_SLOPE = 0.2  # of the usual one, so that every user's order is kept
 TINY = 1e-30
 
 
@@ -73,10 +79,14 @@ class HitChance(Options):
     lead: float = Field(gt=0, description="The coefficient of the score's lead over the tenth best.")
     level: float = Field(description="The coefficient of the tenth best.")
     length: float = Field(description="The coefficient of the history's length.")
+    lead_by_level: float = Field(0, description="What a unit of level adds to the coefficient of the lead.")
 
     @classmethod
-    def fit(cls, labelled: Labelled) -> Self | None:
-        """The map for the hits of `labelled`. None if they are too few, or do not rise with the score."""
+    def fit(cls, labelled: Labelled, *, compares_users: bool = False) -> Self | None:
+        """The map for the hits of `labelled`. None if they are too few, or do not rise with the score.
+
+        If it `compares_users` by their losses, the slope may change with the level where the hits show that.
+        """
         scores = labelled.candidates.scores
         usable = (labelled.candidates.items != NO_ITEM) & (labelled.n_relevant > 0)[:, None]
         hit_cells, n_usable = np.flatnonzero(labelled.hits & usable), np.count_nonzero(usable)
@@ -114,28 +124,32 @@ class HitChance(Options):
         # A hit's own cell adds nothing to the chances' sum, for which the sample stands.
         offset = np.where(hits > 0, np.log(TINY), rate - np.log(share))
 
+        def fitted(features: np.ndarray) -> tuple[np.ndarray, float]:
+            """The likeliest coefficients, and the logarithm of their likelihood."""
+            found = poisson_fit(features, hits, offset)
+            return found, hits @ features @ found - np.exp(features @ found + offset).sum()
+
         best, highest = None, -np.inf
         for link, (level, spread, distances) in tried.items():
-            softened = np.arcsinh(distances[:, kept] / LINEAR_RANGE)
-            features = np.column_stack([np.ones(len(rows)), *softened, lengths[rows] - lengths.mean()])
-            found = poisson_fit(features, hits, offset)
-            likelihood = hits @ features @ found - np.exp(features @ found + offset).sum()
+            leads, levels = np.arcsinh(distances[:, kept] / LINEAR_RANGE)
+            features = np.column_stack([np.ones(len(rows)), leads, levels, lengths[rows] - lengths.mean()])
+            found, likelihood = fitted(features)
+            if compares_users:
+                finer, finer_likelihood = fitted(np.column_stack([features, leads * levels]))
+                if finer_likelihood - LEAST_EVIDENCE > likelihood:
+                    found, likelihood = finer, finer_likelihood - LEAST_EVIDENCE
             if found[1] > 0 and likelihood > highest:
                 usual = {"usual_level": level, "usual_spread": spread, "usual_length": lengths.mean()}
-                fitted = {
-                    "intercept": found[0] + rate,
-                    "lead": found[1],
-                    "level": found[2],
-                    "length": found[3],
-                }
-                best, highest = cls(link=link, **usual, **fitted), likelihood
+                slopes = dict(zip(("lead", "level", "length", "lead_by_level"), found[1:], strict=False))
+                best, highest = cls(link=link, **usual, intercept=found[0] + rate, **slopes), likelihood
         return best
 
     @cached_property
     def coefficients(self) -> np.ndarray:
         """The map in the form that `request_chances` takes."""
         usual = self.usual_level, self.usual_spread, self.usual_length
-        return np.array([LINKS.index(self.link), *usual, self.intercept, self.lead, self.level, self.length])
+        slopes = self.lead, self.level, self.length, self.lead_by_level
+        return np.array([LINKS.index(self.link), *usual, self.intercept, *slopes])
 
     def of(self, scores: np.ndarray, history_length: np.ndarray | None) -> np.ndarray:
         """The chance of each of `scores` (users × width), with -inf for padding.
@@ -165,6 +179,7 @@ def request_chances(scores: np.ndarray, coefficients: np.ndarray, history_length
     link, usual_level = coefficients[0], coefficients[1]
     usual_spread, usual_length = coefficients[2], coefficients[3]
     intercept, lead, level, length = coefficients[4], coefficients[5], coefficients[6], coefficients[7]
+    lead_by_level = coefficients[8]
     chances, best, n_best = linked(scores, int(link)), np.empty(TOP), 0
     for score in chances:
         if score > -np.inf and (n_best < TOP or score > best[TOP - 1]):
@@ -175,13 +190,14 @@ def request_chances(scores: np.ndarray, coefficients: np.ndarray, history_length
             best[hole] = score
     if n_best:
         tenth, per_range = best[n_best - 1], 1 / (usual_spread * LINEAR_RANGE)
-        own = intercept + level * np.arcsinh((tenth - usual_level) * per_range)
+        own_level = np.arcsinh((tenth - usual_level) * per_range)
+        own, slope = intercept + level * own_level, max(lead + lead_by_level * own_level, LEAST_SLOPE * lead)
         own += 0.0 if np.isnan(history_length) else length * (np.log1p(history_length) - usual_length)
         for at in range(len(chances)):
             if chances[at] > -np.inf:
                 ahead = (chances[at] - tenth) * per_range
                 softened = np.log(abs(ahead) + np.sqrt(ahead * ahead + 1))  # arcsinh, in half the time
-                chances[at] = np.exp(min(own + lead * np.copysign(softened, ahead), 100.0))
+                chances[at] = np.exp(min(own + slope * np.copysign(softened, ahead), 100.0))
     return chances
 
 

@@ -200,7 +200,8 @@ def _accuracy(
         chance = selection.fit.hit_chance
     elif validation is not None:
         optimal = rerankers["optimal"]
-        chance = HitChance.fit(validation.labelled(optimal.wants(optimal.options(), policy), policy.k))
+        labelled = validation.labelled(optimal.wants(optimal.options(), policy), policy.k)
+        chance = HitChance.fit(labelled, compares_users=True)
     check_measurable(policy, chance, split.signed)
     best = split.candidates(Wanted(TOP), policy.k) if chance is not None and policy.k < TOP else None
     columns = np.asarray(selection.columns)

@@ -88,3 +88,22 @@ def test_a_pinned_item_leaves_the_other_ranks_alone(validates):
         assert result.details["aim"] == ("hits" if validates else "score")
         lists.append(result.items)
     assert min(np.mean(lists[0] == other) for other in lists[1:]) > 0.99
+
+
+def test_the_slope_follows_the_level_only_where_the_hits_show_it():
+    rng = np.random.default_rng(1)
+    taste, units = rng.normal(size=SCORES.shape), rng.uniform(0.4, 1.6, (len(SCORES), 1))
+    hits = csr_array(rng.random(taste.shape) < np.exp(taste - 4))
+
+    def expected_falls(scores, compares_users):
+        """The map, and how far the chance falls from rank 1 to 30 for the users with low and high units."""
+        labelled = ScoredSplit(DenseScores(scores), Audience(HISTORY), relevant=hits).labelled(Wanted(30), 10)
+        chance = HitChance.fit(labelled, compares_users=compares_users)
+        chances = chance.of(labelled.candidates.scores, None)
+        assert np.all(np.diff(chances) <= 0)
+        falls = np.log(chances[:, 0] / chances[:, -1])
+        return chance, falls[units[:, 0] < 0.7].mean() / falls[units[:, 0] > 1.3].mean()
+
+    # All users truly lose alike, so the ratio should be 1.
+    assert expected_falls(taste * units, False)[1] < 0.5 < 0.7 < expected_falls(taste * units, True)[1] < 1.3
+    assert expected_falls(taste, True)[0] == expected_falls(taste, False)[0]

@@ -55,7 +55,9 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
         return Selection(columns, {"feasible": False})
     chance = None
     if problem.validation is not None and options.aim == "hits" and options.scale == "none":
-        chance = HitChance.fit(problem.validation)
+        sees_groups = problem.audience.history_length is not None or bool(problem.audience.groupings)
+        compares_users = bool(problem.policy.loss_rules) or (options.cost == "even" and sees_groups)
+        chance = HitChance.fit(problem.validation, compares_users=compares_users)
     check_measurable(problem.policy, chance, problem.signed)
     task = OptimalTask(problem, widened(problem), chance, options.scale, options.cost)
     solution = task.solution(problem.policy.all_rules, options.max_c_kl, task.even_groupings)
