@@ -105,5 +105,6 @@ def test_the_slope_follows_the_level_only_where_the_hits_show_it():
         return chance, falls[units[:, 0] < 0.7].mean() / falls[units[:, 0] > 1.3].mean()
 
     # All users truly lose alike, so the ratio should be 1.
-    assert expected_falls(taste * units, False)[1] < 0.5 < 0.7 < expected_falls(taste * units, True)[1] < 1.3
+    scores = taste * units - 3
+    assert expected_falls(scores, False)[1] < 0.5 < 0.7 < expected_falls(scores, True)[1] < 1.3
     assert expected_falls(taste, True)[0] == expected_falls(taste, False)[0]

@@ -25,6 +25,7 @@ The solver, which knows limits only through `LimitSet`:
 The order of things:
 
     stages           the rules first, then the budget, then the value
+    tight_budget     the default budget for C_KL
     coverage         unseen items, put in last
 """
 

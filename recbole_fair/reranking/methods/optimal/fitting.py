@@ -63,13 +63,14 @@ def _cost_note(task: OptimalTask) -> str | None:
     if task.cost != "even" or task.even_groupings:
         return None
     if task.positive:
-        cause = "it sees no groups of users. Give their histories, or user groups"
+        cause = "it sees no groups of users. To spread the cost evenly, give a history or user groups."
     else:
         cause = (
-            "some scores are negative, so a share of them means nothing. Give validation data with at least "
-            "50 hits and keep the aim `hits`, or give scores that are not negative"
+            "some scores are negative, so a share of them means nothing. To spread the cost evenly over "
+            "users, give validation data with at least 50 hits and keep `aim: hits`, or give scores of 0 "
+            "or more."
         )
-    return f"'optimal' kept the plain aim, the least total loss, because {cause}, for `cost: even` to apply."
+    return f"'optimal' kept the plain aim, the least total loss, because {cause}"
 
 
 def _group_weights(task: OptimalTask, best: PricedLists) -> list[GroupWeights]:
