@@ -15,6 +15,8 @@ from recbole_fair.core.group_definitions import FOCUS, OTHER, UNLABELLED, UserGr
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.registry import Options
 
+MAX_SEGMENTS = 1000
+MAX_BOUNDS = 5_000_000  # segments × groups of one rule
 _ANY = "\0"  # stands for an activity group in the name of a crossed group
 
 
@@ -122,6 +124,11 @@ class UserPlacement(Options):
     def _spellings(self) -> set[str]:
         """The single values that occur in the groups' names."""
         return {value for name in self.names for value in re.split(r" & |\|", name)}
+
+
+def most_segments(n_groups: int) -> int:
+    """How many segments a rule on `n_groups` groups of items may hold in."""
+    return min(MAX_SEGMENTS, MAX_BOUNDS // n_groups)
 
 
 def values_of(given: Any, known: Collection[str]) -> list[str]:

@@ -9,11 +9,9 @@ from recbole_fair.core.exposure import Membership
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.rules import Rule
+from recbole_fair.core.user_placement import most_segments
 from recbole_fair.errors import InputError
 from recbole_fair.pipeline.system import Split
-
-MAX_SEGMENTS = 1000
-MAX_BOUNDS = 5_000_000  # segments × groups of one rule
 
 
 def segments_of(
@@ -49,7 +47,7 @@ def segments_of(
 
 def check_segments(rule: Rule, count: int) -> None:
     """Refuse a `rule` whose column has `count` values, if those are too many."""
-    limit = min(MAX_SEGMENTS, MAX_BOUNDS // len(rule.low))
+    limit = most_segments(len(rule.low))
     if count > limit:
         raise InputError(
             f"fair.rules: '{rule.by}' has {count:,} values, and the limit for “{rule.label}” is {limit:,}. "

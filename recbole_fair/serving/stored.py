@@ -13,9 +13,9 @@ from pydantic import Field, model_validator
 
 from recbole_fair.core.bounds_formula import BoundsFormula
 from recbole_fair.core.exposure import Weighting, rank_weights
-from recbole_fair.core.group_definitions import FOCUS, UNLABELLED, ItemGrouping
+from recbole_fair.core.group_definitions import FOCUS, MAX_USER_GROUPS, UNLABELLED, ItemGrouping
 from recbole_fair.core.per_list import PerList
-from recbole_fair.core.user_placement import UserPlacement
+from recbole_fair.core.user_placement import UserPlacement, most_segments
 from recbole_fair.core.verdicts import Quantity
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing.safely import write_text
@@ -26,7 +26,6 @@ from recbole_fair.reranking.problem import MAX_K
 
 PRICES_FORMAT, STATE_FORMAT = 3, 2
 MAX_COLUMNS = 10_000
-MAX_SEGMENTS = 300  # for one rule. Requests name them, so serving adds no more than this.
 N_RECENT_SCORES = 96  # measurements from which a controller tells how the scores have drifted
 
 # In format 1, `tie_width` is this part of the fit's unit of price, and the fit's scores spread over about
@@ -79,7 +78,7 @@ class StoredRule(StoredBounds):
     def with_segment(self, name: str) -> Self:
         """This rule with the segment `name`, at prices of 0. Itself if it has that one, or no room."""
         names = [one.segment for one in self.by_segment]
-        if self.by is None or name in names or len(names) >= MAX_SEGMENTS:
+        if self.by is None or name in names or len(names) >= most_segments(len(self.prices)):
             return self
         added = SegmentPrices(segment=name, groups=[], prices=[])
         return self.model_copy(update={"by_segment": (*self.by_segment, added)})
@@ -115,7 +114,7 @@ class StoredUserGroups(UserPlacement):
         """
         named = zip(self.names, self.max_loss, strict=True)
         ceilings = [ceiling for known, ceiling in named if known != UNLABELLED]
-        is_full = self.longest is not None or len(self.names) >= MAX_SEGMENTS
+        is_full = self.longest is not None or len(self.names) > MAX_USER_GROUPS
         if name in (*self.names, UNLABELLED) or is_full or len(set(ceilings)) != 1:
             return self
         more = {"names": name, "weights": 0.0, "max_loss": ceilings[0]}

@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recbole_fair.core.grouping import UNLABELLED
 from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError, option
 from recbole_fair.files.reading.columns import ITEM, TIME, USER, check_named_ids, describe_columns
-from recbole_fair.files.reading.formats import RowPlaces
+from recbole_fair.files.reading.formats import BadCell, RowPlaces
 from recbole_fair.files.reading.source import Source
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import TableLayout, padding_ids
+from recbole_fair.files.systems.request_columns import RequestColumns
 from recbole_fair.files.systems.scored import ScoreColumn
 from recbole_fair.files.writing.tables import write_batches
 from recbole_fair.serving.controller import Controller
@@ -47,10 +49,9 @@ def stream_table(
         notes.add(update.describe())
     stream = Stream(Controller(prices, adapt=adapt), keep_seen=inputs.keep_seen)
     padding = padding_ids(inputs.padding, pa.array(prices.ranker.requests.catalogue.ids))
-    scores = ScoreColumn.of(inputs, notes)
-    in_scores = [field for field in prices.user_fields if scores.layout.header.find([field]) is not None]
-    parts = [_rows(stream, scores.layout, scores, padding, in_scores)]
-    if in_users := [field for field in prices.user_fields if field not in in_scores]:
+    scores = ScoreColumn.of(inputs, notes, prices.user_fields)
+    parts = [_rows(stream, scores.layout, scores, padding)]
+    if in_users := [field for field in prices.user_fields if field not in scores.requests.roles]:
         parts.append(_user_rows(stream, inputs.users, in_users, notes))
     elif inputs.users:
         notes.add(f"{inputs.users.path} is not read, since these prices need nothing from it.")
@@ -61,7 +62,7 @@ def stream_table(
                 history.with_optional(role) if role == TIME else history.with_column(role, history.find(role))
             )
         notes.add(history.describe())
-        parts.append(_rows(stream, history, None, padding, []))
+        parts.append(_rows(stream, history, None, padding))
 
     def lists() -> Iterator[pa.RecordBatch]:
         yield from stream.lists(chain(*parts), output.parent)
@@ -83,14 +84,9 @@ def stream_table(
 
 
 def _rows(
-    stream: Stream, layout: TableLayout, column: ScoreColumn | None, padding: pa.Array, fields: list[str]
+    stream: Stream, layout: TableLayout, column: ScoreColumn | None, padding: pa.Array
 ) -> Iterator[pa.RecordBatch]:
-    """A table as the stream's rows, without padding. With no `column` of scores, they are history.
-
-    `fields` are the columns of the table that describe the user.
-    """
-    for field in fields:
-        layout = layout.with_column(_role(field), layout.header.position(field))
+    """A table as the stream's rows, without padding. With no `column` of scores, they are history."""
     if layout.nested:
         padding = pa.concat_arrays([padding, pa.array([""])])
     for batch, places in layout.batches():
@@ -100,10 +96,24 @@ def _rows(
         if column is not None and column.negated:
             scores = -scores
         seen = np.full(len(batch), column is None)
-        labels = {field: batch[_role(field)] for field in fields}
+        labels = {} if column is None else _own_labels(column.requests, batch, layout.source.path, places)
         events = {role: batch[role] for role in stream.event_columns if role in layout.columns}
         place = partial(_place, layout.source.path, places)
         yield stream.rows(batch[USER], batch[ITEM], scores, seen, place, labels, events)
+
+
+def _own_labels(
+    requests: RequestColumns, batch: pa.RecordBatch, path: Path, places: RowPlaces
+) -> dict[str, pa.Array]:
+    """What a `batch` of scores says about its users, by column. A row without a value gets an empty one."""
+    labels = {}
+    for name, role in requests.roles.items():
+        try:
+            coded = requests.values(name, batch[role])
+        except BadCell as bad:
+            raise InputError(f"{_place(path, places, bad.row)}: the time {bad}") from None
+        labels[name] = pc.if_else(pc.equal(coded.values, UNLABELLED), "", coded.values).take(coded.codes)
+    return labels
 
 
 def _user_rows(
