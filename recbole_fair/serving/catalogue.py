@@ -1,17 +1,14 @@
 """Items by id, and the rules' groups and bounds under a later table of items."""
 
-import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import repeat
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from recbole_fair.core.bounds_formula import BoundsFormula
 from recbole_fair.core.exposure import Membership
-from recbole_fair.core.group_definitions import FOCUS, OTHER, UNLABELLED, ItemGrouping, as_numbers, as_text
+from recbole_fair.core.group_definitions import FOCUS, OTHER, UNLABELLED, ItemGrouping, as_numbers
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.rules import Rule
@@ -20,6 +17,7 @@ from recbole_fair.errors import InputError, option
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.labels import LabelTable
 from recbole_fair.reranking.inputs import on_host
+from recbole_fair.serving.id_numbers import IdNumbers
 from recbole_fair.serving.stored import StoredItems
 
 _MASK_NAMES = (OTHER, FOCUS)  # the groups of a rule that was given as a mask
@@ -61,39 +59,11 @@ class Catalogue:
             unknown[0] = _group_of_unknown(rule.grouping)
             runs.append(np.vstack([groups, unknown]))
         self.table = np.hstack(runs).astype(np.int32)
-        self._rows = {item: row for row, item in enumerate(ids)}
+        self._numbers = IdNumbers(ids)
 
-    def numbers(self, *lists: list[Any]) -> np.ndarray:
-        """The row in `table` of each id in the `lists`, one list after the other, read-only.
-
-        Unknown ids are numbered on from the last row, each with a number of its own.
-        """
-        packed, unknown = b"", dict[str, int]()
-        for ids in filter(None, lists):
-            if isinstance(ids[0], int):
-                ids = list(map(str, ids))
-            try:
-                rows = itemgetter(*ids)(self._rows) if len(ids) > 1 else [self._rows[ids[0]]]
-            except (KeyError, TypeError):
-                rows = self._rows_of_any(ids, unknown)
-            packed += struct.pack(f"{len(rows)}i", *rows)  # several times as fast as np.array
-        return np.frombuffer(packed, np.int32)
-
-    def _rows_of_any(self, ids: list[Any], unknown: dict[str, int]) -> list[int]:
-        """The slower way, for ids that may not be text or not be listed. It adds the latter to `unknown`."""
-        try:
-            rows = list(map(self._rows.get, ids, repeat(-1)))
-        except TypeError:
-            raise InputError("Each item id must be text or a whole number.") from None
-        at = -1
-        for _ in range(rows.count(-1)):
-            at = rows.index(-1, at + 1)
-            text = as_text(ids[at])
-            if text in self._rows:
-                rows[at] = self._rows[text]
-            else:
-                rows[at] = unknown.setdefault(text, len(self.ids) + len(unknown))
-        return rows
+    def numbers(self, ids: list[Any]) -> np.ndarray:
+        """Each id's row in `table`. Unknown ids get numbers from the last row on, each its own."""
+        return self._numbers.of(ids)
 
     def groups(self, numbers: np.ndarray) -> np.ndarray:
         """(items, columns): the groups of the items with these `numbers`."""

@@ -251,7 +251,7 @@ class RequestMaker:
     ) -> Request:
         """The request with its items' groups. What may not be shown gets -inf in `scores` itself."""
         catalogue = self.catalogue
-        numbers = catalogue.numbers(ids, past or [], shown)
+        numbers = catalogue.numbers([*ids, *(past or ()), *shown])
         table = np.empty((len(ids), self._width), np.int64)
         shares = np.zeros(self._n_groups) if self._fitted.kl_weight else _EMPTY
         n_past, n_unknown = gather(
