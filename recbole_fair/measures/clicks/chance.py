@@ -71,6 +71,12 @@ def rank_terms(ranks: np.ndarray) -> np.ndarray:
     return np.minimum(ranks, _RANKS_APART) + (8 * doublings).astype(int)
 
 
+def range_of(values: np.ndarray) -> tuple[float, float]:
+    """The lowest and the highest of a log's `values`, without the few that lie furthest out."""
+    low, high = np.quantile(values, [_EDGE, 1 - _EDGE])
+    return float(low), float(high)
+
+
 def group_terms(memberships: Sequence[Membership], shown: np.ndarray) -> csr_array:
     """(items, terms): which items are in each group that gets a term. `shown` counts each item's entries.
 
@@ -135,7 +141,7 @@ class ClickChance:
         shared: The terms of the ranks and the groups.
         shape: The terms of the score.
         fit: The coefficients: of the ranks, the groups, the shape, and last that for an earlier click.
-        known_range: The lowest and the highest value of the score, as it is read, that the log knows.
+        known_range: The lowest and the highest value of the score's term that the log knows.
         tangled: Whether the logged scores follow from their ranks, so that the two cannot be told apart.
     """
 
@@ -158,8 +164,7 @@ class ClickChance:
         values = design.numbers[0]
         usual = np.bincount(ranks, values) / np.maximum(np.bincount(ranks), 1)
         tangled = shared.fits_ranks and (values - usual[ranks]).var() <= _TANGLED * values.var() + 1e-12
-        low, high = np.quantile(values, [_EDGE, 1 - _EDGE])
-        return cls(shared, shape, fit, (low, high), bool(tangled))
+        return cls(shared, shape, fit, range_of(values), bool(tangled))
 
     @property
     def first_of_shape(self) -> int:
@@ -219,8 +224,8 @@ def _with_shape(base: Design, shared: SharedTerms, shape: ScoreShape, lists: Sco
 def fit_shapes(log: ScoredLists, shared: SharedTerms) -> list[ClickChance]:
     """The chance under each shape that is worth trying, the likeliest first.
 
-    Every reading is tried straight, the best of those with each bend, and the best bent ones with groups
-    that shift the score.
+    Every reading is tried straight, and the best readings with a gentle bend. The best of those gets the
+    other bends, and the best bent lines get groups that shift the score.
     """
     base = shared.design(log.slots)
 
@@ -234,10 +239,11 @@ def fit_shapes(log: ScoredLists, shared: SharedTerms) -> list[ClickChance]:
         plain = ClickChance.of(shared, shape, log, base, start)
         straight += [plain, refit(plain, replace(shape, by_user=True))]
         start = plain.fit.coefficients
-    bent = [
-        refit(one, one.shape.bent(bend, one.curve.slope))
-        for one, bend in product(_likeliest_first(straight)[:_MOST_TO_BEND], BENDS)
-    ]
+    readings = list(dict.fromkeys(one.shape.reading for one in _likeliest_first(straight)))[:_MOST_TO_BEND]
+    to_bend = [one for one in straight if one.shape.reading in readings]
+    bent = [refit(one, one.shape.bent(BENDS[0], one.curve.slope)) for one in to_bend]
+    best = to_bend[bent.index(_likeliest_first(bent)[0])]
+    bent += [refit(best, best.shape.bent(bend, best.curve.slope)) for bend in BENDS[1:]]
     shifted = []
     for one in _likeliest_first(bent)[:_MOST_TO_SHIFT]:
         if one.fit.evidence > max(other.fit.evidence for other in straight) and one.of_items.any():

@@ -1,13 +1,14 @@
 """From a log to the change in clicks of any lists, or to the reason why the log cannot tell it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from pydantic import BaseModel
 
+from recbole_fair.core.click_estimate import ClickEstimate, relative_change
 from recbole_fair.core.exposure import Membership
+from recbole_fair.core.scores import Batch
+from recbole_fair.core.slots import Slots
 from recbole_fair.errors import option
 from recbole_fair.measures.clicks.chance import (
     ClickChance,
@@ -19,113 +20,128 @@ from recbole_fair.measures.clicks.chance import (
     rank_terms,
     weigh_shapes,
 )
-from recbole_fair.measures.clicks.estimate import ClickJudge, ExpectedClicks, relative_change
+from recbole_fair.measures.clicks.estimate import ClickJudge, ExpectedClicks
+from recbole_fair.measures.clicks.log import ClickLog, ScoredLog, scores_of
 from recbole_fair.measures.resampling import FOLDS
 
 FEWEST_CLICKS = 100
-# A change gets no number if half its interval is wider than the first, or if the part of it that no longer
-# log would narrow is wider than the second. Both are shares of the clicks.
+# A change gets no number if half its interval is wider than the first, or if the part of it that comes from
+# guessing the shape is wider than the second. Both are shares of the clicks.
 WIDEST_MARGIN, WIDEST_GUESS = 0.10, 0.03
 MOST_UNKNOWN = 0.5
 _AIMING_FOLDS = FOLDS // 4
 _MOST_TANGLED = 0.1  # the weight of the shapes under which rank and score cannot be told apart
 
 
-class ClickEstimate(BaseModel):
-    """What some lists would get in clicks. Where the log cannot tell, there is a `reason` and no number.
-
-    Attributes:
-        clicks: The clicks per list.
-        change: Their change from those of the scores' own lists, as a share of those.
-        low: The lower end of that change's 95% interval.
-        high: Its upper end.
-        unknown: The share of the lists' entries that the log says nothing about: it never showed their item,
-            or hardly ever a score so low or so high.
-        unbiased: Whether logged propensities have removed any bias of the fitted chance.
-        reason: Why there is no number, and what would help, in whole sentences.
-        errors: How far `clicks` moves with each source of error. Two estimates of one run are paired by them.
-    """
-
-    clicks: float | None = None
-    change: float | None = None
-    low: float | None = None
-    high: float | None = None
-    unknown: float | None = None
-    unbiased: bool = False
-    reason: str = ""
-    errors: list[float] = []
-
-    def against(self, other: "ClickEstimate") -> tuple[float, float] | None:
-        """The change from `other` of the same run, and half the width of its interval; None without numbers."""
-        if self.clicks is None or other.clicks is None:
-            return None
-        return relative_change(self.clicks, self.errors, other.clicks, other.errors)
-
-
 @dataclass(frozen=True, eq=False)
 class ClickCosting:
-    """All that is learnt from one log.
+    """All that is learnt from one log, about lists for the users who have scores.
 
     Attributes:
+        log: The log, and those users' scores.
+        scored: The log's entries that have a score.
+        own: The best-scored lists, from which every change is measured.
+        traffic: (users,) how much each one's list counts. They sum to 1.
         judge: Estimates the clicks of lists; None if the log cannot.
         reason: Why it cannot.
         aim: The chance that a reranker may maximise. It is fitted on other users than the `judge`.
     """
 
-    judge: ClickJudge | None
+    log: ClickLog
+    scored: ScoredLog
+    own: Slots
+    traffic: np.ndarray
+    judge: ClickJudge | None = None
     reason: str = ""
     aim: ClickChance | None = None
+    _of_own: dict[int, ExpectedClicks] = field(default_factory=dict, init=False)  # by the length of the lists
 
     @classmethod
     def of(
         cls,
-        log: ScoredLists,
-        folds: np.ndarray,
+        log: ClickLog,
+        own: Slots,
         memberships: Sequence[Membership],
-        k: int,
         *,
+        traffic: np.ndarray | None = None,
         attention: np.ndarray | None = None,
         aims: bool = False,
-    ) -> Self:
+    ) -> "ClickCosting":
         """Fit on the `log`.
 
         Args:
-            log: The logged lists, with their clicks. The users who have scores are numbered first.
-            folds: (lists,) the fold of each one's user.
-            memberships: The groups of items that the rules are about. There is at least one.
-            k: The length of the lists that will be judged.
-            attention: (k,) each rank's, as the user gave it. It is used only if the log cannot tell it.
+            log: The logged lists, and the scores.
+            own: The best-scored list of each user who has scores, with those scores.
+            memberships: The groups of items that the rules are about.
+            traffic: (users,) how much each one's list counts. By default they count alike.
+            attention: Each rank's, as the user gave it. It is used only if the log cannot tell it.
             aims: Whether a reranker will aim at clicks. A quarter of the users are then set aside for it.
         """
-        if log.clicks.sum() < FEWEST_CLICKS:
-            return cls(None, _too_few(log))
-        groups = group_terms(memberships, np.bincount(log.slots.items, minlength=len(memberships[0].groups)))
-        unseen = np.flatnonzero(~np.isin(rank_terms(np.arange(k)), rank_terms(log.slots.ranks)))
-        reason = _unseen_rank(int(unseen[0])) if len(unseen) else ""
-        for given in [None] if attention is None else [None, attention]:
-            if given is None and reason:
-                continue
-            if given is not None:
-                log = ScoredLists(log.slots.where(log.slots.ranks < k), log.scales, log.users)
-            shared, aim, judged = SharedTerms.of(log, groups, k, given), None, np.arange(len(folds))
-            aside = folds < _AIMING_FOLDS
-            clicks_aside = log.clicks[aside[log.slots.rows]].sum()
-            if aims and FEWEST_CLICKS <= clicks_aside <= log.clicks.sum() / 2:
-                aim = fit_aim(log.take(np.flatnonzero(aside)), shared)
-                judged = judged if aim is None else np.flatnonzero(~aside)
-            rest = log.take(judged)
-            shapes = weigh_shapes(fit_shapes(rest, shared))
-            if sum(weight for shape, weight in shapes.items() if shape.tangled) <= _MOST_TANGLED:
-                return cls(ClickJudge.of(rest, folds[judged], shapes), aim=aim)
-            reason = _tangled()
-        return cls(None, reason)
+        scored, k = ScoredLog.of(log, own), int(own.ranks.max()) + 1
+        traffic = np.ones(len(own)) if traffic is None or not traffic.any() else traffic
+        unfitted, lists = cls(log, scored, own, traffic / traffic.sum()), scored.lists
+        if scored.reason or lists.clicks.sum() < FEWEST_CLICKS:
+            return replace(unfitted, reason=scored.reason or _too_few(lists))
+        groups = group_terms(memberships, np.bincount(lists.slots.items, minlength=log.scores.shape[1]))
+        unseen = np.flatnonzero(~np.isin(rank_terms(np.arange(k)), rank_terms(lists.slots.ranks)))
+        judge, aim = None, None
+        if not len(unseen):
+            judge, aim = _fit(lists, log.folds, SharedTerms.of(lists, groups, k, None), aims)
+        if judge is None and attention is not None:
+            lists = replace(lists, slots=lists.slots.where(lists.slots.ranks < k))
+            if lists.clicks.sum() >= FEWEST_CLICKS:
+                judge, aim = _fit(lists, log.folds, SharedTerms.of(lists, groups, k, attention), aims)
+        if judge is None:
+            return replace(unfitted, reason=_unseen_rank(int(unseen[0])) if len(unseen) else _tangled())
+        return replace(unfitted, judge=judge, aim=aim)
+
+    def with_scores(self, slots: Slots) -> Slots:
+        """The lists `slots`, one for each user in order, with the table's scores in place of any others."""
+        return replace(slots, scores=scores_of(self.log.scores, slots.rows, slots.items))
+
+    def estimate(self, slots: Slots, k: int, *, by_scores: bool = True) -> ClickEstimate:
+        """What the first `k` ranks of the lists `slots` would get. Lists beyond the users' are not read.
+
+        `by_scores` says that the lists were chosen by the table's scores, and not by some further knowledge.
+        """
+        if self.judge is None:
+            return ClickEstimate(reason=self.reason)
+        if k not in self._of_own:
+            self._of_own[k] = self.judge.expect(self._first(self.own, k), self.traffic, None)
+        lists, own = self._first(slots.take(np.arange(len(self.own))), k), self._of_own[k]
+        if lists.slots.scores is None or not len(lists.slots.items) or np.isinf(lists.slots.scores).any():
+            return ClickEstimate(reason="The lists are empty, or hold items that have no score.")
+        return _estimate_of(self.judge.expect(lists, self.traffic, own), own, by_scores)
+
+    def appeal(self, batch: Batch, users: np.ndarray) -> np.ndarray:
+        """What a reranker that aims at clicks gets in place of the scores of `batch`, for these `users`."""
+        assert self.aim is not None and batch.items is not None
+        appeal = np.full(batch.scores.shape, -np.inf)
+        at = np.nonzero(batch.scores > -np.inf)
+        appeal[at] = self.aim.appeal(batch.scores[at], batch.items[at], users[at[0]], self.scored.scales)
+        return appeal
+
+    def _first(self, slots: Slots, k: int) -> ScoredLists:
+        return ScoredLists(self.with_scores(slots.where(slots.ranks < k)), self.scored.scales, np.arange(len(slots)))
 
 
-def estimate_of(found: ExpectedClicks, own: ExpectedClicks, *, by_scores: bool = True) -> ClickEstimate:
-    """The estimate for lists that are expected to get `found`, where the scores' own lists get `own`.
+def _fit(
+    log: ScoredLists, folds: np.ndarray, shared: SharedTerms, aims: bool
+) -> tuple[ClickJudge | None, ClickChance | None]:
+    """The judge, unless rank and score cannot be told apart, and an aim if that is wanted and can be had."""
+    aside, aim = folds < _AIMING_FOLDS, None
+    if aims and FEWEST_CLICKS <= log.clicks[aside[log.slots.rows]].sum() <= log.clicks.sum() / 2:
+        aim = fit_aim(log.take(np.flatnonzero(aside)), shared)
+    if aim is not None:
+        log, folds = log.take(np.flatnonzero(~aside)), folds[~aside]
+    shapes = weigh_shapes(fit_shapes(log, shared))
+    if sum(weight for shape, weight in shapes.items() if shape.tangled) > _MOST_TANGLED:
+        return None, None
+    return ClickJudge.of(log, folds, shapes), aim
 
-    `by_scores` says that the lists were chosen by those scores alone, and not by some further knowledge.
-    """
+
+def _estimate_of(found: ExpectedClicks, own: ExpectedClicks, by_scores: bool) -> ClickEstimate:
+    """The estimate for lists that are expected to get `found`, where the scores' own lists get `own`."""
     change, margin = relative_change(found.clicks, found.errors, own.clicks, own.errors)
     guess = relative_change(found.clicks, found.guesses, own.clicks, own.guesses)[1]
     explore = "Log some traffic that is served these lists, or lists drawn at random with their propensity."
@@ -162,7 +178,7 @@ def _too_few(log: ScoredLists) -> str:
 
 
 def _ask_for_weighting() -> str:
-    return f"Give the attention that each rank gets, as in {option('weighting', '1,0.6,0.4,…')}"
+    return "Give the attention that each rank gets with --weighting (fair.weighting), as in 1,0.6,0.4"
 
 
 def _unseen_rank(rank: int) -> str:

@@ -5,19 +5,19 @@ independent source of error. Estimates from one log share those sources, so the 
 is the length of the difference of their errors.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from recbole_fair.core.click_estimate import STANDARD_ERRORS
 from recbole_fair.core.slots import Slots
-from recbole_fair.measures.clicks.chance import ClickChance, ScoredLists
+from recbole_fair.measures.clicks.chance import ClickChance, ScoredLists, range_of
 from recbole_fair.measures.clicks.regression import Design
 from recbole_fair.measures.resampling import FOLDS
 
-STANDARD_ERRORS = 2.0  # in half a 95% interval
 _SLOPE_DOUBT = 0.25  # beyond the logged scores, the standard deviation of the slope as a share of itself
 _PRECISE = 0.01  # a standard error, as a share of the clicks, at which propensities are believed in full
 
@@ -51,15 +51,6 @@ class ExpectedClicks:
     @property
     def errors(self) -> np.ndarray:
         return np.append(self.noise, self.guesses)
-
-
-def relative_change(
-    clicks: float, errors: Sequence[float] | np.ndarray, before: float, errors_before: Sequence[float] | np.ndarray
-) -> tuple[float, float]:
-    """The change from `before` to `clicks` as a share of `before`, and half the width of its 95% interval."""
-    ratio = clicks / before
-    error = np.linalg.norm(np.asarray(errors) - ratio * np.asarray(errors_before)) / before
-    return ratio - 1, STANDARD_ERRORS * float(error)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,15 +97,13 @@ class ClickJudge:
             own: What the scores' own lists would get; None if these are they.
         """
         base, weights = self.best.shared.design(lists.slots), np.array(list(self.shapes.values()))
-        totals, gradients, doubts, outside = zip(
+        totals, gradients, doubts = zip(
             *(_under_one_shape(shape, lists, base, traffic) for shape in self.shapes), strict=True
         )
         clicks = float(weights @ totals)
         noise = [w**0.5 * g @ d for w, g, d in zip(weights, gradients, self.directions, strict=True)]
         guesses = np.append(weights**0.5 * (np.array(totals) - clicks), weights @ doubts)
-        shown = np.zeros(self.best.shared.groups.shape[0], dtype=bool)
-        shown[self.log.slots.items] = True
-        unknown = np.average(outside[0] | ~shown[lists.slots.items], weights=traffic[lists.slots.rows])
+        unknown = np.average(self._is_unknown(lists), weights=traffic[lists.slots.rows])
         found = ExpectedClicks(clicks, np.concatenate(noise), guesses, float(unknown), np.zeros(FOLDS))
         if self.log.slots.propensities is None:
             return found
@@ -122,6 +111,21 @@ class ClickJudge:
         corrections = self._weights(lists.slots, traffic, any_rank) * self.residuals
         by_fold = np.bincount(self.folds[self.log.slots.rows], corrections, FOLDS)
         return _corrected(replace(found, corrections=by_fold, any_rank=any_rank), own)
+
+    @cached_property
+    def _known(self) -> tuple[np.ndarray, float, float]:
+        """A mask of the items that the log showed, and the range of its scores as they are read."""
+        shown = np.bincount(self.log.slots.items, minlength=self.best.shared.groups.shape[0]) > 0
+        return shown, *range_of(self._values(self.log))
+
+    def _values(self, lists: ScoredLists) -> np.ndarray:
+        assert lists.slots.scores is not None
+        return self.best.shape.reading.values(lists.slots.scores, lists.slots.rows, lists.scales)
+
+    def _is_unknown(self, lists: ScoredLists) -> np.ndarray:
+        """A mask of the entries of `lists` that the log says nothing about."""
+        (shown, low, high), values = self._known, self._values(lists)
+        return ~shown[lists.slots.items] | (values < low) | (values > high)
 
     def _weights(self, slots: Slots, traffic: np.ndarray, any_rank: bool) -> np.ndarray:
         """(entries of the log,): the inverse-propensity weights that turn the log into the lists `slots`.
@@ -154,8 +158,8 @@ class ClickJudge:
 
 def _under_one_shape(
     shape: ClickChance, lists: ScoredLists, base: Design, traffic: np.ndarray
-) -> tuple[float, np.ndarray, float, np.ndarray]:
-    """The clicks per list, their gradient, their error from unknown scores, and a mask of those scores."""
+) -> tuple[float, np.ndarray, float]:
+    """The clicks per list, their gradient, and their error from scores that the log does not know."""
     slots = lists.slots
     chances, design = shape.chances(lists, base)
     clicks, pull = _down_the_lists(slots, chances, shape.after_click)
@@ -164,7 +168,7 @@ def _under_one_shape(
     below, above = np.maximum(low - design.numbers[0], 0), np.maximum(design.numbers[0] - high, 0)
     slope_at = shape.curve.slope_at
     doubt = _SLOPE_DOUBT * pull @ (abs(slope_at(low)) * below + abs(slope_at(high)) * above)
-    return clicks @ traffic[slots.rows], design.totals(pull), doubt, (below > 1e-9) | (above > 1e-9)
+    return clicks @ traffic[slots.rows], design.totals(pull), doubt
 
 
 def _down_the_lists(slots: Slots, chances: np.ndarray, after_click: float) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ import scipy
 from recbole_fair.measures.clicks.scales import ScoreReading, UserScales
 
 # The priors' standard deviations, in the logarithm of the chance. That of a bend is a share of the slope.
-_SLOPE_PRIOR, _USER_PRIOR, _BEND_PRIOR = 1.0, 0.1, 1.0
+_SLOPE_PRIOR, _USER_PRIOR, _BEND_PRIOR = 1.0, 0.1, 2.0
 _LEAST_SLOPE = 0.02
 
 
@@ -42,7 +42,7 @@ class Bend:
         return 1 - self.middle
 
 
-BENDS = Bend(0.0, 1.0), Bend(-1.0, 0.3), Bend(-2.5, 0.8)
+BENDS = Bend(-1.0, 1.2), Bend(0.0, 0.5), Bend(-1.0, 0.3), Bend(-3.0, 0.7)  # the gentlest first
 
 
 @dataclass(frozen=True)

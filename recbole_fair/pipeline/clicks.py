@@ -1,0 +1,59 @@
+"""Fitting a log's clicks for a study."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from recbole_fair.core.slots import Slots
+from recbole_fair.measures.clicks.costing import ClickCosting
+from recbole_fair.pipeline.study import Study
+from recbole_fair.pipeline.system import Split
+from recbole_fair.reranking.candidates import top_k
+from recbole_fair.reranking.problem import rerankers
+
+
+def with_clicks(study: Study, split: Split) -> Split:
+    """`split` with what its log says about the clicks of any lists. The `study` is told how that was found."""
+    assert split.log is not None
+    own, policy, block = _own_lists(split, study.k), study.policy, study.fair.block
+    groupings = [policy.groups, *(rule.grouping for rule in policy.rules if rule.on != "loss")]
+    memberships = {one.membership.groups.tobytes(): one.membership for one in groupings}
+    aiming = {
+        method
+        for method, variants in study.fair.rerankers.items()
+        if any(rerankers[method].aims_at_clicks(variant.options) for variant in variants)
+    }
+    costing = ClickCosting.of(
+        split.log,
+        own,
+        list(memberships.values()),
+        traffic=None if study.traffic is None else study.traffic[split.users[: len(own)]],
+        attention=policy.weights if "weighting" in block.model_fields_set else None,
+        aims=bool(aiming),
+    )
+    study.notes.extend(costing.scored.notes)
+    if costing.judge is None:
+        study.notes.add(f"Clicks are not estimated. {costing.reason}")
+        return replace(split, clicks=costing)
+    if not costing.judge.best.shared.fits_ranks:
+        study.notes.add("The log cannot tell the attention at each rank, so it is taken from the weighting.")
+    for method in aiming:
+        if costing.aim is None:
+            study.notes.add(f"{method} does not aim at clicks: the log does not show that they rise with the score.")
+        else:
+            study.notes.add(
+                f"{method} aims at clicks, as fitted on a quarter of the log's users. All methods are judged "
+                "by a fit on the other users."
+            )
+    return replace(split, clicks=costing)
+
+
+def _own_lists(split: Split, k: int) -> Slots:
+    """The `k` best-scored items of each row that has scores."""
+    assert split.scores is not None
+    rows, lists = [], []
+    for batch in split.scores:
+        best = top_k(batch.scores, k, items=batch.items)
+        rows.append(batch.rows)
+        lists.append(Slots.of(best.items, best.scores))
+    return Slots.concatenate(lists).take(np.argsort(np.concatenate(rows)))
