@@ -10,7 +10,9 @@ STANDARD_ERRORS = 2.0  # in half a 95% interval
 Errors = Sequence[float] | np.ndarray
 
 
-def relative_change(clicks: float, errors: Errors, before: float, errors_before: Errors) -> tuple[float, float]:
+def relative_change(
+    clicks: float, errors: Errors, before: float, errors_before: Errors
+) -> tuple[float, float]:
     """The change from `before` to `clicks` as a share of `before`, and half the width of its 95% interval."""
     ratio = clicks / before
     error = np.linalg.norm(np.asarray(errors) - ratio * np.asarray(errors_before)) / before

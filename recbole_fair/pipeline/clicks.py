@@ -39,7 +39,9 @@ def with_clicks(study: Study, split: Split) -> Split:
         study.notes.add("The log cannot tell the attention at each rank, so it is taken from the weighting.")
     for method in aiming:
         if costing.aim is None:
-            study.notes.add(f"{method} does not aim at clicks: the log does not show that they rise with the score.")
+            study.notes.add(
+                f"{method} does not aim at clicks: the log does not show that they rise with the score."
+            )
         else:
             study.notes.add(
                 f"{method} aims at clicks, as fitted on a quarter of the log's users. All methods are judged "

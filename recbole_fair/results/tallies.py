@@ -11,7 +11,9 @@ import numpy as np
 
 from recbole_fair.core.exposure import Membership
 from recbole_fair.core.grouping import Grouping
+from recbole_fair.core.per_list import PerList
 from recbole_fair.core.rules import Rule
+from recbole_fair.core.slots import Slots
 from recbole_fair.errors import InputError
 from recbole_fair.files.writing.safely import replacing
 from recbole_fair.measures.resampling import FOLDS
@@ -19,6 +21,11 @@ from recbole_fair.measures.share_intervals import ratio_without_each_fold
 from recbole_fair.measures.tallies import covered_without_each_fold
 
 _COUNTS = ("exposure", "shown", "lists", "clicks")
+
+
+def kept_rules(rules: Sequence[Rule]) -> list[Rule]:
+    """Those of `rules` that are about items, and about all lists together."""
+    return [rule for rule in rules if rule.on != "loss" and rule.by is None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +39,7 @@ class StoredTallies:
         lists: (FOLDS,) the number of lists.
         clicks: (FOLDS,) their clicks; empty if the log has none.
         groups: the main grouping of the items.
-        rules: the rules on exposure and coverage that hold for the log as a whole.
+        rules: the `kept_rules`.
     """
 
     item_ids: Sequence[str]
@@ -42,6 +49,39 @@ class StoredTallies:
     clicks: np.ndarray
     groups: Grouping
     rules: Sequence[Rule]
+
+    @classmethod
+    def of_lists(
+        cls,
+        slots: Slots,
+        folds: np.ndarray,
+        weights: np.ndarray,
+        traffic: np.ndarray | None,
+        item_ids: Sequence[str],
+        groups: Grouping,
+        rules: Sequence[Rule],
+    ) -> Self:
+        """Count lists that are in memory, and have no clicks.
+
+        Args:
+            slots: the lists.
+            folds: (lists,) the fold of each one's user.
+            weights: the attention at each rank.
+            traffic: (lists,) how much each list counts, if not 1.
+            item_ids: (items,) as text.
+            groups: the main grouping of the items.
+            rules: all that were asked for. Those that the tallies can keep are kept.
+        """
+        attention, has_items = weights[slots.ranks], slots.lengths > 0
+        counts = np.where(has_items, 1.0 if traffic is None else traffic, 0)
+        parts = attention * counts[slots.rows] / slots.sums(attention)[slots.rows]
+        cells = folds[slots.rows] * len(item_ids) + slots.items
+        exposure, entries = (
+            np.bincount(cells, w, FOLDS * len(item_ids)).reshape(FOLDS, -1) for w in (parts, None)
+        )
+        shown = ((1 << np.arange(FOLDS)) @ (entries > 0)).astype(np.uint32)
+        lists = np.bincount(folds, has_items, FOLDS)
+        return cls(item_ids, exposure, shown, lists, np.empty(0), groups, kept_rules(rules))
 
     def values(self, rule: Rule, item_ids: Sequence[str] | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The values of `rule` here: (groups,) for all users, and (FOLDS, groups) with each fold left out.
@@ -71,6 +111,7 @@ class StoredTallies:
             "item_ids": self.item_ids,
             "groupings": [(one.label, one.names, one.minority) for one in groupings],
             "rules": [(rule.label, rule.on, rule.divides, rule.is_target) for rule in self.rules],
+            "per_list": [rule.per_list and rule.per_list.model_dump() for rule in self.rules],
         }
         with replacing(path) as partial:
             np.savez(partial, about=np.frombuffer(json.dumps(about).encode(), np.uint8), **arrays)
@@ -93,7 +134,8 @@ class StoredTallies:
         rules = []
         for number, (label, on, divides, is_target) in enumerate(about["rules"]):
             low, high = arrays[f"bounds_{number}"]
-            rules.append(Rule(label, of_rules[number], low, high, on, divides, is_target))
+            per_list = about["per_list"][number] and PerList(**about["per_list"][number])
+            rules.append(Rule(label, of_rules[number], low, high, on, divides, is_target, per_list=per_list))
         exposure = np.zeros((FOLDS, len(about["item_ids"])))
         exposure[:, arrays["shown"] > 0] = arrays["exposure"]
         return cls(

@@ -100,7 +100,11 @@ def check_not_a_click_log(
     of_pair = np.repeat(np.arange(len(pairs)), np.diff(candidates.indptr))
     above, level, shown = (
         np.bincount(of_pair, mask, len(pairs))
-        for mask in (candidates.data > own[of_pair], candidates.data == own[of_pair], candidates.data > -np.inf)
+        for mask in (
+            candidates.data > own[of_pair],
+            candidates.data == own[of_pair],
+            candidates.data > -np.inf,
+        )
     )
     places = (above + (level - 1) // 2).astype(int)  # from 0; equal scores share their middle place
 

@@ -160,7 +160,9 @@ class ClickChance:
         priors = [_RANK_PRIOR] * shared.n_rank_terms + [_GROUP_PRIOR] * shared.groups.shape[1] + shape.priors
         if shared.tires:
             priors.append(_RANK_PRIOR)
-        fit = PoissonFit.of(design, log.clicks, np.array(priors), np.pad(start, (0, len(priors) - len(start))))
+        fit = PoissonFit.of(
+            design, log.clicks, np.array(priors), np.pad(start, (0, len(priors) - len(start)))
+        )
         values = design.numbers[0]
         usual = np.bincount(ranks, values) / np.maximum(np.bincount(ranks), 1)
         tangled = shared.fits_ranks and (values - usual[ranks]).var() <= _TANGLED * values.var() + 1e-12
@@ -206,7 +208,9 @@ class ClickChance:
         design = _with_shape(base, self.shared, self.shape, lists)
         return np.exp(design.times(self.fit.coefficients)), design
 
-    def appeal(self, scores: np.ndarray, items: np.ndarray, lists: np.ndarray, scales: UserScales) -> np.ndarray:
+    def appeal(
+        self, scores: np.ndarray, items: np.ndarray, lists: np.ndarray, scales: UserScales
+    ) -> np.ndarray:
         """The chance of each candidate, up to the factor of the rank. `lists` has its place in `scales`."""
         terms, factor, offset = self.shape.terms(scores, items, lists, scales)
         return np.exp(offset + factor * self.of_items[items] + self.of_shape @ terms)

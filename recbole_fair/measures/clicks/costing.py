@@ -122,7 +122,9 @@ class ClickCosting:
         return appeal
 
     def _first(self, slots: Slots, k: int) -> ScoredLists:
-        return ScoredLists(self.with_scores(slots.where(slots.ranks < k)), self.scored.scales, np.arange(len(slots)))
+        return ScoredLists(
+            self.with_scores(slots.where(slots.ranks < k)), self.scored.scales, np.arange(len(slots))
+        )
 
 
 def _fit(
@@ -147,7 +149,9 @@ def _estimate_of(found: ExpectedClicks, own: ExpectedClicks, by_scores: bool) ->
     explore = "Log some traffic that is served these lists, or lists drawn at random with their propensity."
     reason = ""
     if not by_scores and not found.unbiased:
-        reason = f"The rescorer knows more than the scores, and the log cannot say what that is worth. {explore}"
+        reason = (
+            f"The rescorer knows more than the scores, and the log cannot say what that is worth. {explore}"
+        )
     elif max(found.unknown, own.unknown) > MOST_UNKNOWN:
         reason = (
             f"The log says nothing about {max(found.unknown, own.unknown):.0%} of what would be shown. Check "

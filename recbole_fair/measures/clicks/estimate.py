@@ -153,7 +153,9 @@ class ClickJudge:
         """Whether the weights at any rank reach as much of `slots` as those at the same rank, with less noise."""
         attention = self.best.attention[self.log.slots.ranks]
         same, any_rank = (self._weights(slots, traffic, choice) for choice in (False, True))
-        return bool(any_rank @ attention > 0.9 * same @ attention and any_rank**2 @ attention < same**2 @ attention)
+        return bool(
+            any_rank @ attention > 0.9 * same @ attention and any_rank**2 @ attention < same**2 @ attention
+        )
 
 
 def _under_one_shape(
@@ -209,4 +211,6 @@ def _corrected(found: ExpectedClicks, own: ExpectedClicks | None) -> ExpectedCli
         errors += own.noise[-len(errors) :]
         corrected += own.corrected
     noise, unbiased = np.append(found.noise, errors), bool(believed == 1 and error > 0)
-    return replace(found, clicks=found.clicks + corrected, noise=noise, corrected=corrected, unbiased=unbiased)
+    return replace(
+        found, clicks=found.clicks + corrected, noise=noise, corrected=corrected, unbiased=unbiased
+    )

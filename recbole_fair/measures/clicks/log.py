@@ -72,7 +72,9 @@ class ScoredLog:
             # The log holds no other candidates, so on both sides a user is measured by one list's scores.
             links = possible_links(log.scores.data, slots.scores)
             logged = UserScales.of(slots.where(slots.ranks <= own.ranks.max()), links)
-            note = "The chance of a click is fitted on the log's own scores, taken to be on the table's scale."
+            note = (
+                "The chance of a click is fitted on the log's own scores, taken to be on the table's scale."
+            )
             return cls(ScoredLists(slots, logged, log.users), UserScales.of(own, links), [note])
 
         scales = UserScales.of(log.scores, possible_links(log.scores.data))
@@ -99,7 +101,9 @@ def _own_tell_more(slots: Slots, from_table: np.ndarray) -> bool:
     """Whether, rank by rank, the log's own scores clearly go with its clicks more than the table's do."""
     assert slots.scores is not None and slots.clicks is not None
     both = np.isfinite(slots.scores) & np.isfinite(from_table)
-    clicks, own, table = (_within_rank(v[both], slots.ranks[both]) for v in (slots.clicks, slots.scores, from_table))
+    clicks, own, table = (
+        _within_rank(v[both], slots.ranks[both]) for v in (slots.clicks, slots.scores, from_table)
+    )
     apart = own / (own.std() or 1) - table / (table.std() or 1)
     return bool(apart.std() > 0.05 and clicks @ apart > 2 * np.linalg.norm(clicks * apart))
 
@@ -121,5 +125,7 @@ def _why_not(log: ClickLog, found: np.ndarray) -> str:
     lacking = ~found[of_scored_users]
     expected = (clicks - _within_rank(clicks, ranks))[lacking].sum()
     if clicks[lacking].sum() > max(1.5 * expected + _SURELY * expected**0.5, 0.01 * clicks.sum()):
-        return f"The scores leave out items that were clicked, so the rest would seem to get too few. {remedy}"
+        return (
+            f"The scores leave out items that were clicked, so the rest would seem to get too few. {remedy}"
+        )
     return ""

@@ -37,7 +37,9 @@ class Design:
         """(entries,): each entry's sum of its terms, each multiplied by its coefficient."""
         ends = np.cumsum([self.ranks.shape[1], self.groups.shape[1]])
         of_ranks, of_groups, of_numbers = np.split(coefficients, ends)
-        by_cell = (self.ranks @ of_ranks)[self.cells] + (self.groups @ of_groups)[self.cells] * self.group_factor
+        by_cell = (self.ranks @ of_ranks)[self.cells] + (self.groups @ of_groups)[
+            self.cells
+        ] * self.group_factor
         return self.offset + by_cell + of_numbers @ self.numbers
 
     def totals(self, weights: np.ndarray) -> np.ndarray:
@@ -54,7 +56,10 @@ class Design:
         ranks, groups, once = self.ranks, self.groups, weights * self.group_factor
         between = block(ranks, groups, once)
         corner = np.block(
-            [[block(ranks, ranks, weights), between], [between.T, block(groups, groups, once * self.group_factor)]]
+            [
+                [block(ranks, ranks, weights), between],
+                [between.T, block(groups, groups, once * self.group_factor)],
+            ]
         )
         bottom = np.array([self.totals(row * weights) for row in self.numbers])
         return np.vstack([np.hstack([corner, bottom[:, : len(corner)].T]), bottom])
@@ -63,7 +68,9 @@ class Design:
         """(terms, terms): the sum of products of each cluster's `totals`. `clusters` numbers each entry's."""
 
         def by_cell(values: np.ndarray) -> csr_array:
-            return csr_array((values, (clusters, self.cells)), shape=(clusters.max() + 1, self.ranks.shape[0]))
+            return csr_array(
+                (values, (clusters, self.cells)), shape=(clusters.max() + 1, self.ranks.shape[0])
+            )
 
         first = hstack([by_cell(weights) @ self.ranks, by_cell(weights * self.group_factor) @ self.groups])
         further = np.array([np.bincount(clusters, row * weights) for row in self.numbers])
