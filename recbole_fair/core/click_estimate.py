@@ -44,7 +44,7 @@ class ClickEstimate(BaseModel):
     errors: list[float] = []
 
     def against(self, other: "ClickEstimate") -> tuple[float, float] | None:
-        """The change from `other` of the same run, and half the width of its interval; None without numbers."""
+        """The change from `other` of the same run, and half its interval; None without numbers."""
         if self.clicks is None or other.clicks is None:
             return None
         return relative_change(self.clicks, self.errors, other.clicks, other.errors)

@@ -1,11 +1,13 @@
 """Recommendation lists, as a metric is given them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from recbole_fair.core.click_estimate import ClickEstimate
 from recbole_fair.core.policy import Audience, Policy, UnderPolicy
 from recbole_fair.core.slots import Reach, Slots
 from recbole_fair.core.users_and_items import UsersAndItems
@@ -30,6 +32,7 @@ class Lists(UnderPolicy):
         gains: like `relevant`: what each hit earns in NDCG, if that is not always 1.
         judged: (rows,) a mask of the lists that count in accuracy. By default, those with something held out.
         served: (rows,) a mask of the rows that are lists, and not users who got none. By default all.
+        estimate_clicks: with a log beside the scores, what the first so many ranks of some lists would get.
         known: the data set's ids and training interactions.
         known_reach: `reach`, if it has already been computed.
     """
@@ -45,6 +48,7 @@ class Lists(UnderPolicy):
     known: UsersAndItems | None = None
     known_reach: Reach | None = None
     served: np.ndarray | None = None
+    estimate_clicks: Callable[[Slots, int], ClickEstimate] | None = None
 
     def prefix(self, k: int) -> "Lists":
         """The first `k` ranks of each list."""

@@ -9,11 +9,16 @@ from recbole_fair.measures.clicks.costing import ClickCosting
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
 from recbole_fair.reranking.candidates import top_k
-from recbole_fair.reranking.problem import rerankers
+from recbole_fair.settings.fair import Variant
+
+
+def aims_at_clicks(variant: Variant) -> bool:
+    """Whether the reranker's options ask it to aim at hits, for which a log's clicks then stand."""
+    return getattr(variant.options, "aim", None) == "hits" and getattr(variant.options, "scale", "none") == "none"
 
 
 def with_clicks(study: Study, split: Split) -> Split:
-    """`split` with what its log says about the clicks of any lists. The `study` is told how that was found."""
+    """`split` with what its log says about the clicks of any lists. The `study` gets notes on how."""
     assert split.log is not None
     own, policy, block = _own_lists(split, study.k), study.policy, study.fair.block
     groupings = [policy.groups, *(rule.grouping for rule in policy.rules if rule.on != "loss")]
@@ -21,7 +26,7 @@ def with_clicks(study: Study, split: Split) -> Split:
     aiming = {
         method
         for method, variants in study.fair.rerankers.items()
-        if any(rerankers[method].aims_at_clicks(variant.options) for variant in variants)
+        if any(aims_at_clicks(variant) for variant in variants)
     }
     costing = ClickCosting.of(
         split.log,

@@ -22,7 +22,7 @@ _REMEDIES = {
     "held_out": f"held-out items. Give {option('held_out')}",
     "history": f"the users' histories. Give {option('history')}",
     "target": "a target. Set fair.target",
-    "clicks": f"an audit of a log with clicks. Give {option('columns', {'click': 'NAME'})}",
+    "clicks": f"a log with a column of clicks. In a comparison, give it as {option('log')}",
 }
 
 
@@ -68,7 +68,7 @@ def choose_columns(study: Study, split: Split) -> ColumnChoice:
         "history": bool(study.known.counts.nnz),
         "target": study.policy.target is not None,
         "ranking": True,
-        "clicks": split.served is not None and split.served.clicks is not None,
+        "clicks": split.log is not None or (split.served is not None and split.served.clicks is not None),
     }
     judged = [grouping.take(split.users[split.judged]) for grouping in study.user_groups]
     compares_users = bool(has["held_out"] and _can_compare(study, judged) and judged)
@@ -82,6 +82,8 @@ def choose_columns(study: Study, split: Split) -> ColumnChoice:
         stored = measurable(_ALWAYS_STORED)
     else:
         shown, stored = study.columns(study.asked), []
+        if split.log is not None:
+            shown += study.columns(["Clicks"])
 
     # Plain NDCG flatters users who hold out more items, so NDCG_each leads if their numbers differ.
     counts_differ = has["held_out"] and np.ptp(counts[counts > 0]) > 0

@@ -105,6 +105,8 @@ def _measure_step(
         target_met=reached_its_aims(reranked),
         metrics=defined(measured.metrics),
     )
+    if point.without:
+        point.clicks = stage.estimate_clicks(reranked.slots, study.k)
     if validates and (earlier := stage.validation):
         found = earlier.measure(rerank(earlier), columns, assessment.valid_reference, policy=judged_by)
         point.validation = defined(found.metrics)

@@ -1,4 +1,4 @@
-"""Tests of what changed from run A to run B in a rule, a group's exposure, or a metric of the whole catalogue.
+"""Tests of what changed from run A to run B in a rule, a group's exposure or a metric of the catalogue.
 
 They leave out one fold of users at a time (see `measures.resampling`). A user is in the same fold in both
 runs, so the users that the runs share are paired. A group that is picked for its large value or change could
@@ -167,7 +167,7 @@ def _rule_change(runs: Runs, label: str, own: tuple[RuleResult | None, RuleResul
 
 
 def _from_intervals(runs: Runs, label: str) -> Difference | None:
-    """A test from the intervals that two audits store. It does not pair the users, and errs on the safe side."""
+    """A test from the intervals that two audits store. It pairs no users, so it errs on the safe side."""
     logs = [seeds[0].results.log for seeds in runs]
     found = [one for log in logs if log for one in log.whole.rules if one.verdict.rule == label]
     if len(found) != 2:

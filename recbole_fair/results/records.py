@@ -11,6 +11,7 @@ from pydantic import BaseModel, PrivateAttr, ValidationError
 from pydantic_core import from_json
 
 from recbole_fair.core.grouping import FOCUS
+from recbole_fair.core.click_estimate import ClickEstimate
 from recbole_fair.core.verdicts import RuleResult
 from recbole_fair.errors import InputError, option
 from recbole_fair.files.writing.safely import write_text
@@ -108,6 +109,7 @@ class SweepPoint(Identity):
         metrics: on the reported split.
         validation: the same on the validation split, by which a setting may be chosen.
         per_user: the path of a Parquet file like `Row.per_user`, where tests need one.
+        clicks: like `Row.clicks`, in the rules' costs.
     """
 
     share: float | None = None
@@ -120,6 +122,7 @@ class SweepPoint(Identity):
     metrics: Values
     validation: Values = {}
     per_user: str = ""
+    clicks: ClickEstimate | None = None
 
 
 class Row(Identity):
@@ -131,6 +134,7 @@ class Row(Identity):
         variant: the swept options that set this row apart, such as "solver=global".
         protocol: the split and the candidates, in words.
         metrics: every measured value, by a key that `Results.metrics` describes.
+        clicks: with a log beside the scores, the estimate of the clicks and of their change.
         resampled: for each value of the whole catalogue, what it is with each fold of users left out. The
             keys are those of `metrics`, and "rule: LABEL" for a rule's worst group.
         exposure: each group of the main grouping.
@@ -167,6 +171,7 @@ class Row(Identity):
     variant: str = ""
     protocol: str
     metrics: Values
+    clicks: ClickEstimate | None = None
     resampled: dict[str, list[float | None]] = {}
     exposure: list[GroupExposure]
     minority: str

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.columns import CLICK, ITEM, LABEL, USER
+from recbole_fair.files.reading.columns import CLICK, ITEM, LABEL, USER, USUAL, is_named
 from recbole_fair.files.reading.source import Source
 from recbole_fair.files.reading.table import LoadedTable, check_ids_match
 from recbole_fair.files.systems.held_out import labels_of
@@ -47,8 +47,9 @@ def read_click_log(
         padding: The item ids that stand for no item.
         notes: Takes what the user should be told.
     """
-    spellings = {**source.spellings, CLICK: _click_names(source)}
-    layout = LogLayout.of(replace(source, spellings=spellings), inputs, notes, propensities=True)
+    if not is_named(source, CLICK):  # a log that has served as held-out data has its clicks under `label`
+        source = replace(source, spellings={**source.spellings, CLICK: (*USUAL[CLICK], LABEL)})
+    layout = LogLayout.of(source, inputs, notes, propensities=True)
     if CLICK not in layout.table.columns:
         raise InputError(
             f"{source.path} has no column '{CLICK}'. Name the one that is 1 for a click and 0 for none with "
@@ -72,12 +73,6 @@ def read_click_log(
     numbers = np.where(rows >= 0, rows, len(users) + np.arange(len(rows)))
     folds = folds_of(id_hashes(log.users.values))
     return ClickLog(slots.where(slots.items >= 0), numbers[log.users.codes], folds[log.users.codes], scores)
-
-
-def _click_names(source: Source) -> object:
-    """What the log's clicks may be called. A log that served as held-out data has them under `label`."""
-    names = source.spellings[CLICK]
-    return (*names, LABEL) if isinstance(names, tuple) else names
 
 
 def check_not_a_click_log(

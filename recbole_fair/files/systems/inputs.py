@@ -25,10 +25,12 @@ class Inputs:
         history: Past interactions.
         validation: Interactions on which methods are fitted and chosen.
         held_out: Later interactions, which measure accuracy.
+        log: Beside scores, lists that were served, with their clicks.
         users: The users, with columns of labels.
         separators: For a column of labels, the text between a cell's values. "none" keeps each cell whole.
         padding: Item ids that fill a short list, beside the usual ones.
         keep_seen: Whether items from a user's history or validation data may be shown.
+        trust_held_out: Whether held-out data is taken as such though it looks like a log of clicks.
         required_label: A column of the items in which every item must have a value.
         best_score: "highest", or "lowest" for distances. None means highest, unless the data says otherwise.
         first_rank: The rank at the top of a served list: 0, 1, or "each" for each list's own lowest rank.
@@ -48,10 +50,12 @@ class Inputs:
     history: Source | None = None
     validation: Source | None = None
     held_out: Source | None = None
+    log: Source | None = None
     users: Source | None = None
     separators: Mapping[str, str] = field(default_factory=dict)
     padding: Sequence[str] = ()
     keep_seen: bool = False
+    trust_held_out: bool = False
     required_label: str | None = None
     best_score: str | None = None
     first_rank: int | str | None = None
@@ -71,7 +75,7 @@ class Inputs:
     @property
     def sources(self) -> list[Source]:
         """The tables that were given, the main one first."""
-        given = (self.main, self.items, self.history, self.validation, self.held_out, self.users)
+        given = (self.main, self.items, self.history, self.validation, self.held_out, self.log, self.users)
         return [source for source in given if source is not None]
 
     @property

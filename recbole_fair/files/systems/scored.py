@@ -18,6 +18,7 @@ from recbole_fair.files.reading.columns import ITEM, RANK, SCORE, USER
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.source import PLACE
 from recbole_fair.files.reading.table import LoadedTable
+from recbole_fair.files.systems.click_log import check_not_a_click_log, read_click_log
 from recbole_fair.files.systems.contradictions import (
     check_one_request_per_user,
     check_score_direction,
@@ -99,6 +100,10 @@ def read_scores(
     )
     known, test, scores = _read_candidates(column, reader, validation if on_validation else held_out, notes)
 
+    if inputs.log:
+        log = read_click_log(inputs.log, inputs, known, test.users, scores.copy(), reader.padding, notes)
+        test = replace(test, log=log)
+
     seen, valid = known.history[test.users], None
     if not inputs.keep_seen and seen.nnz:
         test = replace(test, protocol=f"{test.protocol}, without those seen before")
@@ -135,6 +140,8 @@ def read_scores(
     if valid and on_validation:
         return known, valid, valid
     if held_out:
+        if not (inputs.trust_held_out or column.layout.header.trec):  # TREC judges what runs put first
+            check_not_a_click_log(held_out.table, known, test.users, scores, notes)
         test = held_out.judge(test.with_unlisted(reader.unlisted_users), known)
         if not inputs.keep_seen and (count := _among_candidates(test, scores).multiply(seen).count_nonzero()):
             notes.add(f"{held_out.table.path}: pairs that were seen before, counted as misses: {count:,}.")

@@ -30,6 +30,7 @@ _COLUMNS = {*USUAL, RATING}
 _SHARED_COLUMNS = {
     "scores": (SCORE, RANK, REQUEST),
     "lists": (SCORE, RANK, REQUEST, TIME, CLICK, PROPENSITY),
+    "log": (RANK, REQUEST, CLICK, PROPENSITY),
     "history": (TIME,),
     "validation": (LABEL, REQUEST),
     "held_out": (LABEL, REQUEST),

@@ -150,7 +150,7 @@ class ClickJudge:
         return weights
 
     def _is_better_at_any_rank(self, slots: Slots, traffic: np.ndarray) -> bool:
-        """Whether the weights at any rank reach as much of `slots` as those at the same rank, with less noise."""
+        """Whether weights at any rank reach as much of `slots` as at the same rank, with less noise."""
         attention = self.best.attention[self.log.slots.ranks]
         same, any_rank = (self._weights(slots, traffic, choice) for choice in (False, True))
         return bool(

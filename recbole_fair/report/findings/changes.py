@@ -99,7 +99,8 @@ def _moved(block: ResultBlock, rule: RuleChange) -> str:
     before, after = (percent(value, verdict.low, verdict.high) for value in rule.values)
     if rule.test is None:
         return f"{subject} went from {before} to {after}, which cannot be tested."
-    return f"{subject} went from {before} to {after}, which is {'beyond' if rule.test.sign else 'within'} the noise."
+    side = "beyond" if rule.test.sign else "within"
+    return f"{subject} went from {before} to {after}, which is {side} the noise."
 
 
 def _verdict(rule: RuleResult) -> str:
@@ -145,9 +146,8 @@ def _users_told(matches: list[Match]) -> list[str]:
     if not moved:
         return []
     match, label, shift = max(moved, key=lambda one: abs(one[2].after - one[2].before))
-    return [
-        f"For {names.user_group(label, shift.label)}, {shift.column.title}{under(match, matches)} {_went(shift)}."
-    ]
+    users = names.user_group(label, shift.label)
+    return [f"For {users}, {shift.column.title}{under(match, matches)} {_went(shift)}."]
 
 
 def _moves_told(moves: ExposureMoves) -> list[str]:
