@@ -48,7 +48,7 @@ class Lists(UnderPolicy):
     known: UsersAndItems | None = None
     known_reach: Reach | None = None
     served: np.ndarray | None = None
-    estimate_clicks: Callable[[Slots, int], ClickEstimate] | None = None
+    estimate_clicks: Callable[[Slots, int], ClickEstimate | None] | None = None
 
     def prefix(self, k: int) -> "Lists":
         """The first `k` ranks of each list."""

@@ -7,6 +7,7 @@ from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.columns import headline
 from recbole_fair.report.findings import findings
 from recbole_fair.report.formats.terminal import MOST_LINES, Terminal
+from recbole_fair.report.sections.click_costs import click_tables
 from recbole_fair.report.sections.exposure import groups_table
 from recbole_fair.report.sections.results import baseline_notes, group_notes, mark_notes, results_table
 from recbole_fair.report.sections.rules import costs_table, rules_table
@@ -30,6 +31,8 @@ def print_summary(analysis: Analysis, terminal: Terminal) -> None:
     if notes:
         terminal.say(" ".join(notes), "dim")
 
+    for estimates in click_tables(block):
+        terminal.table(estimates)
     misses_only = len(block.rules) * len(block.entries) > MOST_LINES
     for table in filter(
         None, [rules_table(block, misses_only=misses_only), costs_table(comparison, who_pays=False)]

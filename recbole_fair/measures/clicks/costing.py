@@ -113,12 +113,12 @@ class ClickCosting:
             return ClickEstimate(reason="The lists are empty, or hold items that have no score.")
         return _estimate_of(self.judge.expect(lists, self.traffic, own), own, by_scores)
 
-    def appeal(self, batch: Batch, users: np.ndarray) -> np.ndarray:
-        """What a reranker that aims at clicks gets in place of the scores of `batch`, for these `users`."""
+    def appeal(self, users: np.ndarray, batch: Batch) -> np.ndarray:
+        """What a reranker that aims at clicks gets for the scores of `batch`, whose rows index `users`."""
         assert self.aim is not None and batch.items is not None
         appeal = np.full(batch.scores.shape, -np.inf)
         at = np.nonzero(batch.scores > -np.inf)
-        appeal[at] = self.aim.appeal(batch.scores[at], batch.items[at], users[at[0]], self.scored.scales)
+        appeal[at] = self.aim.appeal(batch.scores[at], batch.items[at], users[batch.rows[at[0]]], self.scored.scales)
         return appeal
 
     def _first(self, slots: Slots, k: int) -> ScoredLists:

@@ -7,7 +7,7 @@ users is significant, after the correction for the number of tests.
 from dataclasses import dataclass
 
 from recbole_fair.report.analysis import Analysis
-from recbole_fair.report.findings import choice, rivals, untouched, users
+from recbole_fair.report.findings import choice, click_costs, rivals, untouched, users
 from recbole_fair.report.sections.series import is_proposed
 
 
@@ -54,7 +54,8 @@ def _of_a_proposed_method(analysis: Analysis) -> Findings:
         rivals.at_equal_fairness(analysis.equal_fairness),
         rivals.against_best_baseline(comparison),
     )
-    answer = [*(at_equal_fairness or as_run), *choice.misses(comparison), *users.who_lost_most(comparison)]
+    answer = [*(at_equal_fairness or as_run), *click_costs.in_clicks(analysis.block)]
+    answer += [*choice.misses(comparison), *users.who_lost_most(comparison)]
     further = [
         *(as_run if at_equal_fairness else []),
         *choice.which_method(comparison),
@@ -81,8 +82,10 @@ def _of_several_methods(analysis: Analysis) -> Findings:
         chief, lesser = [*start, *effect], gaps
     else:  # nothing is asked for the items, so the methods are about the users
         chief, lesser = [*effect, *gaps], start
+    in_clicks = click_costs.in_clicks(block)
     answer = [
         *opening,
+        *in_clicks,
         *choice.misses(comparison),
         *chief,
         *users.who_lost_most(comparison),
@@ -94,4 +97,4 @@ def _of_several_methods(analysis: Analysis) -> Findings:
         *users.largest_loss(comparison),
         *choice.caveats(comparison),
     ]
-    return Findings(answer or start, further, "rules" if rule_costs else "methods")
+    return Findings(answer or start, further, "click-costs" if in_clicks else "rules" if rule_costs else "methods")

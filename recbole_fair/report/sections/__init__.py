@@ -6,6 +6,7 @@ To add tables or figures, write such a module and name it in `SECTIONS`.
 from recbole_fair.report.sections import (
     activity,
     calibration,
+    click_costs,
     cost_curve,
     exposure,
     item_accuracy,
@@ -21,6 +22,7 @@ from recbole_fair.report.sections import (
 SECTIONS = (
     results.section,
     methods.section,
+    click_costs.section,
     rules.section,
     exposure.section,
     cost_curve.section,

@@ -12,7 +12,6 @@ from recbole_fair.report.figure import GUIDE_LOOK, Axis, Figure, Look, Series
 from recbole_fair.report.findings.click_costs import ends, size
 from recbole_fair.report.table import Cell, TextTable
 
-ANCHOR = "click-costs"
 LEAD = (
     "The chance of a click is fitted on the log, from the rank, the score and the item's groups, and is then "
     "summed over each method's lists. The estimate cannot see what else makes people click, nor how they "
@@ -23,7 +22,7 @@ LEAD = (
 def section(analysis: Analysis) -> Section:
     """The changes as a figure and as a table. It is empty without a log."""
     items = [*_figure(analysis.block), *click_tables(analysis.block)]
-    return Section(ANCHOR, "The change in clicks", items, LEAD)
+    return Section("click-costs", "The change in clicks", items, LEAD)
 
 
 def click_tables(block: ResultBlock) -> list[TextTable]:
