@@ -54,12 +54,15 @@ WORLDS = {
     "an underrated group": World(underrated=0.8),
     "attention that is not falling": World(attention=tuple(NOT_FALLING)),
     "clicks that saturate in the score": World(chance=_saturating),
+    "clicks that stop rising at a cap": World(chance=lambda appeal: np.minimum(0.1 * np.exp(appeal), 0.25)),
+    "a chance that is linear in the score": World(chance=lambda appeal: (0.05 + 0.09 * appeal).clip(0.005)),
     "users who leave after a click": World(stops=1.0),
     "scores whose scale differs by user": World(scores=_scaled_by_user),
     "scores that are probabilities": World(scores=lambda known, random: 1 / (1 + np.exp(2 - 2 * known))),
     "appeal that the scores miss": World(hidden=0.5),
     "all four hard cases at once": World(_saturating, tuple(NOT_FALLING), 0.8, scores=_scaled_by_user),
     "random lists with propensities": World(chance=_saturating, explores=True),
+    "scores that are only ranks": World(scores=lambda known, random: known.argsort().argsort() * 1.0),
 }
 
 
@@ -73,7 +76,7 @@ class Shop:
         clicks: (users, K), theirs.
     """
 
-    def __init__(self, world: World, n_users: int, seed: int) -> None:
+    def __init__(self, world: World, n_users: int, seed: int | list[int]) -> None:
         random = np.random.default_rng(seed)
         known = random.normal(size=(n_users, N_ITEMS)) - 1.3 * INDIE
         hidden = random.normal(size=known.shape) + random.normal(size=N_ITEMS)
@@ -104,6 +107,12 @@ class Shop:
             "items": pd.DataFrame({"item_id": range(N_ITEMS), "group": np.where(INDIE, "indie", "major")}),
             "log": log,
         }
+
+    def matrix(self, lists: pd.DataFrame) -> np.ndarray:
+        """(users, K): the items of `lists`, as `Results.lists` gives them."""
+        matrix = np.empty_like(self.shown)
+        matrix[lists["user_id"].astype(int), lists["rank"] - 1] = lists["item_id"].astype(int)
+        return matrix
 
     def _at_ranks(self, lists: np.ndarray) -> np.ndarray:
         return np.minimum(np.take_along_axis(self.chances, lists, axis=1) * self.world.attention, 1)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import BaseModel
 
-STANDARD_ERRORS = 2.0  # in half a 95% interval
+STANDARD_ERRORS = 1.96  # in half a 95% interval
 
 Errors = Sequence[float] | np.ndarray
 

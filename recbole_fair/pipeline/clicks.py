@@ -14,7 +14,10 @@ from recbole_fair.settings.fair import Variant
 
 def aims_at_clicks(variant: Variant) -> bool:
     """Whether the reranker's options ask it to aim at hits, for which a log's clicks then stand."""
-    return getattr(variant.options, "aim", None) == "hits" and getattr(variant.options, "scale", "none") == "none"
+    return (
+        getattr(variant.options, "aim", None) == "hits"
+        and getattr(variant.options, "scale", "none") == "none"
+    )
 
 
 def with_clicks(study: Study, split: Split) -> Split:

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-from recbole_fair.core.click_estimate import ClickEstimate
+import scipy
+
+from recbole_fair.core.click_estimate import STANDARD_ERRORS, ClickEstimate
+from recbole_fair.measures.significance import Difference
 from recbole_fair.report import rule_costs
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.entries import Entry
@@ -41,6 +44,16 @@ class ClickChange:
         if self.change is None or abs(self.change) <= self.margin:
             return 0
         return 1 if self.change > 0 else -1
+
+
+def click_difference(entry: Entry, other: Entry) -> Difference | None:
+    """The estimated clicks per list of `entry` less those of `other`; None if the log cannot tell."""
+    ours, theirs = entry.first.clicks, other.first.clicks
+    if not (ours and theirs and theirs.clicks and (found := ours.against(theirs))):
+        return None
+    change, margin = found
+    p = 2 * scipy.special.ndtr(-STANDARD_ERRORS * abs(change) / margin) if margin else 1.0
+    return Difference(change * theirs.clicks, margin * theirs.clicks, float(p), users=0)
 
 
 def by_method(block: ResultBlock) -> list[ClickChange]:

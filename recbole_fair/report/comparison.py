@@ -10,6 +10,7 @@ from recbole_fair.core.verdicts import RuleResult
 from recbole_fair.measures import resampling, significance
 from recbole_fair.measures.significance import Difference
 from recbole_fair.report.blocks import ResultBlock
+from recbole_fair.report.click_costs import click_difference
 from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.entries import Entry, best_of, mean_of
 from recbole_fair.report.per_user import Seeds, UserReader, shared_seeds, values_of
@@ -237,6 +238,8 @@ class _Comparer:
                 own = standing.gap if column.facet == "uof" else standing.xi_uof
                 margin = own.margin if own else np.nan
                 differences = {other: self.gaps.change(main, column, entry, other) for other in others}
+        elif column.key == f"clicks@{self.block.results.k}" and entry.first.clicks:
+            differences = {other: click_difference(entry, other) for other in others}
         elif is_resampled:
             ours = _pseudo_values(entry, column.key, lambda row: row.metrics[column.key])
             margin = resampling.margin(ours)

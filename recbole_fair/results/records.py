@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import BaseModel, PrivateAttr, ValidationError
 from pydantic_core import from_json
 
-from recbole_fair.core.grouping import FOCUS
 from recbole_fair.core.click_estimate import ClickEstimate
+from recbole_fair.core.grouping import FOCUS
 from recbole_fair.core.verdicts import RuleResult
 from recbole_fair.errors import InputError, option
 from recbole_fair.files.writing.safely import write_text

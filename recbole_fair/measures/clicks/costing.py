@@ -118,7 +118,9 @@ class ClickCosting:
         assert self.aim is not None and batch.items is not None
         appeal = np.full(batch.scores.shape, -np.inf)
         at = np.nonzero(batch.scores > -np.inf)
-        appeal[at] = self.aim.appeal(batch.scores[at], batch.items[at], users[batch.rows[at[0]]], self.scored.scales)
+        appeal[at] = self.aim.appeal(
+            batch.scores[at], batch.items[at], users[batch.rows[at[0]]], self.scored.scales
+        )
         return appeal
 
     def _first(self, slots: Slots, k: int) -> ScoredLists:

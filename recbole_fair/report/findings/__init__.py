@@ -97,4 +97,6 @@ def _of_several_methods(analysis: Analysis) -> Findings:
         *users.largest_loss(comparison),
         *choice.caveats(comparison),
     ]
-    return Findings(answer or start, further, "click-costs" if in_clicks else "rules" if rule_costs else "methods")
+    return Findings(
+        answer or start, further, "click-costs" if in_clicks else "rules" if rule_costs else "methods"
+    )

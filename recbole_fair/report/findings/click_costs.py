@@ -30,17 +30,23 @@ def in_clicks(block: ResultBlock) -> list[str]:
         return []
     best = methods[0]
     if best.change is None:
-        return [f"The log cannot tell what {listed(one.entry.name for one in methods)} would change in clicks. {best.reason}"]
+        return [
+            f"The log cannot tell what {listed(one.entry.name for one in methods)} would change in clicks. {best.reason}"
+        ]
     sentences = [_told(one, one.entry.name) for one in methods[:MOST_TOLD]]
     if leads := [lead for one in methods[1:] if (lead := best.estimate.against(one.estimate))]:
         is_clear = all(ahead > margin for ahead, margin in leads)
-        sentences.append(f"{best.entry.name} gets the most clicks, {'' if is_clear else 'but not '}by more than the noise.")
+        sentences.append(
+            f"{best.entry.name} gets the most clicks, {'' if is_clear else 'but not '}by more than the noise."
+        )
     if best.estimate.unknown:
         sentences.append(
             f"The log says nothing about {best.estimate.unknown:.0%} of the entries in the lists of "
             f"{best.entry.name}, so their clicks are inferred from their scores and groups."
         )
-    rules = sorted((one for one in by_rule(block) if one.entry is best.entry), key=lambda one: one.change or 0)
+    rules = sorted(
+        (one for one in by_rule(block) if one.entry is best.entry), key=lambda one: one.change or 0
+    )
     of_rules = [_told(one, f"Adding “{names.rule_in_words(block, one.rule)}”") for one in rules[:MOST_TOLD]]
     return [" ".join(part) for part in (sentences, of_rules) if part]
 

@@ -44,7 +44,9 @@ def click_tables(block: ResultBlock) -> list[TextTable]:
     if unbiased := [one.entry.name for one in changes if one.estimate.unbiased and not one.rule]:
         notes.append(f"The logged propensities have corrected the estimate for {', '.join(unbiased)}.")
     header = ["Method", "Change in clicks", "95% interval", "Unknown to the log"]
-    return [TextTable("Estimated clicks", header, rows, " ".join(notes)).without_empty_columns()] if rows else []
+    return (
+        [TextTable("Estimated clicks", header, rows, " ".join(notes)).without_empty_columns()] if rows else []
+    )
 
 
 def _changes(block: ResultBlock) -> list[ClickChange]:
@@ -54,7 +56,11 @@ def _changes(block: ResultBlock) -> list[ClickChange]:
 
 
 def _name(block: ResultBlock, one: ClickChange) -> str:
-    return f"{one.entry.name}: adding {names.rule_in_words(block, one.rule)}" if one.rule else one.entry.flagged_name
+    return (
+        f"{one.entry.name}: adding {names.rule_in_words(block, one.rule)}"
+        if one.rule
+        else one.entry.flagged_name
+    )
 
 
 def _figure(block: ResultBlock) -> list[Figure]:
@@ -62,7 +68,9 @@ def _figure(block: ResultBlock) -> list[Figure]:
     if not known:
         return []
     changes, margins = np.array([(one.change, one.margin) for one in known]).T
-    dots = Series("", changes, range(len(known)), "dots", Look.numbered(0), changes - margins, changes + margins)
+    dots = Series(
+        "", changes, range(len(known)), "dots", Look.numbered(0), changes - margins, changes + margins
+    )
     figure = Figure(
         "click-costs",
         "The estimated change in clicks",
