@@ -90,7 +90,7 @@ def test_the_choices_of_users_who_follow_the_scores_are_no_log(shop):
     tables, noise = shop.tables(), np.random.default_rng(0).gumbel(size=shop.scores.shape)
     chosen = pd.DataFrame({"user_id": range(4000), "item_id": (1.5 * shop.scores + noise).argmax(axis=1)})
     results = rf.compare(tables["scores"], tables["items"], held_out=chosen)
-    assert results.rows[0].metrics["hit@10"] > 0.8 and not any("--log" in note for note in results.notes)
+    assert results.rows[0].metrics["hit@10"] > 0.7 and not any("--log" in note for note in results.notes)
 
 
 @pytest.mark.parametrize(

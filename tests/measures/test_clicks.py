@@ -100,11 +100,14 @@ def test_ranks_that_the_log_never_shows_need_a_weighting():
 
 
 def test_no_number_is_given_where_the_log_cannot_tell():
+    rare = World(chance=lambda appeal: 0.01 * np.exp(0.6 * appeal))
     assert "at least 100 are needed" in estimate(Shop(World(), 50, seed=0))[0].reason
-    assert "too few clicks on items like these" in estimate(Shop(World(), 250, seed=0), boost=0.7)[0].reason
+    assert "too few clicks on items like these" in estimate(Shop(rare, 1500, seed=0), boost=1.3)[0].reason
     shop = Shop(World(), 2000, seed=0)
     assert "says nothing about" in estimate(shop, boost=5)[0].reason
     log = log_of(shop)
+    majors_only = replace(log, slots=log.slots.where(~INDIE[log.slots.items]))
+    assert "groups that the log hardly ever showed" in estimate(shop, majors_only, boost=0.5)[0].reason
     log.scores.data[(np.arange(2000)[:, None] * N_ITEMS + shop.shown)[shop.clicks]] = -np.inf
     assert "leave out items that were clicked" in estimate(shop, log)[0].reason
 
@@ -141,7 +144,7 @@ def test_the_aim_and_the_judge_share_no_user():
     assert 0.7 < judged.mean() < 0.8
     halved = np.where(judged & INDIE[log.slots.items], 0, log.slots.clicks)
     second = ClickCosting.of(log_of(shop, clicks=halved), own, GROUPS, aims=True)
-    assert second.aim.fit.coefficients == pytest.approx(first.aim.fit.coefficients, abs=0.02)
+    assert second.aim.fit.coefficients == pytest.approx(first.aim.fit.coefficients, abs=1e-9)
     assert second.judge.best.of_items[0] < first.judge.best.of_items[0] - 1
 
 

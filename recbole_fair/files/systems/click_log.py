@@ -55,7 +55,7 @@ def read_click_log(
             f"{source.path} has no column '{CLICK}'. Name the one that is 1 for a click and 0 for none with "
             f"{option('columns', {CLICK: 'NAME'})}."
         )
-    log = read_log(layout, inputs, padding, [], Notes())
+    log = read_log(layout, replace(inputs, exposure_per="list"), padding, [], notes)  # no exposure is counted
     assert log.slots.clicks is not None
     if log.slots.clicks.all():
         raise InputError(

@@ -31,6 +31,7 @@ _LEAST_WEIGHT = 0.02
 _TANGLED = 0.01  # the share of the scores' variance that the rank must leave unexplained
 _EDGE = 0.005  # the share of the logged scores that lies beyond each end of the range that the log knows
 
+_SLOPE_DOUBT = 0.25  # beyond that range, the standard deviation of the slope as a share of itself
 _RANK_PRIOR, _GROUP_PRIOR = 3.0, 0.5  # standard deviations, in the logarithm of the chance
 
 
@@ -200,6 +201,12 @@ class ClickChance:
         """The chance's logarithm as a function of the score."""
         return ScoreCurve(self.of_shape[0], self.shape.bend, self.of_shape[-1] if self.shape.bend else 0.0)
 
+    def doubt(self, values: np.ndarray) -> np.ndarray:
+        """How far off the chance's logarithm may be where the score's term has `values` beyond the log's."""
+        (low, high), slope_at = self.known_range, self.curve.slope_at
+        below, above = np.maximum(low - values, 0), np.maximum(values - high, 0)
+        return _SLOPE_DOUBT * (abs(slope_at(low)) * below + abs(slope_at(high)) * above)
+
     def chances(self, lists: ScoredLists, base: Design) -> tuple[np.ndarray, Design]:
         """Each entry's chance, and its terms. `base` is the `shared.design` of the `lists`.
 
@@ -211,9 +218,13 @@ class ClickChance:
     def appeal(
         self, scores: np.ndarray, items: np.ndarray, lists: np.ndarray, scales: UserScales
     ) -> np.ndarray:
-        """The chance of each candidate, up to the factor of the rank. `lists` has its place in `scales`."""
+        """The chance of each candidate, up to the factor of the rank. `lists` has its place in `scales`.
+
+        Beyond the logged scores it is taken at the low end, so that a reranker is not drawn there by luck.
+        """
         terms, factor, offset = self.shape.terms(scores, items, lists, scales)
-        return np.exp(offset + factor * self.of_items[items] + self.of_shape @ terms)
+        logs = offset + factor * self.of_items[items] + self.of_shape @ terms
+        return np.exp(logs - 2 * self.doubt(terms[0]))
 
 
 def _with_shape(base: Design, shared: SharedTerms, shape: ScoreShape, lists: ScoredLists) -> Design:

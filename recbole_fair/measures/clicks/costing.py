@@ -1,7 +1,8 @@
 """From a log to the change in clicks of any lists, or to the reason why the log cannot tell it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -25,10 +26,10 @@ from recbole_fair.measures.clicks.log import ClickLog, ScoredLog, scores_of
 from recbole_fair.measures.resampling import FOLDS
 
 FEWEST_CLICKS = 100
-# A change gets no number if half its interval is wider than the first, or if the part of it that comes from
-# guessing the shape is wider than the second. Both are shares of the clicks.
-WIDEST_MARGIN, WIDEST_GUESS = 0.10, 0.03
-MOST_UNKNOWN = 0.5
+# A change gets no number if half its interval is wider than the first, or if most of it comes from guessing
+# the shape and that part is wider than the second. Both are shares of the clicks.
+WIDEST_MARGIN, WIDEST_GUESS = 0.20, 0.04
+MOST_UNKNOWN, MOST_IN_UNSEEN_GROUPS = 0.5, 0.03  # shares of the lists' entries
 _AIMING_FOLDS = FOLDS // 4
 _MOST_TANGLED = 0.1  # the weight of the shapes under which rank and score cannot be told apart
 
@@ -86,11 +87,15 @@ class ClickCosting:
         unseen = np.flatnonzero(~np.isin(rank_terms(np.arange(k)), rank_terms(lists.slots.ranks)))
         judge, aim = None, None
         if not len(unseen):
-            judge, aim = _fit(lists, log.folds, SharedTerms.of(lists, groups, k, None), aims)
+            judge, aim = _fit(
+                lists, log.folds, partial(SharedTerms.of, groups=groups, k=k, attention=None), aims
+            )
         if judge is None and attention is not None:
             lists = replace(lists, slots=lists.slots.where(lists.slots.ranks < k))
             if lists.clicks.sum() >= FEWEST_CLICKS:
-                judge, aim = _fit(lists, log.folds, SharedTerms.of(lists, groups, k, attention), aims)
+                judge, aim = _fit(
+                    lists, log.folds, partial(SharedTerms.of, groups=groups, k=k, attention=attention), aims
+                )
         if judge is None:
             return replace(unfitted, reason=_unseen_rank(int(unseen[0])) if len(unseen) else _tangled())
         return replace(unfitted, judge=judge, aim=aim)
@@ -130,15 +135,16 @@ class ClickCosting:
 
 
 def _fit(
-    log: ScoredLists, folds: np.ndarray, shared: SharedTerms, aims: bool
+    log: ScoredLists, folds: np.ndarray, terms_for: Callable[[ScoredLists], SharedTerms], aims: bool
 ) -> tuple[ClickJudge | None, ClickChance | None]:
     """The judge, unless rank and score cannot be told apart, and an aim if that is wanted and can be had."""
     aside, aim = folds < _AIMING_FOLDS, None
     if aims and FEWEST_CLICKS <= log.clicks[aside[log.slots.rows]].sum() <= log.clicks.sum() / 2:
-        aim = fit_aim(log.take(np.flatnonzero(aside)), shared)
+        for_aim = log.take(np.flatnonzero(aside))
+        aim = fit_aim(for_aim, terms_for(for_aim))
     if aim is not None:
         log, folds = log.take(np.flatnonzero(~aside)), folds[~aside]
-    shapes = weigh_shapes(fit_shapes(log, shared))
+    shapes = weigh_shapes(fit_shapes(log, terms_for(log)))
     if sum(weight for shape, weight in shapes.items() if shape.tangled) > _MOST_TANGLED:
         return None, None
     return ClickJudge.of(log, folds, shapes), aim
@@ -159,7 +165,12 @@ def _estimate_of(found: ExpectedClicks, own: ExpectedClicks, by_scores: bool) ->
             f"The log says nothing about {max(found.unknown, own.unknown):.0%} of what would be shown. Check "
             f"that it was made with these scores. {explore}"
         )
-    elif guess > WIDEST_GUESS:
+    elif found.in_unseen_groups - own.in_unseen_groups > MOST_IN_UNSEEN_GROUPS:
+        reason = (
+            f"The lists give {found.in_unseen_groups:.0%} of their entries to groups that the log hardly ever "
+            f"showed, so nobody knows how well the scores rate those. {explore}"
+        )
+    elif guess > max(WIDEST_GUESS, margin / 2**0.5):
         reason = f"The lists go too far from the scores that the log showed. {explore}"
     elif margin > WIDEST_MARGIN:
         reason = (

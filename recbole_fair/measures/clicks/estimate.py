@@ -18,7 +18,7 @@ from recbole_fair.measures.clicks.chance import ClickChance, ScoredLists, range_
 from recbole_fair.measures.clicks.regression import Design
 from recbole_fair.measures.resampling import FOLDS
 
-_SLOPE_DOUBT = 0.25  # beyond the logged scores, the standard deviation of the slope as a share of itself
+_FEWEST_ENTRIES = 20
 _PRECISE = 0.01  # a standard error, as a share of the clicks, at which propensities are believed in full
 
 
@@ -32,6 +32,7 @@ class ExpectedClicks:
         guesses: The errors that come from the choice of shape and from scores that the log never showed.
         unknown: The share of the entries that the log says nothing about: it never showed their item, or
             hardly ever a score so low or so high.
+        in_unseen_groups: The share of the entries that are of a group which the log hardly ever showed.
         corrections: (FOLDS,) what each fold of users adds to the clicks if the logged residuals are weighted
             by their propensities. Zeros without propensities.
         any_rank: Whether those weights match an item at any rank.
@@ -43,6 +44,7 @@ class ExpectedClicks:
     noise: np.ndarray
     guesses: np.ndarray
     unknown: float
+    in_unseen_groups: float
     corrections: np.ndarray
     any_rank: bool = False
     corrected: float = 0.0
@@ -103,8 +105,11 @@ class ClickJudge:
         clicks = float(weights @ totals)
         noise = [w**0.5 * g @ d for w, g, d in zip(weights, gradients, self.directions, strict=True)]
         guesses = np.append(weights**0.5 * (np.array(totals) - clicks), weights @ doubts)
-        unknown = np.average(self._is_unknown(lists), weights=traffic[lists.slots.rows])
-        found = ExpectedClicks(clicks, np.concatenate(noise), guesses, float(unknown), np.zeros(FOLDS))
+        unknown, unseen = (
+            float(np.average(mask, weights=traffic[lists.slots.rows]))
+            for mask in (self._is_unknown(lists), self._in_unseen_group[lists.slots.items])
+        )
+        found = ExpectedClicks(clicks, np.concatenate(noise), guesses, unknown, unseen, np.zeros(FOLDS))
         if self.log.slots.propensities is None:
             return found
         any_rank = own.any_rank if own else self._is_better_at_any_rank(lists.slots, traffic)
@@ -117,6 +122,13 @@ class ClickJudge:
         """A mask of the items that the log showed, and the range of its scores as they are read."""
         shown = np.bincount(self.log.slots.items, minlength=self.best.shared.groups.shape[0]) > 0
         return shown, *range_of(self._values(self.log))
+
+    @cached_property
+    def _in_unseen_group(self) -> np.ndarray:
+        """A mask of the items in a group that has a term, and that the log hardly ever showed."""
+        groups = self.best.shared.groups
+        entries = np.bincount(self.log.slots.items, minlength=groups.shape[0]) @ groups
+        return groups @ (entries < _FEWEST_ENTRIES) > 0
 
     def _values(self, lists: ScoredLists) -> np.ndarray:
         assert lists.slots.scores is not None
@@ -166,11 +178,7 @@ def _under_one_shape(
     chances, design = shape.chances(lists, base)
     clicks, pull = _down_the_lists(slots, chances, shape.after_click)
     pull = pull * traffic[slots.rows]
-    low, high = shape.known_range
-    below, above = np.maximum(low - design.numbers[0], 0), np.maximum(design.numbers[0] - high, 0)
-    slope_at = shape.curve.slope_at
-    doubt = _SLOPE_DOUBT * pull @ (abs(slope_at(low)) * below + abs(slope_at(high)) * above)
-    return clicks @ traffic[slots.rows], design.totals(pull), doubt
+    return clicks @ traffic[slots.rows], design.totals(pull), pull @ shape.doubt(design.numbers[0])
 
 
 def _down_the_lists(slots: Slots, chances: np.ndarray, after_click: float) -> tuple[np.ndarray, np.ndarray]:
