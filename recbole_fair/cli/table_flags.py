@@ -30,6 +30,7 @@ _TABLES = {
     "history": "past interactions: user_id, item_id",
     "validation": "interactions on which methods are fitted and chosen: user_id, item_id",
     "held_out": "later interactions, to measure accuracy: user_id, item_id",
+    "log": "what was served, to estimate the change in clicks: user_id, item_id, rank, click",
     "users": "user_id, and columns of labels",
 }
 _OPTIONS: dict[str, type[ReadingOptions]] = {"lists": ServedOptions, "scores": ScoredOptions}
@@ -53,7 +54,9 @@ def table_parser(
         needs_items: Whether --items is required.
     """
     parser = new_parser(command, description, _EPILOG)
-    unused = ("lists",) if main == "scores" else ("scores", "validation")
+    unused: tuple[str, ...] = ("lists",) if main == "scores" else ("scores", "validation", "log")
+    if command == "rerank":
+        unused += ("log",)
     tables = [table for table in _TABLES if table not in unused]
     parser.set_defaults(tables=tables)
     files = parser.add_argument_group("files")

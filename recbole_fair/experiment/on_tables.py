@@ -87,6 +87,7 @@ def compare(
     history: Any = None,
     validation: Any = None,
     held_out: Any = None,
+    log: Any = None,
     users: Any = None,
     group_column: str | None = None,
     fair: Mapping[str, Any] | None = None,
@@ -108,6 +109,9 @@ def compare(
         validation: Interactions on which methods are fitted and options are chosen: user_id and item_id.
             Keep their items in `scores`; they are hidden afterwards.
         held_out: Later interactions, as user_id and item_id. They measure accuracy, and change no list.
+        log: Lists that were served from such scores: user_id, item_id, rank and click, and optionally
+            request_id, score and propensity. Each row of the results then has the estimate `clicks@K`, and
+            its change with an interval in `clicks`.
         users: user_id and columns of labels, by which users may be grouped or weighed.
         group_column: The column of `items` that the target refers to. By default "group" if there is one.
         fair: The `fair` block of settings, such as `{"target": "equal", "rerank": ["pct", "optimal"]}`.
@@ -122,7 +126,7 @@ def compare(
         Results with a row for the scores' own lists and one for each method. `lists` gives a row's lists.
     """
     tables = {"scores": scores, "items": items, "history": history, "validation": validation}
-    tables |= {"held_out": held_out, "users": users}
+    tables |= {"held_out": held_out, "log": log, "users": users}
     gathered = _gathered(config_files, group_column, output, fair=fair, topk=k, metrics=metrics)
     return TableRun(tables, ScoredOptions.parse(_given(reading), ""), gathered).report()
 

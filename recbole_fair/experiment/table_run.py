@@ -21,6 +21,7 @@ from recbole_fair.files.writing.tables import check_output_folder, check_outputs
 from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.metric import Metric, metrics
 from recbole_fair.pipeline.assessment import Assessment
+from recbole_fair.pipeline.clicks import with_clicks
 from recbole_fair.pipeline.console import Display
 from recbole_fair.pipeline.for_serving import save_prices
 from recbole_fair.pipeline.prepared import UNCHANGED
@@ -161,6 +162,9 @@ class TableRun:
         studies = make_studies(known, notes, settings.fair, topk, names, available)
         for study in studies:
             study.check(system.reported, system.validation is not None)
+        if reported.log is not None:
+            with display.step("Fitting the chance of a click"):
+                system = replace(system, reported=with_clicks(studies[0], reported))
         return self._empty_results(system, topk), [Assessment(study, system, display) for study in studies]
 
     def _system(self, reported: Split, validation: Split | None = None) -> System:

@@ -86,6 +86,7 @@ def without_each_fold(
             for metric, key in keys.items()
             if np.isfinite(measured.metrics.get(key, np.nan))
             and key not in measured.per_user
+            and "clicks" not in metric.needs  # an estimate of clicks has errors of its own
             and (metric.of_reach or can_copy)
         }
         rules = [v for v in verdicts if k == lists.k and v.rule.is_of_reach]

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 
+from recbole_fair.core.click_estimate import ClickEstimate
 from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.scores import Batch, ChangedScores, Scores
 from recbole_fair.core.slots import Slots
@@ -16,6 +18,7 @@ from recbole_fair.measures.measuring import Measured, measure
 from recbole_fair.measures.metric import MetricColumn
 from recbole_fair.measures.resampling import folds_of, hashes_of
 from recbole_fair.parallel import frozen
+from recbole_fair.pipeline.clicks import aims_at_clicks
 from recbole_fair.pipeline.length_classes import LengthClass, joined, length_classes, what_is_left
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
@@ -69,6 +72,8 @@ class PreparedSplit:
         n_scored = len(split.users) - split.n_unscored
         self.parts = [] if split.scores is None else length_classes(split.scores, n_scored, self.policy.k)
         self.scored = [self._prepare(part, rescoring) for part in self.parts]
+        self.is_rescored = rescoring is not None
+        self._estimates: WeakKeyDictionary[Slots, ClickEstimate] = WeakKeyDictionary()
         heads = []
         for part, scored in zip(self.parts, self.scored, strict=True):
             policies = [what_is_left(policy, part.k) for policy in ([policy] if policy else study.policies)]
@@ -116,13 +121,44 @@ class PreparedSplit:
     def _rerank_parts(self, variant: Variant, policy: Policy, audience: Audience) -> Reranked:
         """The lists of `audience`, who are all the users that have scores."""
         earlier = self.validation.scored if self.validation else [None] * len(self.scored)
+        by_clicks = self.aims_at_clicks(variant)
+        sources = (
+            [(one, None) for one in self._by_clicks] if by_clicks else zip(self.scored, earlier, strict=True)
+        )
         done: list[Reranked] = []
-        for part, scored, validation in zip(self.parts, self.scored, earlier, strict=True):
+        for part, (scored, validation) in zip(self.parts, sources, strict=True):
             left = what_is_left(self.study.policy_for(variant.method, policy), part.k, done, audience)
             done.append(solve(variant.method, variant.options, left, scored, validation))
-        if len(done) == 1:
-            return replace(done[0], policy=policy)
-        return joined(self.parts, done, policy, audience, rerankers[variant.method].takes_rules)
+        reranked = replace(done[0], policy=policy)
+        if len(done) > 1:
+            reranked = joined(self.parts, done, policy, audience, rerankers[variant.method].takes_rules)
+        if by_clicks and self.split.clicks:
+            details = {**reranked.details, "aims_at": "clicks"}
+            return replace(reranked, slots=self.split.clicks.with_scores(reranked.slots), details=details)
+        return reranked
+
+    def aims_at_clicks(self, variant: Variant) -> bool:
+        """Whether the reranker `variant` is given each candidate's chance of a click in place of its score."""
+        has_aim = self.split.clicks is not None and self.split.clicks.aim is not None
+        return has_aim and not self.is_rescored and aims_at_clicks(variant)
+
+    @cached_property
+    def _by_clicks(self) -> list[ScoredSplit]:
+        """Like `scored`, with the chances of a click as the scores."""
+        assert self.split.clicks is not None
+        appeal = self.split.clicks.appeal
+        return [
+            replace(scored, scores=ChangedScores(scored.scores, partial(appeal, part.rows)))
+            for part, scored in zip(self.parts, self.scored, strict=True)
+        ]
+
+    def estimate_clicks(self, slots: Slots, k: int) -> ClickEstimate | None:
+        """What the first `k` ranks of the lists `slots` would get, if there is a log to tell."""
+        if self.split.clicks is None:
+            return None
+        if slots not in self._estimates:
+            self._estimates[slots] = self.split.clicks.estimate(slots, k, by_scores=not self.is_rescored)
+        return self._estimates[slots]
 
     def measure(
         self,
@@ -151,6 +187,7 @@ class PreparedSplit:
             gains=self.split.gains,
             judged=self.split.judged,
             served=np.arange(len(self.split.users)) < len(self.split.users) - self.split.n_unscored,
+            estimate_clicks=self.estimate_clicks,
             known=self.study.known,
             known_reach=reranked.reach,
         )

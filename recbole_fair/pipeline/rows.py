@@ -25,6 +25,7 @@ from recbole_fair.pipeline.prepared import PreparedSplit
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.reranking.solving import Reranked
 from recbole_fair.results import GroupExposure, Row, UserGroupMeans, Values
+from recbole_fair.results.tallies import StoredTallies, kept_rules
 from recbole_fair.settings.fair import Variant
 
 # Served rows beyond which their copy is Parquet: CSV would take longer than the audit.
@@ -88,6 +89,7 @@ def row_of(
         variant=", ".join(f"{k}={v}" for k, v in swept.items()),
         protocol=stage.split.protocol,
         metrics=defined(measured.metrics),
+        clicks=stage.estimate_clicks(reranked.slots, study.k),
         exposure=_item_groups(stage, reranked),
         minority=groups.names[groups.minority or 0],
         target_met=reranked.target_met,
@@ -174,11 +176,21 @@ def _measure_and_write(
     if reranked.rules:
         paths["rule_values"] = f"rules/{name}.csv"
         notes += write_rule_values(folder / paths["rule_values"], with_held_out_losses(stage, reranked))
+    if split.served is None and kept_rules(reranked.policy.rules):  # an audit writes tallies of its own
+        paths["tallies"] = f"rules/{name}.npz"
+        _tallies(stage, reranked).save(folder / paths["tallies"])
     if notes:
         stage.study.notes.add(
             "In the CSV files, ids or labels that a spreadsheet would run have an apostrophe in front."
         )
     return measured, paths
+
+
+def _tallies(stage: PreparedSplit, reranked: Reranked) -> StoredTallies:
+    """What another run needs to be checked against the rules of these lists, and tested against them."""
+    policy, item_ids = reranked.policy, pa.array(stage.study.known.item_ids).cast(pa.string()).to_pylist()
+    counted = reranked.slots, stage.folds, policy.weights, stage.audience.traffic
+    return StoredTallies.of_lists(*counted, item_ids, policy.groups, policy.all_rules)
 
 
 def write_per_user(path: Path, stage: PreparedSplit, values: Mapping[str, np.ndarray]) -> list[str]:

@@ -11,6 +11,8 @@ from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.histories import Histories
 from recbole_fair.core.scores import Scores
 from recbole_fair.core.slots import Slots
+from recbole_fair.measures.clicks.costing import ClickCosting
+from recbole_fair.measures.clicks.log import ClickLog
 from recbole_fair.rescoring.rescorer import ValidationLists
 
 
@@ -31,6 +33,8 @@ class Split:
     exposure_per_row: bool = False  # served lists are not scaled to count once each
     guests: np.ndarray | None = None  # for each served list but the unscored, whether it has no user
     segments: Mapping[str, Grouping] = field(default_factory=dict)  # those lists, by a column such as "day"
+    log: ClickLog | None = None  # beside scores: lists that were served, with their clicks
+    clicks: ClickCosting | None = None  # what was fitted on that log
     # These three are set only where a rescorer will read them.
     histories: Histories | None = None  # each scored row's history at the time of its list
     hidden: csr_array | None = None  # scored rows × items: what may not be shown

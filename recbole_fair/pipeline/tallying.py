@@ -15,7 +15,7 @@ from recbole_fair.pipeline.slices import judge_slices, means_with_margins
 from recbole_fair.pipeline.study import Study
 from recbole_fair.results import Results
 from recbole_fair.results.log import GUESTS, SIGN_IN, ClickShare, LogFindings
-from recbole_fair.results.tallies import StoredTallies
+from recbole_fair.results.tallies import StoredTallies, kept_rules
 
 TALLIES = "tallies.npz"
 
@@ -98,7 +98,7 @@ class TalliedLog:
             clicks=list(self._click_shares()) if self.has_clicks else [],
         )
         clicks = self.totals[:, CLICKS] if self.has_clicks else np.empty(0)
-        rules = [rule for rule in plan.rules if rule.is_of_reach]
+        rules = kept_rules(plan.rules)
         counts = tallies.sums["item exposure"], tallies.shown, self.totals[:, LISTS], clicks
         StoredTallies(self.item_ids.to_pylist(), *counts, plan.groups, rules).save(folder / TALLIES)
         for row in results.rows:

@@ -46,6 +46,11 @@ class ReadingOptions(Options):
     best_score: str | None = Field(
         None, description="Which score is best: highest (the default), or lowest for distances."
     )
+    first_rank: str | None = Field(
+        None,
+        description="The rank at the top of a served list: 0, 1, or each for every list's own lowest rank."
+        " By default 0 if any rank is 0, and else 1.",
+    )
     binary_labels: bool = Field(False, description="Every held-out label above 0 is a gain of 1 in NDCG.")
     only_listed_users: bool = Field(
         False, description="Leave held-out users who got no list out of the accuracy."
@@ -75,11 +80,6 @@ class ServedOptions(ReadingOptions):
         description="Whether to count the log in bounded memory, and keep no lists. By default a log of over "
         "10 million rows is streamed, unless something that was asked for needs its lists.",
     )
-    first_rank: str | None = Field(
-        None,
-        description="The rank at the top of a list: 0, 1, or each for every list's own lowest rank. By "
-        "default 0 if any rank is 0, and else 1.",
-    )
     exposure_per: str | None = Field(
         None,
         description="With list, each list counts once in exposure. With row, each row counts by its rank "
@@ -91,3 +91,6 @@ class ScoredOptions(ReadingOptions):
     """The options for reading scores."""
 
     keep_seen: bool = Field(False, description="Allow items from a user's history and validation data.")
+    trust_held_out: bool = Field(
+        False, description="Measure accuracy on held-out data even if it looks like a log of clicks."
+    )
