@@ -37,7 +37,7 @@ def with_clicks(study: Study, split: Split) -> Split:
         list(memberships.values()),
         traffic=None if study.traffic is None else study.traffic[split.users[: len(own)]],
         attention=policy.weights if "weighting" in block.model_fields_set else None,
-        aims=bool(aiming),
+        aims=bool(aiming) and not block.save_for_serving,
     )
     study.notes.extend(costing.scored.notes)
     if costing.judge is None:
@@ -46,9 +46,13 @@ def with_clicks(study: Study, split: Split) -> Split:
     if not costing.judge.best.shared.fits_ranks:
         study.notes.add("The log cannot tell the attention at each rank, so it is taken from the weighting.")
     for method in aiming:
-        if costing.aim is None:
+        if block.save_for_serving:
             study.notes.add(
-                f"{method} does not aim at clicks: the log does not show that they rise with the score."
+                f"{method} does not aim at clicks, since its prices are saved for a server's scores."
+            )
+        elif costing.aim is None:
+            study.notes.add(
+                f"{method} does not aim at clicks: the log has too few, or they do not rise with the score."
             )
         else:
             study.notes.add(

@@ -138,7 +138,7 @@ class PreparedSplit:
         return reranked
 
     def aims_at_clicks(self, variant: Variant) -> bool:
-        """Whether the reranker `variant` is given each candidate's chance of a click in place of its score."""
+        """Whether the reranker `variant` is given the chances of a click in place of the scores."""
         has_aim = self.split.clicks is not None and self.split.clicks.aim is not None
         return has_aim and not self.is_rescored and aims_at_clicks(variant)
 

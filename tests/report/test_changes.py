@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -93,7 +94,7 @@ def test_noise_and_a_longer_log_are_no_change(tmp_path):
         )
         for seed, (n_users, first) in enumerate(sizes)
     ]
-    for a, b in zip(folders, folders[1:], strict=False):
+    for a, b in pairwise(folders):
         assert changes(a, b)[2].startswith("Nothing that was tested changed")
 
 

@@ -167,8 +167,8 @@ def _estimate_of(found: ExpectedClicks, own: ExpectedClicks, by_scores: bool) ->
         )
     elif found.in_unseen_groups - own.in_unseen_groups > MOST_IN_UNSEEN_GROUPS:
         reason = (
-            f"The lists give {found.in_unseen_groups:.0%} of their entries to groups that the log hardly ever "
-            f"showed, so nobody knows how well the scores rate those. {explore}"
+            f"The lists give {found.in_unseen_groups:.0%} of their entries to groups that the log hardly "
+            f"ever showed, so nobody knows how well the scores rate those. {explore}"
         )
     elif guess > max(WIDEST_GUESS, margin / 2**0.5):
         reason = f"The lists go too far from the scores that the log showed. {explore}"

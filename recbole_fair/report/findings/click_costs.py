@@ -30,9 +30,8 @@ def in_clicks(block: ResultBlock) -> list[str]:
         return []
     best = methods[0]
     if best.change is None:
-        return [
-            f"The log cannot tell what {listed(one.entry.name for one in methods)} would change in clicks. {best.reason}"
-        ]
+        untold = listed(one.entry.name for one in methods)
+        return [f"The log cannot tell what {untold} would change in clicks. {best.reason}"]
     sentences = [_told(one, one.entry.name) for one in methods[:MOST_TOLD]]
     if leads := [lead for one in methods[1:] if (lead := best.estimate.against(one.estimate))]:
         is_clear = all(ahead > margin for ahead, margin in leads)
