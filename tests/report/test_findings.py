@@ -84,7 +84,7 @@ def test_an_audit_names_every_brand_over_its_cap(tmp_path):
     first, second, *_ = found(path).answer
     assert first == "8 of 2,000 brands are over their cap of 1.5% of the exposure."
     assert re.findall(r"brand (\d+) \(", second) == list("01234567")
-    assert figures(path)[0].title == "Each brand under the rule “each brand ≤ 1.5%”"
+    assert figures(path)[0].title == "Brands under the rule “each brand ≤ 1.5%”"
     assert " ".join(printed(path).split()).startswith(f"Audit of BPR {first} {second}")
 
 

@@ -9,7 +9,7 @@ import textwrap
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import ceil
 from typing import Any, Literal
 
@@ -185,19 +185,23 @@ def _numeric_y(axes: Axes, axis: Axis) -> tuple[float, float, float]:
 def _rows(axes: Axes, figure: Figure) -> tuple[float, float, float]:
     """The same for a y with labels. They are drawn as plain text, which is quicker than ticks."""
     labels = [_wrapped(label, LABEL_WIDTH) for label in figure.y.labels]
+    dotted = sum(series.kind == "dots" and series.look.marker != "|" for series in figure.series)
+    heights = [max(_height(label), min(5.5 * dotted, 45)) + PAD for label in labels]
+    # Each row is as high as its own label needs.
+    borders, depths = np.arange(len(labels) + 1) - 0.5, np.cumsum([0, *heights])
+    scale = partial(np.interp, xp=borders, fp=depths), partial(np.interp, xp=depths, fp=borders)
+    axes.set_yscale("function", functions=scale)
     axes.set(yticks=[], ylim=(len(labels) - 0.5, -0.5))
     across = axes.get_yaxis_transform()  # x as a share of the plot's width, y as a row
     for row, label in enumerate(labels):
         axes.text(-0.035, row, label, transform=across, ha="right", va="center")
     for row, value in enumerate(figure.row_values):
         axes.text(1.035, row, value, transform=across, va="center")
-    dotted = sum(series.kind == "dots" and series.look.marker != "|" for series in figure.series)
     if dotted > 1:
         between = np.arange(1, len(labels)) - 0.5
         axes.hlines(between, 0, 1, transform=across, color=STYLE["grid.color"], linewidth=0.5)
-    row_height = max(*map(_height, labels), min(5.5 * dotted, 45)) + PAD
     right = max(map(_width, figure.row_values), default=0) + 3 * PAD
-    return max(map(_width, labels)) + 3 * PAD, right, max(row_height * len(labels), LOWEST_ROWS)
+    return max(map(_width, labels)) + 3 * PAD, right, max(sum(heights), LOWEST_ROWS)
 
 
 def _ticks(axes: Axes, side: Literal["x", "y"], axis: Axis, most: int) -> list[str]:

@@ -139,7 +139,7 @@ def _nouns(block: ResultBlock, shares: Shares) -> str:
 def _title(block: ResultBlock, shares: Shares) -> str:
     field = names.item_field(block, shares.label)
     if shares.label in block.rules:
-        return f"Each {field} under the rule “{shares.label}”"
+        return f"{names.capitalised(names.plural(field))} under the rule “{shares.label}”"
     return f"Exposure by {field}"
 
 
@@ -180,6 +180,9 @@ def _worst_groups(block: ResultBlock, shares: Shares) -> Figure:
     entries, left_out = featured(block, shares.values)
     count = MOST_DRAWN if len(entries) == 1 else MOST_DRAWN_FOR_METHODS
     groups = _in_order(shares, count)
+    if shares.measure == "list":  # groups that break it in no list are all alike
+        groups = [group for group in groups if any(shares.missed[e][group] for e in entries)] or groups[:1]
+        count = len(groups)
     row_values = []
     if len(entries) == 1:
         values = shares.values[shares.first][groups]
