@@ -24,6 +24,7 @@ The solver, which knows limits only through `LimitSet`:
 
 The order of things:
 
+    fetching         more candidates, where `outsiders` finds that one would enter a list
     stages           the rules first, then the budget, then the value
     tight_budget     the default budget for C_KL
     coverage         unseen items, put in last

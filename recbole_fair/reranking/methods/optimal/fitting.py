@@ -18,8 +18,14 @@ from recbole_fair.reranking.methods.optimal.stages import Solution, value_gap
 from recbole_fair.reranking.methods.optimal.task import OptimalTask
 
 
-def describe_fit(task: OptimalTask, solution: Solution, asked_budget: float | None) -> OptimalFit:
-    """The fit of `solution`. `asked_budget` is the caller's own budget for C_KL, if they gave a number."""
+def describe_fit(
+    task: OptimalTask, solution: Solution, outside: float, asked_budget: float | None
+) -> OptimalFit:
+    """The fit of `solution`.
+
+    `outside` is the most value that items beyond the candidates could add. `asked_budget` is the caller's own
+    budget for C_KL, if they gave a number.
+    """
     problem, best, values = task.problem, solution.best, task.values
     policy, weights, limits = problem.policy, problem.weights, best.limits
     unit = values.unit * float(weights.sum())
@@ -35,7 +41,7 @@ def describe_fit(task: OptimalTask, solution: Solution, asked_budget: float | No
         conflicts=conflicts,
         aim="score" if task.chance is None else "hits",
         score=float(task.users.offsets.mean() + best.totals.value) * unit,
-        gap=value_gap(solution) * unit,
+        gap=(value_gap(solution) + outside) * unit,
         max_c_kl=budget,
         least_c_kl=solution.least_c_kl,
         prices=(main_prices * unit).tolist(),

@@ -17,6 +17,7 @@ from recbole_fair.reranking.methods.optimal.two_groups import MAX_RANKS, choose_
 from recbole_fair.reranking.methods.optimal.users import UserCandidates
 
 TIE_WIDTH = 1e-3
+THOROUGH = 20  # times the usual steps of the search under list rules
 BANNED = 1e20  # taken off the price of an item that the list rules never allow
 
 
@@ -91,8 +92,12 @@ class ListMaker:
         columns = np.where(ranks < self.users.counts[:, None], ranks, np.int32(NO_ITEM))
         return self.describe(self.users.everyone, columns)
 
-    def best_lists(self, pricing: Pricing, users: np.ndarray) -> ListBatch:
-        """The list that is worth most at `pricing`, for each of the row numbers `users`."""
+    def best_lists(self, pricing: Pricing, users: np.ndarray, *, bounding: bool = False) -> ListBatch:
+        """The list that is worth most at `pricing`, for each of the row numbers `users`.
+
+        With `bounding`, the search under the list rules goes on for longer. Where it still is not sure of the
+        best, the list is the best without those rules, so that no list that keeps them is worth more.
+        """
         lists = _blank(users, np.full((len(users), self.users.k), NO_ITEM, np.int32))
         effects, n_groups = self.effects, self.users.main.n_groups
         logs = pattern_logs(tuple(self.users.weights)) if self._tries_every_pattern else None
@@ -101,7 +106,14 @@ class ListMaker:
         def fill(block: slice) -> None:
             places = np.full(n_groups, -1, np.int32) if logs is None else None
             _best_lists(
-                self._arrays, users[block], priced, logs, places, self.list_rules, lists.columns[block]
+                self._arrays,
+                users[block],
+                priced,
+                logs,
+                places,
+                self.list_rules,
+                bounding,
+                lists.columns[block],
             )
             _describe(self._arrays, lists.take(block), np.zeros(n_groups))
 
@@ -179,6 +191,7 @@ def _best_lists(
     logs: np.ndarray | None,
     places: np.ndarray | None,
     rules: ListRules | None,
+    bounding: bool,
     out: np.ndarray,
 ) -> None:
     """Write each user's best columns to `out`. One of `logs` and `places` is None, which picks the solver."""
@@ -188,7 +201,8 @@ def _best_lists(
     kind_prices, by_value, by_kl, prices, tie_width = priced
     worth, kinds = np.empty(values.shape[1]), np.empty(values.shape[1], np.int32)
     if rules is not None:
-        tally = new_tally(rules)
+        tally, kept = new_tally(rules), np.empty(len(weights), np.int32)
+        steps = STEPS * THOROUGH if bounding else STEPS
     for row in range(len(users)):
         user = users[row]
         value_weight, kl_weight = 1 + earnings(by_value, user, prices), -earnings(by_kl, user, prices)
@@ -209,9 +223,12 @@ def _best_lists(
             choose_exactly(*request, logs, out[row])
         if rules is not None:  # noqa: SIM102 (Numba drops this branch only if the test stands alone)
             if not keeps(out[row, :count], items[user], rules, tally, 0):
-                length, _ = mend(*request, items[user], rules, tally, 0, STEPS, out[row, :count])
-                for rank in range(length, len(weights)):
-                    out[row, rank] = NO_ITEM
+                for rank in range(len(weights)):
+                    kept[rank] = out[row, rank]
+                length, is_best = mend(*request, items[user], rules, tally, 0, steps, kept[:count])
+                if is_best or not bounding:
+                    for rank in range(len(weights)):
+                        out[row, rank] = kept[rank] if rank < length else NO_ITEM
 
 
 @kernel

@@ -10,6 +10,7 @@ from recbole_fair.registry import Options
 from recbole_fair.reranking.expected import check_measurable
 from recbole_fair.reranking.fit import Cost, Scale
 from recbole_fair.reranking.hit_chance import HitChance
+from recbole_fair.reranking.methods.optimal.fetching import solve_with_enough_candidates
 from recbole_fair.reranking.methods.optimal.fitting import describe_fit
 from recbole_fair.reranking.methods.optimal.rule_candidates import for_all_rules, widened
 from recbole_fair.reranking.methods.optimal.task import OptimalTask
@@ -60,7 +61,9 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
         chance = HitChance.fit(problem.validation, compares_users=compares_users)
     check_measurable(problem.policy, chance, problem.signed)
     task = OptimalTask(problem, widened(problem), chance, options.scale, options.cost)
-    solution = task.solution(problem.policy.all_rules, options.max_c_kl, task.even_groupings)
+    task, solution, outside = solve_with_enough_candidates(task, options.max_c_kl)
     columns[task.rows] = solution.best.lists.columns
-    fit = describe_fit(task, solution, options.max_c_kl if isinstance(options.max_c_kl, float) else None)
+    fit = describe_fit(
+        task, solution, outside, options.max_c_kl if isinstance(options.max_c_kl, float) else None
+    )
     return Selection(columns, fit.model_dump(mode="json"), task.candidates, fit)

@@ -1,7 +1,7 @@
 """Which candidates the rules call for, so that no rule is missed merely for want of them."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -12,11 +12,13 @@ from recbole_fair.core.policy import Policy
 from recbole_fair.core.rules import Rule
 from recbole_fair.core.scores import BATCH_CELLS
 from recbole_fair.reranking.building import without_masks
-from recbole_fair.reranking.candidates import DEFAULT_TOP_N
+from recbole_fair.reranking.candidates import DEFAULT_TOP_N, needs_top_n
 from recbole_fair.reranking.hit_chance import TOP
 from recbole_fair.reranking.problem import Candidates, Problem, Wanted
 
 MAX_QUEUES = 256  # groups, or combinations of groups, of which each user keeps the best K
+MAX_CAPPED = 16  # groups of a cap in each list, for which those queues are worth their cost
+DEPTH_FOR_CAPS = 4  # times K: the overall best that each user keeps, so that few need more
 CHOICE = 3  # a group is offered this many times the ranks that it needs
 LEAST_OFFERS = 8
 CROWDING = 3  # a user gains at most this many times the mean number of further candidates, or 4 K
@@ -24,6 +26,20 @@ MEAN_OF = 256  # of a user's scores
 
 # A curve solves for many targets under the same rules, and should not score again for each.
 _last_widened: WeakKeyDictionary[Candidates, tuple[tuple[Rule, ...], Candidates]] = WeakKeyDictionary()
+
+
+class Entrants(NamedTuple):
+    """New candidates. Every array has one entry for each.
+
+    Attributes:
+        rows: its row of the problem.
+        items: its item.
+        scores: its score.
+    """
+
+    rows: np.ndarray
+    items: np.ndarray
+    scores: np.ndarray
 
 
 def distinct_rows(tables: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -37,16 +53,32 @@ def distinct_rows(tables: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 def for_all_rules(options: Any, policy: Policy) -> Wanted:
     """The best K of each combination of groups, and the overall best if the combinations are too many."""
-    queues, left_out = _queues(policy.groups, _groupings(policy))
-    if left_out:
-        return Wanted(max(DEFAULT_TOP_N, 2 * policy.k), queues)
+    queues, left_out = queues_for(policy)
+    for_caps = max(DEPTH_FOR_CAPS * policy.k, TOP) if policy.list_rules else 0
+    if left_out or (queues is not None and needs_top_n(queues, policy.k)):
+        return Wanted(max(DEFAULT_TOP_N, 2 * policy.k, for_caps), queues)
+    if for_caps:
+        return Wanted(for_caps, queues)
     return Wanted(TOP if policy.k < TOP else 0, queues)  # the chance of a hit reads each user's best TOP
 
 
-def _groupings(policy: Policy) -> tuple[Grouping, ...]:
-    """The groupings other than the main one that are bounded, over all lists or in each."""
-    groupings = (rule.grouping for rule in policy.rules if rule.on in ("exposure", "list"))
-    return tuple(dict.fromkeys(grouping for grouping in groupings if grouping is not policy.groups))
+def may_lack_candidates(policy: Policy) -> bool:
+    """Whether some prices could call for an item that `for_all_rules` does not keep."""
+    queues, left_out = queues_for(policy)
+    return bool(left_out or policy.list_rules) or queues is None or needs_top_n(queues, policy.k)
+
+
+def queues_for(policy: Policy) -> tuple[Membership | None, list[Grouping]]:
+    """`_queues` for the main groups and those of the rules."""
+    groupings = (rule.grouping for rule in policy.rules if _needs_queues(rule))
+    return _queues(policy.groups, tuple(dict.fromkeys(one for one in groupings if one is not policy.groups)))
+
+
+def _needs_queues(rule: Rule) -> bool:
+    """Whether the rule may call for items of a group, however low they score."""
+    if rule.per_list is None:
+        return rule.on == "exposure"
+    return rule.per_list.min > 0 or len(rule.grouping.names) <= MAX_CAPPED
 
 
 @lru_cache(maxsize=16)  # candidates are kept by the identity of the membership
@@ -72,7 +104,7 @@ def _queues(main: Grouping, others: tuple[Grouping, ...]) -> tuple[Membership | 
 def widened(problem: Problem) -> Candidates:
     """The candidates, with the best users of each group or item that too few users have among theirs."""
     policy, candidates = problem.policy, problem.candidates
-    left_out = _queues(policy.groups, _groupings(policy))[1]
+    left_out = queues_for(policy)[1]
     rules = tuple(
         rule
         for rule in policy.all_rules
@@ -166,20 +198,30 @@ def _best_pairs(problem: Problem, groups: np.ndarray, offers: np.ndarray) -> lis
 
 
 def _merged(candidates: Candidates, pairs: list[np.ndarray], k: int) -> Candidates:
-    """The candidates with the new ones among `pairs`. Their ranks are not known, so all ranks become 0."""
-    (rows, items, scores, turns), (n_users, width) = pairs, candidates.items.shape
+    """The candidates with the new ones among `pairs`. No user gains many times more than the others."""
+    (rows, items, scores, turns), n_users = pairs, len(candidates.items)
     new = np.ones(len(rows), bool)
     for column in candidates.items.T:
         new &= column[rows] != items
     order = np.flatnonzero(new)[np.lexsort((turns[new], rows[new]))]
     order = order[_turns(rows[order]) < max(CROWDING * len(order) // n_users, 4 * k)]
-    places = rows[order], width + _turns(rows[order])
+    return with_entrants(candidates, Entrants(rows[order], items[order], scores[order]))
+
+
+def with_entrants(candidates: Candidates, entrants: Entrants) -> Candidates:
+    """The candidates with the `entrants` in their places. Those have the rank 0, as theirs is not known."""
+    order, width = np.argsort(entrants.rows, kind="stable"), candidates.items.shape[1]
+    rows = entrants.rows[order]
+    changed, firsts = np.unique(rows, return_inverse=True)
+    places = rows, np.count_nonzero(candidates.items[changed] != NO_ITEM, axis=1)[firsts] + _turns(rows)
     more = (0, 0), (0, int(places[1].max(initial=width - 1)) + 1 - width)
-    all_items = np.pad(candidates.items, more, constant_values=NO_ITEM)
-    all_scores = np.pad(candidates.scores, more, constant_values=-np.inf)
-    all_items[places], all_scores[places] = items[order], scores[order]
-    ranked = np.arange(n_users)[:, None], np.lexsort((all_items, -all_scores))
-    return Candidates(all_items[ranked], all_scores[ranked], np.zeros_like(all_items))
+    items = np.pad(candidates.items, more, constant_values=NO_ITEM)
+    scores, ranks = np.pad(candidates.scores, more, constant_values=-np.inf), np.pad(candidates.ranks, more)
+    items[places], scores[places] = entrants.items[order], entrants.scores[order]
+    ranked = changed[:, None], np.lexsort((items[changed], -scores[changed]))
+    for array in (items, scores, ranks):
+        array[changed] = array[ranked]
+    return Candidates(items, scores, ranks)
 
 
 def _turns(keys: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from recbole_fair.reranking.methods.optimal.price_search import ROUGH, PriceSear
 from recbole_fair.reranking.methods.optimal.priced_lists import PricedLists
 from recbole_fair.reranking.methods.optimal.rounding import Rounding
 from recbole_fair.reranking.methods.optimal.tight_budget import tight_probe
+from recbole_fair.reranking.methods.optimal.whole_program import program_lists
 
 KL_ROOM = 0.005  # above the least C_KL, where the lists are all but fixed
 USUAL_KL_WEIGHT = 10.0  # with that room
@@ -92,6 +93,10 @@ def _tightened(limits: LimitSet, budget: float, positive: bool) -> Solution | No
 def _within_reach(first: PricedLists) -> PricedLists:
     """Lists that keep the rules, which are widened where the `first` lists show that they must be."""
     limits, beyond = first.limits, first.out_of_reach
+    if not first.holds and (lists := program_lists(limits, first.lists)):
+        pricing = limits.unpriced() if beyond.any() else first.pricing
+        if (found := PricedLists(limits, pricing, lists).annealed()).holds:
+            return found
     if not beyond.any():
         return first.given_way()
     # The highest prices lower the sum of the misses, but may heap it on one group. So level the misses, and
@@ -123,6 +128,12 @@ def _usual_pricing(free: PricedLists, calm: PricedLists) -> Pricing:
     return Pricing(prices)
 
 
+def bounding_pricing(solution: Solution) -> Pricing:
+    """The prices that bound the value: the final ones if the best lists at them are known for sure."""
+    is_sure = solution.best.limits.maker.exact and budget_of(solution.best.limits) < np.inf
+    return Pricing((solution.best if is_sure else solution.free).pricing.prices, tie_width=0.0)
+
+
 def value_gap(solution: Solution) -> float:
     """The most value that any lists can gain on the solution's, if they keep each limit at least as well.
 
@@ -136,8 +147,8 @@ def value_gap(solution: Solution) -> float:
         for limit, totals in with_budget(asked, budget).each(reached.by_row)
     ]
     limits = replace(asked, limits=tuple(widened))
-    sure = best if limits.maker.exact and budget < np.inf else solution.free
-    pricing = Pricing(sure.pricing.prices, tie_width=0.0)
-    bound = PricedLists(limits, pricing, limits.maker.best_lists(pricing, limits.users.everyone)).dual
+    pricing = bounding_pricing(solution)
+    lists = limits.maker.best_lists(pricing, limits.users.everyone, bounding=True)
+    bound = PricedLists(limits, pricing, lists).dual
     value = limits.aim(Pricing(np.where(limits.by_row("bounded"), 0, pricing.prices)), reached)
     return max(bound - value, 0)

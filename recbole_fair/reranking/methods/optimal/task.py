@@ -64,10 +64,15 @@ class OptimalTask:
     @cached_property
     def values(self) -> CandidateValues:
         """What the candidates of `rows` are worth."""
-        values = self.candidates.scores
-        if self.chance is not None:
-            values = self.chance.of(values, self.problem.audience.history_length)
+        values = self.valued(self.candidates.scores, slice(None))
         return CandidateValues.of(values[self.rows], self.counts[self.rows], self.problem.k, self.scale)
+
+    def valued(self, scores: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        """What `scores` are worth. They belong to these `rows` of the problem, and hold each one's best."""
+        if self.chance is None:
+            return scores
+        lengths = self.problem.audience.history_length
+        return self.chance.of(scores, None if lengths is None else lengths[rows])
 
     @cached_property
     def users(self) -> UserCandidates:

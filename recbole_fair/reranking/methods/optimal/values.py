@@ -20,11 +20,13 @@ class CandidateValues:
         relative: users × width, float32.
         base: for each user, the value of their best candidate outside their own list.
         unit: about the difference between a list's first value and its last.
+        gains: for each user, the factor by which the scale multiplies their values.
     """
 
     relative: np.ndarray
     base: np.ndarray
     unit: float
+    gains: np.ndarray
 
     @classmethod
     def of(cls, values: np.ndarray, counts: np.ndarray, k: int, scale: Scale) -> Self:
@@ -52,4 +54,10 @@ class CandidateValues:
             np.clip(relative[block], -MOST_UNITS, MOST_UNITS, out=relative[block])
 
         map_blocks(fill, len(values), 4 * values.shape[1])
-        return cls(relative, base * gains, unit)
+        return cls(relative, base * gains, unit, gains)
+
+    def rescaled(self, values: np.ndarray, users: np.ndarray) -> np.ndarray:
+        """Further `values` of these `users` (users × any width), in the terms of `relative`."""
+        with np.errstate(over="ignore"):
+            relative = (values * self.gains[users, None] - self.base[users, None]) / self.unit
+        return relative.clip(-MOST_UNITS, MOST_UNITS)

@@ -33,10 +33,13 @@ class EffectTable(NamedTuple):
         """The same matrix, in the types that the kernels are compiled for."""
         return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(float))
 
+    def matrix(self, n_rows: int) -> csr_array:
+        """The inverse of `of`, for limits that have `n_rows` rows in all."""
+        return csr_array((self.amounts, self.rows, self.starts), shape=(len(self.starts) - 1, n_rows))
+
     def times(self, prices: np.ndarray) -> np.ndarray:
         """`earnings` for every line."""
-        shape = len(self.starts) - 1, len(prices)
-        return csr_array((self.amounts, self.rows, self.starts), shape=shape) @ prices
+        return self.matrix(len(prices)) @ prices
 
 
 @inlined
@@ -108,6 +111,11 @@ class Effects:
             EffectTable.of(side_by_side([limit.by_value() for limit in limits], n_users)),
             EffectTable.of(side_by_side([limit.by_kl() for limit in limits], n_users)),
         )
+
+    @cached_property
+    def n_item_kinds(self) -> int:
+        """The number of kinds for any one user."""
+        return int(self.kind_of_item.max()) + 1
 
     def kinds(self, items: np.ndarray) -> np.ndarray:
         """The kinds of `items`, which has a row for each user. The padding -1 gets the number of kinds."""

@@ -1,0 +1,74 @@
+"""Solving again with more candidates, until no other item would enter a list at the prices found."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from recbole_fair.reranking.methods.optimal.outsiders import Outsiders
+from recbole_fair.reranking.methods.optimal.rule_candidates import (
+    Entrants,
+    may_lack_candidates,
+    with_entrants,
+)
+from recbole_fair.reranking.methods.optimal.stages import Solution, bounding_pricing
+from recbole_fair.reranking.methods.optimal.task import Budget, OptimalTask
+
+MAX_SOLUTIONS = 8
+MAX_FILLS = 20
+SMALL_GAIN = 2e-3  # in units of value. What outsiders could add below this goes into the gap instead.
+LEAST_PROGRESS = 0.01  # of the rules' misses. With less, it is not candidates that they lack.
+
+
+def solve_with_enough_candidates(task: OptimalTask, max_c_kl: Budget) -> tuple[OptimalTask, Solution, float]:
+    """The task with the candidates that it needs, its solution, and the most that other items could add."""
+    policy = task.problem.policy
+    if not may_lack_candidates(policy):
+        return task, task.solution(policy.all_rules, max_c_kl, task.even_groupings), 0.0
+    if policy.list_rules:
+        task = _filled(task)
+    last_miss = np.inf
+    for done in range(1, MAX_SOLUTIONS + 1):
+        solution = task.solution(policy.all_rules, max_c_kl, task.even_groupings)
+        miss = float(replace(solution.free, lists=solution.best.lists).rule_misses.sum())
+        entrants, gains = _entrants(task, solution)
+        is_stuck = miss > (1 - LEAST_PROGRESS) * last_miss > 0
+        if not entrants or is_stuck or done == MAX_SOLUTIONS:
+            break
+        task, last_miss = replace(task, candidates=with_entrants(task.candidates, _joined(entrants))), miss
+    # Outsiders that would fill a short list have no bound, and a result holds only finite numbers.
+    finite = np.where(gains < np.inf, gains, task.users.highest_price)
+    return task, solution, float(finite.mean())
+
+
+def _filled(task: OptimalTask) -> OptimalTask:
+    """The task with the candidates for everyone's best list under the list rules, before any price is set."""
+    for _ in range(MAX_FILLS):
+        limits = task.limits(task.problem.policy.all_rules)
+        outsiders = Outsiders(task, limits.maker, limits.unpriced())
+        if not outsiders.gains_at_most.any() or not len((entrants := outsiders.entrants()[0]).rows):
+            break
+        task = replace(task, candidates=with_entrants(task.candidates, entrants))
+    return task
+
+
+def _entrants(task: OptimalTask, solution: Solution) -> tuple[list[Entrants], np.ndarray]:
+    """The items that are worth fetching, and each user's gain from outsiders at the prices of the gap."""
+    maker, found = solution.free.limits.maker, []
+    pricings = [solution.best.pricing, bounding_pricing(solution)]
+    if np.array_equal(pricings[0].prices, pricings[1].prices):
+        del pricings[0]
+    for pricing in pricings:
+        outsiders, small = Outsiders(task, maker, pricing), SMALL_GAIN * solution.free.limits.level(pricing)
+        gains = outsiders.gains_at_most
+        if gains.mean() > small:
+            entrants, gains = outsiders.entrants()
+            if gains.mean() > small:
+                found.append(entrants)
+    return found, gains
+
+
+def _joined(parts: list[Entrants]) -> Entrants:
+    """All of `parts`, each pair of a row and an item once."""
+    rows, items, scores = map(np.concatenate, zip(*parts, strict=True))
+    firsts = np.unique(rows.astype(np.int64) * (int(items.max()) + 1) + items, return_index=True)[1]
+    return Entrants(rows[firsts], items[firsts], scores[firsts])
