@@ -252,5 +252,8 @@ def _log_misses(result: Reranked, method: str, n_masked: int) -> None:
     for verdict in missed:
         what = "the target" if verdict.rule.is_target else "a rule"
         logger.warning("'%s' missed %s. %s", method, what, verdict.summary.sentence)
+    for conflict in result.fit.conflicts if result.fit else ():
+        if conflict.too_few_candidates:
+            logger.warning(conflict.sentence(f"'{method}'"))
     if not result.feasible and not missed:
         logger.warning("'%s' missed one of its constraints: see the result's details.", method)

@@ -110,7 +110,10 @@ def as_rule(item_groups: Any, low: Any, high: Any, coverage: Any, label: str) ->
     low[membership.sizes == 0] = 0  # a number that no item has is no group
     grouping = Grouping(label or "group", names, membership, members=axis_of(item_groups, 0))
     on: Any = "exposure" if coverage is None else "coverage"
-    return Rule(label or f"{on} from {low.max():g} to {high.min():g}", grouping, low, high, on)
+    wanted = (
+        f"from {low.max():g} to {high.min():g}" if low.max() <= high.min() else "within each group's bounds"
+    )
+    return Rule(label or f"{on} {wanted}", grouping, low, high, on)
 
 
 def as_list_rule(on_groups: Rule, per_list: Any, label: str) -> Rule:

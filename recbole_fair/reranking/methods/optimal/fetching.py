@@ -1,9 +1,12 @@
 """Solving again with more candidates, until no other item would enter a list at the prices found."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from recbole_fair.core.grouping import Grouping
+from recbole_fair.core.rules import Rule
 from recbole_fair.reranking.methods.optimal.outsiders import Outsiders
 from recbole_fair.reranking.methods.optimal.rule_candidates import (
     Entrants,
@@ -19,16 +22,20 @@ SMALL_GAIN = 2e-3  # in units of value. What outsiders could add below this goes
 LEAST_PROGRESS = 0.01  # of the rules' misses. With less, it is not candidates that they lack.
 
 
-def solve_with_enough_candidates(task: OptimalTask, max_c_kl: Budget) -> tuple[OptimalTask, Solution, float]:
-    """The task with the candidates that it needs, its solution, and the most that other items could add."""
-    policy = task.problem.policy
-    if not may_lack_candidates(policy):
-        return task, task.solution(policy.all_rules, max_c_kl, task.even_groupings), 0.0
-    if policy.list_rules:
-        task = _filled(task)
+def solve_with_enough_candidates(
+    task: OptimalTask, rules: Sequence[Rule], max_c_kl: Budget, even: Sequence[Grouping] = ()
+) -> tuple[OptimalTask, Solution, float]:
+    """The task with the candidates that it needs, its solution, and the most that other items could add.
+
+    The arguments are those of `OptimalTask.solution`.
+    """
+    if not may_lack_candidates(task.problem.policy):
+        return task, task.solution(rules, max_c_kl, even), 0.0
+    if any(rule.on == "list" for rule in rules):
+        task = _filled(task, rules)
     last_miss = np.inf
     for done in range(1, MAX_SOLUTIONS + 1):
-        solution = task.solution(policy.all_rules, max_c_kl, task.even_groupings)
+        solution = task.solution(rules, max_c_kl, even)
         miss = float(replace(solution.free, lists=solution.best.lists).rule_misses.sum())
         entrants, gains = _entrants(task, solution)
         is_stuck = miss > (1 - LEAST_PROGRESS) * last_miss > 0
@@ -40,10 +47,10 @@ def solve_with_enough_candidates(task: OptimalTask, max_c_kl: Budget) -> tuple[O
     return task, solution, float(finite.mean())
 
 
-def _filled(task: OptimalTask) -> OptimalTask:
+def _filled(task: OptimalTask, rules: Sequence[Rule]) -> OptimalTask:
     """The task with the candidates for everyone's best list under the list rules, before any price is set."""
     for _ in range(MAX_FILLS):
-        limits = task.limits(task.problem.policy.all_rules)
+        limits = task.limits(rules)
         outsiders = Outsiders(task, limits.maker, limits.unpriced())
         if not outsiders.gains_at_most.any() or not len((entrants := outsiders.entrants()[0]).rows):
             break

@@ -61,7 +61,8 @@ def optimal(problem: Problem, options: OptimalOptions) -> Selection:
         chance = HitChance.fit(problem.validation, compares_users=compares_users)
     check_measurable(problem.policy, chance, problem.signed)
     task = OptimalTask(problem, widened(problem), chance, options.scale, options.cost)
-    task, solution, outside = solve_with_enough_candidates(task, options.max_c_kl)
+    rules, even = problem.policy.all_rules, task.even_groupings
+    task, solution, outside = solve_with_enough_candidates(task, rules, options.max_c_kl, even)
     columns[task.rows] = solution.best.lists.columns
     fit = describe_fit(
         task, solution, outside, options.max_c_kl if isinstance(options.max_c_kl, float) else None
