@@ -196,3 +196,8 @@ def test_any_rerankers_lists_are_judged_by_the_share_that_break_the_rule():
 def test_a_list_rule_that_means_nothing_is_refused(arguments, message):
     with pytest.raises(rf.InputError, match=message):
         rerank(np.ones((1, 4)), [rf.rule(np.arange(4), **arguments)], 2)
+
+
+def test_lists_that_keep_the_rules_stay_as_they_are_even_among_ties():
+    result = rerank(np.ones((3, 8)), [rf.rule(np.arange(8) % 4, per_list={"max": 1})], 3)
+    assert result.items.tolist() == [[0, 1, 2]] * 3

@@ -20,6 +20,7 @@ from recbole_fair.reranking.methods.optimal.limits.even_cost import EvenCost, gr
 from recbole_fair.reranking.methods.optimal.limits.exposure import SegmentLimit
 from recbole_fair.reranking.methods.optimal.limits.kl_budget import KlBudget, c_kl_of, with_budget
 from recbole_fair.reranking.methods.optimal.limits.limit_set import LimitSet
+from recbole_fair.reranking.methods.optimal.list_maker import ListBatch
 from recbole_fair.reranking.methods.optimal.list_rules import ListRules
 from recbole_fair.reranking.methods.optimal.priced_lists import PricedLists
 from recbole_fair.reranking.methods.optimal.stages import Solution, solve_in_stages
@@ -130,7 +131,7 @@ class OptimalTask:
         if not self.users.has_history.any():
             budget = np.inf
         if limits.maker.list_rules is not None:
-            own = replace(own, lists=limits.maker.best_lists(own.pricing, self.users.everyone))
+            own = replace(own, lists=_mended(own))
 
         # By default a rule that counts as met will do. A budget of the caller's asks for a close fit.
         met = all(limit.counts_as_met(totals) for limit, totals in limits.each(own.totals.by_row))
@@ -176,6 +177,14 @@ class OptimalTask:
             if rule.divides:  # for shares that sum to 1, only the differences between prices matter
                 prices[rule] -= (prices[rule] @ rule.low)[..., None]
         return prices
+
+
+def _mended(own: PricedLists) -> ListBatch:
+    """The model's `own` lists, of which those that break a list rule are replaced by the best that do not."""
+    maker, lists = own.limits.maker, own.lists
+    broken, columns = np.flatnonzero(maker.faults(lists.users, lists.columns)), lists.columns.copy()
+    columns[broken] = maker.best_lists(own.pricing, broken).columns
+    return maker.describe(lists.users, columns)
 
 
 def priced(rules: Sequence[Rule]) -> list[Rule]:

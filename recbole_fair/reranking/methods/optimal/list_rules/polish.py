@@ -52,6 +52,7 @@ def polish_list(
     least_part, floor = least_weight / n_slots, KL_FLOOR * total
     entry_slope = (np.log(least_part / total) - LOG_FLOOR) / least_part
     used, pulled = np.zeros(len(worth), np.bool_), np.empty(length)
+    promising = np.empty(len(worth), np.int32)
 
     def n_groups_of(position: int) -> int:
         count = 1
@@ -76,20 +77,20 @@ def polish_list(
                 gain += pulls[group] * np.log(max(attention[group], floor) / was)
         return gain
 
-    def transfer(source: int, sink: int, amount: float, needed: float) -> bool:
-        """Move attention between two candidates' groups, if KL gains more than `needed`."""
-        if n_slots == 1 and groups[kinds[source], 0] == groups[kinds[sink], 0]:
-            return needed < 0
-        if give(sink, amount, True) + give(source, -amount, True) > needed:
-            return True
-        give(sink, -amount, False)
-        give(source, amount, False)
-        return False
+    def transfer(old: int, new: int, amount: float) -> None:
+        give(new, amount, False)
+        give(old, -amount, False)
+
+    def gain_of(old: int, new: int, amount: float) -> float:
+        """What the list gains if attention moves from one candidate to another. It is not moved."""
+        gain = amount * (worth[new] - worth[old])
+        if n_slots > 1 or groups[kinds[old], 0] != groups[kinds[new], 0]:
+            gain += give(new, amount, True) + give(old, -amount, True)
+            transfer(new, old, amount)
+        return gain
 
     def replace(rank: int, old: int, new: int) -> int:
-        """Count one candidate in place of another. Returns the added faults."""
-        gone = count_item(rules, tally, items[old], first + rank, -1)
-        return gone + count_item(rules, tally, items[new], first + rank, 1)
+        return _recount(rules, tally, items[old], items[new], first + rank)
 
     def set_slopes() -> float:
         """Renew the slopes, and the worth of each rank's item with them. Returns the least such worth."""
@@ -107,34 +108,49 @@ def polish_list(
         used[chosen[rank]] = True
     lowest = set_slopes()
     for _ in range(min(MAX_SWEEPS, SWEPT_RANKS // length + 1)):
-        moved = False
-        for new in range(len(worth)):
-            offered = worth[new] + slope_of(new)
-            if offered <= lowest or used[new]:
-                continue
-            for rank in range(length - 1, -1, -1):
-                old = chosen[rank]
-                if offered > pulled[rank]:
-                    needed = LEAST_GAIN - weights[rank] * (worth[new] - worth[old])
-                    if replace(rank, old, new) <= 0 and transfer(old, new, weights[rank], needed):
-                        chosen[rank], used[old], used[new], moved = new, False, True, True
-                        lowest = set_slopes()
-                        break
-                    replace(rank, new, old)
+        moved, n_promising = False, 0
+        for position in range(len(worth)):
+            promising[n_promising] = position
+            n_promising += worth[position] + slope_of(position) > lowest
+        for rank in range(length - 1, -1, -1):
+            old, best, most = chosen[rank], -1, LEAST_GAIN
+            for at in range(n_promising):
+                new = promising[at]
+                if used[new] or weights[rank] * (worth[new] + slope_of(new) - pulled[rank]) <= most:
+                    continue
+                faults = replace(rank, old, new)
+                replace(rank, new, old)
+                gain = gain_of(old, new, weights[rank]) if faults <= 0 else 0.0
+                if gain > most:
+                    best, most = new, gain
+            if best >= 0:
+                replace(rank, old, best)
+                transfer(old, best, weights[rank])
+                chosen[rank], used[old], used[best], moved = best, False, True, True
+                lowest = set_slopes()
 
         for upper in range(length - 1):
             for lower in range(upper + 1, min(upper + 1 + EXCHANGE_REACH, length)):
                 old, new, amount = chosen[upper], chosen[lower], weights[upper] - weights[lower]
-                if amount * (pulled[lower] - pulled[upper]) > LEAST_GAIN:
-                    needed = LEAST_GAIN - amount * (worth[new] - worth[old])
-                    faults = replace(upper, old, new) + replace(lower, new, old)
-                    if faults <= 0 and transfer(old, new, amount, needed):
-                        chosen[upper], chosen[lower], moved = new, old, True
-                        lowest = set_slopes()
-                    else:
-                        replace(upper, new, old)
-                        replace(lower, old, new)
+                if (
+                    amount * (pulled[lower] - pulled[upper]) <= LEAST_GAIN
+                    or gain_of(old, new, amount) <= LEAST_GAIN
+                ):
+                    continue
+                if replace(upper, old, new) + replace(lower, new, old) <= 0:
+                    transfer(old, new, amount)
+                    chosen[upper], chosen[lower], moved = new, old, True
+                    lowest = set_slopes()
+                else:
+                    replace(upper, new, old)
+                    replace(lower, old, new)
         if not moved:
             break
     for rank in range(length):
         count_item(rules, tally, items[chosen[rank]], first + rank, -1)
+
+
+@kernel
+def _recount(rules: ListRules, tally: np.ndarray, old: int, new: int, rank: int) -> int:
+    """Count one item in place of another at `rank`. Returns the added faults."""
+    return count_item(rules, tally, old, rank, -1) + count_item(rules, tally, new, rank, 1)
