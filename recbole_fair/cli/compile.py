@@ -71,6 +71,8 @@ def _compare_and_audit() -> None:
         {"target": "equal", "rerank": sorted(rerankers.built_in), "rescore": ["none", "lift"]},
         {"target": "equal", "item_groups": {"field": "brand"}, "rerank": ["pct", "optimal"]},
         {"rules": rules, "optimal": {"max_c_kl": "least"}},
+        {"rules": [*rules, "brand<=2 per list"]},
+        {"rules": [*rules, "brand<=2 per list"], "item_groups": {"field": "brand"}},
     ]
     for fair in blocks:
         results = compare(scores, items, validation=liked[part == 3], fair=fair, **tables)

@@ -15,7 +15,7 @@ def rerank(scores, rules, k, **options):
 
 
 def best_score(scores, rules, k, whole=True):
-    """The optimum over all items, with a choice for each user, item and rank. Unless `whole`, of parts too."""
+    """The optimum, with a choice for each user, item and rank. Unless `whole`, choices may be parts."""
     (n_users, n_items), weights = scores.shape, rank_weights(k)
     each_user = eye_array(n_users)
     rows = [
