@@ -68,6 +68,20 @@ def test_scores_that_rise_with_the_rank(order):
     assert any("scores rise with the rank" in note for note in rf.audit(distances, ITEMS).notes)
 
 
+@pytest.mark.parametrize("run", [rf.audit, rf.compare])
+@pytest.mark.parametrize("name", ["rnk", "recRank"])
+def test_scores_that_rise_with_a_rank_of_another_name(name, run):
+    table = LISTS.rename(columns={"rank": name})
+    distances = table.assign(score=[0.1, 0.5, 0.9] * 2)
+    with pytest.raises(rf.InputError, match=f"'score' rises with '{name}'.*--rank-column {name}"):
+        run(distances, ITEMS)
+    for results in (
+        run(distances, ITEMS, k=1, best_score="lowest"),
+        run(table.assign(score=[0.9, 0.5, 0.1] * 2), ITEMS, k=1),
+    ):
+        assert results.lists()["item_id"].tolist() == ["a", "b"]
+
+
 def test_distances_without_ranks():
     nested = pd.DataFrame({"user_id": ["u", "v"], "items": [list("abc"), list("bda")]})
     with pytest.raises(rf.InputError, match="rises along each row's list"):
@@ -128,6 +142,17 @@ def test_a_label_under_another_name(values, name):
     assert metric(rf.audit(LISTS, ITEMS, held_out=held_out, columns={"label": "none"}), "ndcg") == 1
 
 
+def test_counts_with_a_minority_of_zeros_may_be_labels():
+    with pytest.raises(rf.InputError, match="--label-column plays"):
+        rf.audit(LISTS, ITEMS, held_out=LISTS.assign(plays=[0, 14, 3, 0, 27, 1]))
+
+
+@pytest.mark.parametrize("name", ["verified_purchase", "helpful_vote", "dayOfWeek", "is_mobile", "fold"])
+def test_the_circumstances_of_an_interaction_are_no_labels(name):
+    results = rf.audit(LISTS, ITEMS, held_out=LISTS.assign(**{name: [0, 0, 1, 0, 1, 0]}))
+    assert metric(results, "ndcg") == 1
+
+
 def test_zeros_are_found_after_many_hits(tmp_path):
     (tmp_path / "test.csv").write_text("user_id,item_id,y\n" + "u,a,1\n" * 1_000_000 + "v,b,0\n")
     with pytest.raises(rf.InputError, match="--label-column y"):
@@ -140,7 +165,7 @@ def test_ratings_times_and_row_numbers_are_no_labels(tmp_path):
     assert metric(rf.audit(LISTS, ITEMS, held_out=tmp_path / "test.csv"), "hit") == 1
 
 
-@pytest.mark.parametrize("mark", [",", "|", ";", "/", " & ", " and "])
+@pytest.mark.parametrize("mark", [",", "|", ";", "/", " & ", " and ", " + ", " feat. ", "，", "；", "\n"])
 def test_co_authors_in_one_cell(mark):
     authors = ["Ann Ash", f"Ann Ash{mark}Bo Birch", f"Cy Cole{mark}Ann Ash", "Di Dunn"]
     lists = pd.DataFrame({"user_id": range(4), "item_id": list("abcd"), "rank": 1})
@@ -158,12 +183,18 @@ def test_co_authors_in_one_cell(mark):
         ["Acme", "Acme, Inc.", "Bolt, Inc.", "Bolt"],
         ["Matrix, The (1999)", "Mummy, The (1999)", "Matrix", "Paris, Texas"],
         ["Smith, Ann", "Smith, Bo", "Cole, Ann", "AC/DC"],
+        ["N/A", "A", "1,5", "2,5"],
         ["Bath & Body", "Bath", "Health and Body", "Body"],
         ["Salt &amp; Sea", "Salt &amp; Stone", "Sea Salt", "Stone"],
     ],
 )
 def test_commas_within_one_name_are_left_alone(names):
     assert len(rf.audit(LISTS, ITEMS.assign(group=names)).rows[0].exposure) == 4
+
+
+def test_genres_that_never_stand_alone():
+    with pytest.raises(rf.InputError, match="--split group=,"):
+        rf.audit(LISTS, ITEMS.assign(group=["Drama,War", "Drama,Crime", "Comedy,War", "Crime,War"]))
 
 
 def test_genres_with_spaces_between_them():
@@ -184,7 +215,7 @@ def test_a_log_of_single_impressions_weighs_its_ranks():
     assert share_of_a(rf.audit(mostly, ITEMS, fair=fair, exposure_per="list")) == pytest.approx(0.6)
 
 
-@pytest.mark.parametrize("name", ["timestamp", "servedAt", "session"])
+@pytest.mark.parametrize("name", ["timestamp", "servedAt", "session", "created"])
 def test_visits_are_not_fused(name):
     log = pd.DataFrame({"user_id": list("uuuuvv"), "item_id": list("abcdab"), "score": [2, 1] * 3})
     log[name] = [7, 7, 8, 8, 7, 7]
@@ -193,6 +224,13 @@ def test_visits_are_not_fused(name):
     assert share_of_a(rf.audit(log, ITEMS, columns={"request_id": name})) == pytest.approx(2 / 3)
     assert rf.audit(log, ITEMS, columns={"request_id": "none"}).k == 4
     assert rf.audit(log.assign(**{name: [7, 7, 7, 7, 8, 8]}), ITEMS).k == 4
+
+
+def test_any_id_that_users_do_not_share_may_name_visits():
+    log = pd.DataFrame({"user_id": list("uuuuvv"), "item_id": list("abcdab"), "score": [2, 1] * 3})
+    with pytest.raises(rf.InputError, match="--request-column rec_id"):
+        rf.audit(log.assign(rec_id=[1, 1, 2, 2, 3, 3]), ITEMS)
+    assert rf.audit(log.assign(shop_id=[1, 1, 2, 2, 1, 1]), ITEMS).k == 4
 
 
 def test_visits_that_only_their_repeated_items_show():

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError, option
+from recbole_fair.files.reading.cells import MISSING
 from recbole_fair.files.reading.columns import NONE, describe_columns
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.list_cells import JOINER, LIST_SEPARATOR, are_written_lists, split_cells
@@ -21,9 +22,10 @@ from recbole_fair.files.reading.table import LoadedTable
 
 CellValues = tuple[str, ...]
 
-_RARE_IN_NAMES = ("|", ";", "::")
-_COMMON_IN_NAMES = (",", "/", "、")
-_JOINING_WORDS = (" & ", " and ")
+_RARE_IN_NAMES = ("|", ";", "::", "；", "\n", " feat. ", " ft. ")
+_COMMON_IN_NAMES = (",", "/", "、", "，")
+_JOINING_WORDS = (" & ", " and ", " + ")
+_COMMA_BETWEEN_LETTERS = re.compile(r"[^\W\d],[^\W\d]")  # a name has a space after its comma
 # What follows a comma within one name, as in "Acme, Inc." or "Matrix, The".
 _NAME_ENDING = re.compile(r"(?i)(inc|ltd|llc|co|corp|gmbh|ag|s\.?a|plc|limited|jr|sr|the|an?)\.?( \(\d+\))?")
 
@@ -103,7 +105,7 @@ class LabelTable:
 
     def check_single_values(self, field: str) -> None:
         """Refuse cells of `field` that would each be one group, but join values that other cells have too."""
-        cells = self._whole_cells(field)
+        cells = self._whole_cells(field).difference(MISSING)  # "N/A" does not hold the grade "A"
         for mark in (*_RARE_IN_NAMES, *_COMMON_IN_NAMES, *_JOINING_WORDS, " "):
             joined = {cell: _parts(cell, mark) for cell in sorted(cell for cell in cells if mark in cell)}
             shared = _shared_parts(joined, cells, mark)
@@ -189,12 +191,12 @@ def _shared_parts(joined: Mapping[str, list[str]], cells: set[str], mark: str) -
     }
     n_holders = Counter(part for parts in joined.values() for part in set(parts))
 
-    def is_shared(part: str) -> bool:
+    def is_shared(part: str, cell: str) -> bool:
         stands_alone, recurs, is_full_name = part in cells, n_holders[part] > 1, " " in part
-        if mark in _RARE_IN_NAMES:
+        if mark in _RARE_IN_NAMES or (mark == "," and _COMMA_BETWEEN_LETTERS.search(cell)):
             return stands_alone or recurs
         if mark in _COMMON_IN_NAMES:
             return stands_alone or (recurs and is_full_name)
         return is_full_name and (stands_alone or recurs)
 
-    return {cell: part for cell, parts in joined.items() for part in parts if is_shared(part)}
+    return {cell: part for cell, parts in joined.items() for part in parts if is_shared(part, cell)}

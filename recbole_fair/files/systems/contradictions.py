@@ -20,13 +20,23 @@ from recbole_fair.files.systems.layout import TableLayout
 
 # Searched for in a column's name, which is first put as lower-case words with spaces between them.
 _ROW_NUMBER_OR_ID = re.compile(r"^$|^unnamed|^index\b|^row\b|\b(id|idx)$")
-_MOMENT = re.compile(r"timestamp|datetime|\b(date|day|dt|ts|at)$|^(event |served? |request )?time$")
+_MOMENT = re.compile(
+    r"timestamp|datetime|\b(date|day|dt|ts|at)$|^(event |served? |request )?time$"
+    r"|^(created|updated|served|logged|shown|generated)( on| time)?$"
+)
+_ID = re.compile(r"\b(id|uuid|guid|key)$")
+# These say when, where or by whom something happened, or what the item is. None says whether it was liked.
+_CIRCUMSTANCE = re.compile(
+    r"^(is )?(hour( of day)?|day ?of ?week|dow|week(day|end)?|month|year|holiday|fold|split|test|train"
+    r"|gender|sex|age|device|mobile|platform|verified( purchase)?|helpful( votes?)?|early access"
+    r"|price|discount|category|genre|brand)$"
+)
 _VISIT = re.compile(r"\b(session|visit|impression|request|req|slate|query|page|list|batch|trace|time)")
 _WHO_OR_WHICH = re.compile(
     r"^((user|customer|client|visitor|member|account|shopper|viewer|person|session|visit|req|request|slate"
     r"|query|list) ?(id|idx|key|no|number|uuid|name)?|uid|qid|u)$"
 )
-_RANK_NAME = re.compile(r"\b(rank|position|pos)$")
+_RANK_NAME = re.compile(r"\b(rank|rnk|rn|position|pos)$")
 _DISTANCE_NAME = re.compile(r"\b(distances?|dist)$")
 
 _NUMBER = r"^[-+]?(\d*[.,]?\d+|\d+\.)([eE][-+]?\d+)?$"
@@ -34,6 +44,7 @@ _GRADES = np.arange(-2, 10.5, 0.5)
 
 _SAMPLED_USERS = 1000
 _ENOUGH_STEPS = 1000
+_FEWEST_ZEROS = 0.2  # the share of zeros from which counts or durations may be labels
 _MOST_ROWS_SEARCHED = 5_000_000
 
 
@@ -48,7 +59,9 @@ def check_unread_labels(layout: TableLayout, table: str) -> None:
         return
     other_roles = [layout.find(role) for role in (REQUEST, RANK, TIME)]
     for position in _unread_measures(layout):
-        if position not in other_roles and _has_zeros_like_a_label(layout, position):
+        if position in other_roles or _CIRCUMSTANCE.search(_words(layout, position)):
+            continue
+        if _has_zeros_like_a_label(layout, position):
             title = layout.header.title(position)
             raise InputError(
                 f"{layout.source.path}: every row would count as a hit, but the unread column '{title}' is 0 "
@@ -58,7 +71,7 @@ def check_unread_labels(layout: TableLayout, table: str) -> None:
             )
 
 
-def check_score_name(layout: TableLayout) -> None:
+def _check_score_name(layout: TableLayout) -> None:
     """Refuse to take the highest score as the best if `layout` reads a rank or a distance as the score."""
     position = layout.columns[SCORE]
     title, name = layout.header.title(position), _words(layout, position)
@@ -84,22 +97,28 @@ def rise_like_distances(steps: np.ndarray) -> bool:
     return len(steps) > 0 and bool(np.mean(steps > 0) >= 0.75)
 
 
-def _scores_rise_with_rank(layout: TableLayout) -> bool:
-    """Whether the scores that `layout` reads grow down the table's own ranks, as distances do."""
-    if not layout.nested and layout.find(RANK) is None:
+def _own_rank(layout: TableLayout) -> int | None:
+    """The position of the table's ranks, also if they have a name such as `rec_rank` that is not read."""
+    if is_named(layout.source, RANK) or layout.nested or layout.find(RANK) is not None:
+        return layout.find(RANK)
+    return next((at for at in layout.unread if _RANK_NAME.search(_words(layout, at))), None)
+
+
+def _scores_rise_with_rank(layout: TableLayout, rank: int | None) -> bool:
+    """Whether the scores of `layout` grow down the column at `rank`, or else along each row's list."""
+    if rank is None and not layout.nested:
         return False
-    steps = _steps_down_the_lists(layout, layout.columns[SCORE])
-    if (
-        layout.find(RANK) is None
-    ):  # a list in one cell need not be sorted, so it takes more to show that it is
+    steps = _steps_down_the_lists(layout, layout.columns[SCORE], rank)
+    if rank is None:  # a list in one cell need not be sorted, so it takes more to show that it is
         return len(steps) >= 4 and bool((steps > 0).all())
     return rise_like_distances(steps)
 
 
 def check_score_direction(layout: TableLayout) -> None:
     """Refuse scores of which the highest would be taken as the best, while the table ranks them last."""
-    if _scores_rise_with_rank(layout):
-        rank, title = layout.find(RANK), layout.header.title(layout.columns[SCORE])
+    rank = _own_rank(layout)
+    if USER in layout.columns and _scores_rise_with_rank(layout, rank):
+        title = layout.header.title(layout.columns[SCORE])
         along, by_rank = "along each row's list", ""
         if rank is not None:
             along = f"with '{layout.header.title(rank)}'"
@@ -108,7 +127,7 @@ def check_score_direction(layout: TableLayout) -> None:
             f"{layout.source.path}: '{title}' rises {along}, as a distance would, so the best scores would "
             f"go to the last items. {by_rank}{_say_best_score()}"
         )
-    check_score_name(layout)
+    _check_score_name(layout)
 
 
 def check_unread_scores(layout: TableLayout) -> None:
@@ -119,10 +138,10 @@ def check_unread_scores(layout: TableLayout) -> None:
     candidates = [position for position in _unread_measures(layout) if position != rank]
     if not candidates or (rank is None and not layout.nested):
         return
-    if has_scores and _mostly(_steps_down_the_lists(layout, layout.columns[SCORE]) < 0):
+    if has_scores and _mostly(_steps_down_the_lists(layout, layout.columns[SCORE], rank) < 0):
         return
     for position in candidates:
-        steps = _steps_down_the_lists(layout, position)
+        steps = _steps_down_the_lists(layout, position, rank)
         is_distance = _mostly(steps > 0) and (steps % 1 != 0).any()  # whole numbers that rise count the rows
         is_only_value = layout.nested and not has_scores and len(steps) > 0
         if _mostly(steps < 0) or is_distance or is_only_value:
@@ -154,7 +173,8 @@ def check_fused_visits(layout: TableLayout) -> None:
     """Refuse a log without ranks and requests if an unread column parts a user's rows into visits."""
     for position in layout.unread:
         name = _words(layout, position)
-        if not _MOMENT.search(name) and not _VISIT.search(name):
+        names_visits = _MOMENT.search(name) or _VISIT.search(name)
+        if not names_visits and not _ID.search(name):
             continue
         try:
             table = layout.source.read_columns(
@@ -164,6 +184,8 @@ def check_fused_visits(layout: TableLayout) -> None:
             continue
         users, marks = table.text[USER], table.text[TIME]
         visits = np.unique(users.codes.astype(np.int64) * len(marks.values) + marks.codes)
+        if not names_visits and len(visits) > len(marks.values):
+            continue  # users share these ids, as they do those of brands
         # A value that hardly any of a user's rows share, such as the time of writing, marks no visit.
         if len(users.values) < len(visits) <= 0.75 * len(table):
             counts, title = np.bincount(visits // len(marks.values)), layout.header.title(position)
@@ -241,7 +263,7 @@ def _mostly(holds: np.ndarray) -> bool:
 
 
 def _has_zeros_like_a_label(layout: TableLayout, position: int) -> bool:
-    """Whether a column has both positive and other numbers, and is made of grades or mostly of zeros.
+    """Whether a column has both positive and other numbers, and is made of grades or has many zeros.
 
     All rows may be needed, since files often hold their hits first. Any other column is given up early.
     """
@@ -258,7 +280,7 @@ def _has_zeros_like_a_label(layout: TableLayout, position: int) -> bool:
             n_values += counts.to_numpy().sum()
             n_zeros += counts.to_numpy()[values == 0].sum()
             all_grades = all_grades and bool(np.isin(values, _GRADES).all())
-            if np.isnan(values).any() or (not all_grades and 2 * n_zeros < n_values):
+            if np.isnan(values).any() or (not all_grades and n_zeros < _FEWEST_ZEROS * n_values):
                 return False
             has_hit, has_miss = has_hit or bool((values > 0).any()), has_miss or bool((values <= 0).any())
     except InputError:  # a column that cannot be read is no label
@@ -270,14 +292,15 @@ def _is_missing(cells: pa.Array) -> np.ndarray:
     return pc.is_in(cells, pa.array(MISSING)).to_numpy(zero_copy_only=False)
 
 
-def _steps_down_the_lists(layout: TableLayout, position: int) -> np.ndarray:
+def _steps_down_the_lists(layout: TableLayout, position: int, rank: int | None) -> np.ndarray:
     """How a column of numbers changes from each rank to the next, in the first users' lists.
 
+    `position` is that column's, and `rank` that of the ranks, or None to go along each row's list.
     Ties are left out. The result is empty if the column holds anything but numbers.
     """
     columns = {role: layout.columns[role] for role in (USER, ITEM, REQUEST) if role in layout.columns}
     columns[SCORE] = position
-    if (rank := layout.find(RANK)) is not None:
+    if rank is not None:
         columns[RANK] = rank
     rows = _rows_of_first_users(replace(layout, columns=columns))
     if rows is None:

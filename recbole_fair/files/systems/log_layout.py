@@ -28,7 +28,7 @@ from recbole_fair.files.reading.source import PLACE, Source
 from recbole_fair.files.systems.contradictions import (
     check_fused_visits,
     check_only_guests,
-    check_score_name,
+    check_score_direction,
 )
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import TableLayout
@@ -89,8 +89,8 @@ class LogLayout:
         order = RANK if RANK in layout.columns else PLACE if layout.nested else SCORE
         about_score = "kept, but it does not order the lists"
         if order == SCORE:
-            if inputs.best_score is None:
-                check_score_name(layout)
+            if inputs.best_score is None and not layout.header.trec:
+                check_score_direction(layout)
             if may_fuse_visits(layout):
                 check_fused_visits(layout)
             about_score = f"each list is ranked by it, {inputs.best_score or 'highest'} first"
