@@ -1,8 +1,9 @@
 """From an audit's tallies to each rule's value, interval and verdict in each slice of the log.
 
 A miss is beyond noise if even the nearer end of its interval misses. For that the intervals are widened by
-Bonferroni's method, over every bound of every group in every slice. The slices together and the whole log
-each risk a false alarm in 1 audit of 40, so at most 1 in 20 has any, even with each share at its bound.
+Bonferroni's method, over every bound of every group in every slice. Even with each share right at its bound,
+the whole log then raises a false alarm in 2.5% of audits and the slices together in 1%. That leaves room
+below 5% for what the limits only approximate.
 """
 
 from collections import defaultdict
@@ -35,6 +36,7 @@ from recbole_fair.measures.tallies import (
 from recbole_fair.results.log import MOST_NAMED, LogSlice, RuleInSlice
 
 TAIL = (1 - CONFIDENCE) / 2
+FALSE_ALARMS_IN_SLICES = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +113,8 @@ def judge_slices(tallies: Tallies, plan: TallyPlan, by: Sequence[str], has_click
     """
     cells = _parted(tallies, plan, by, list(tallies.cells.values()))
     verdicts = {values: list(sampled_verdicts(tallies, plan, rows)) for values, rows in cells.items()}
-    tail = TAIL / max(sum(one.n_bounds for some in verdicts.values() for one in some), 1)
+    n_bounds = sum(one.n_bounds for some in verdicts.values() for one in some)
+    tail = (FALSE_ALARMS_IN_SLICES if by else TAIL) / max(n_bounds, 1)
     slices = []
     for values, rows in cells.items():
         totals = tallies.by_cell["totals"][rows].sum(axis=0)

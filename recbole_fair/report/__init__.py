@@ -73,6 +73,8 @@ def write_report(
         "table.md": _paragraphs([*warnings, *map(exports.all_in_markdown, analyses)]),
         "table.tex": as_latex(for_a_paper, warnings),
     }
+    if results.log:
+        texts |= spreadsheet.log_csvs(results.log, results.k)
     files = {name: text.encode() for name, text in texts.items()}
     folder = folder_of(results_path) if output is None else Path(output)
     if figures:

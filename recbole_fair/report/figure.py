@@ -55,6 +55,7 @@ class Axis:
         percent: Whether the values are shares, to be shown as percentages.
         log: Whether the scale is logarithmic.
         from_zero: Whether the axis reaches 0, whatever the values are.
+        every: Along x, only every so many of the `labels` is written, as dates need.
     """
 
     title: str = ""
@@ -62,6 +63,7 @@ class Axis:
     percent: bool = False
     log: bool = False
     from_zero: bool = False
+    every: int = 1
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,6 +11,7 @@ from recbole_fair.report.sections.click_costs import click_tables
 from recbole_fair.report.sections.exposure import groups_table
 from recbole_fair.report.sections.results import baseline_notes, group_notes, mark_notes, results_table
 from recbole_fair.report.sections.rules import costs_table, rules_table
+from recbole_fair.report.sections.slices import misses_table
 from recbole_fair.report.sections.trade_off import equal_fairness_table
 
 MOST_GROUPS = 6
@@ -38,6 +39,9 @@ def print_summary(analysis: Analysis, terminal: Terminal) -> None:
         None, [rules_table(block, misses_only=misses_only), costs_table(comparison, who_pays=False)]
     ):
         terminal.table(replace(table, note=""))
+    if missed_slices := misses_table(block, MOST_GROUPS):
+        kept = [at for at, head in enumerate(missed_slices.headings) if "interval" not in head.text]
+        terminal.table(missed_slices.with_columns(kept))
     shares = comparison.exposure
     # The answer has named the groups that miss a rule, and of two groups E_m tells all.
     is_told = shares and any(shares.has_groups_of(other) for other in comparison.rule_shares)

@@ -1,13 +1,10 @@
 """What `results.json` holds of an audited log: its slices, and its clicks."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from recbole_fair.core.verdicts import RuleResult
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 GUESTS = "(guests)"  # the group, in every grouping of users, of the lists that have no user
 SIGN_IN = "sign-in"  # the grouping that only tells guests from users, if a log has both
@@ -95,10 +92,8 @@ class LogFindings(BaseModel):
     slices: list[LogSlice] = []
     clicks: list[ClickShare] = []
 
-    def slices_frame(self, k: int) -> "pd.DataFrame":
-        """What `Results.slices` returns. `k` is how many ranks count."""
-        import pandas as pd
-
+    def slice_records(self, k: int) -> list[list[Any]]:
+        """The table of `Results.slices`, with its header as the first line. `k` is how many ranks count."""
         lines = []
         for one in self.slices or [self.whole]:
             totals: dict[str, float] = {"lists": one.lists}
@@ -108,7 +103,7 @@ class LogFindings(BaseModel):
                 lines.append([*one.values, *about_rule.values(), *totals.values()])
         own = [*_RULE_COLUMNS, *totals]
         by = [f"{name} (slice)" if name in own else name for name in self.by]
-        return pd.DataFrame(lines, columns=[*by, *own])
+        return [[*by, *own], *lines]
 
 
 _RULE_COLUMNS = (

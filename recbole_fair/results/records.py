@@ -421,7 +421,10 @@ class Results(BaseModel):
         and the bounds `floor` and `ceiling`; `groups_missed` counts those outside theirs, and `missed_by`
         names the worst of them. Last are the slice's `lists` and, if the log has clicks, `clicks@K`.
         """
-        return self._audited("slices").slices_frame(self.k)
+        import pandas as pd
+
+        header, *lines = self._audited("slices").slice_records(self.k)
+        return pd.DataFrame(lines, columns=header)
 
     def clicks(self) -> "pd.DataFrame":
         """An audit's clicks, with a line for each rank, item group and user group. See `ClickShare`."""

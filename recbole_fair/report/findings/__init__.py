@@ -7,7 +7,7 @@ users is significant, after the correction for the number of tests.
 from dataclasses import dataclass
 
 from recbole_fair.report.analysis import Analysis
-from recbole_fair.report.findings import choice, click_costs, rivals, untouched, users
+from recbole_fair.report.findings import choice, click_costs, log, rivals, untouched, users
 from recbole_fair.report.sections.series import is_proposed
 
 
@@ -41,11 +41,16 @@ def _of_one_set_of_lists(analysis: Analysis) -> Findings:
     verdicts = untouched.verdicts(comparison)
     answer = [
         *verdicts,
+        *log.scope(block),
+        *log.doubtful_misses(block),
+        *log.by_slice(block),
         *untouched.spread(comparison),
         *users.gaps(comparison),
         *untouched.accuracy(comparison),
+        *log.clicks(comparison),
     ]
-    return Findings(answer, users.why_item_by_item(block), "rules" if block.rules else "exposure")
+    topic = "rules" if block.rules else "exposure"
+    return Findings(answer, users.why_item_by_item(block), "slices" if log.by_slice(block) else topic)
 
 
 def _of_a_proposed_method(analysis: Analysis) -> Findings:

@@ -207,8 +207,8 @@ def _rows(axes: Axes, figure: Figure) -> tuple[float, float, float]:
 def _ticks(axes: Axes, side: Literal["x", "y"], axis: Axis, most: int) -> list[str]:
     """Set the range and the ticks of the `side` "x" or "y", with `most` steps at most. Return the labels."""
     if axis.labels:
-        low, high, places = -0.5, len(axis.labels) - 0.5, np.arange(len(axis.labels))
-        labels = list(map(_printable, axis.labels))
+        low, high, places = -0.5, len(axis.labels) - 0.5, np.arange(0, len(axis.labels), axis.every)
+        labels = list(map(_printable, axis.labels[:: axis.every]))
     else:
         if axis.log:
             axes.set(**{f"{side}scale": "log"})

@@ -23,6 +23,7 @@ from recbole_fair.report.equal_fairness import Blend, EqualFairness, Level
 from recbole_fair.report.findings.users import outcome
 from recbole_fair.report.frontier import Curve, KnobSetting
 from recbole_fair.report.user_gaps import Breakdown
+from recbole_fair.results.log import ClickShare, LogFindings
 
 NAMES = ["dataset", "model", "target", "user_groups", "train", "rescore", "rerank", "variant", "status"]
 _ITEM_ACCURACY = ["held_out", "recall", "discounted_recall"]  # fields of `GroupExposure`
@@ -195,6 +196,12 @@ def _tested(difference: Difference | None) -> list[float | None]:
     if difference is None:
         return [None] * 4
     return [difference.mean, difference.margin, difference.p, difference.adjusted_p]
+
+
+def log_csvs(log: LogFindings, k: int) -> dict[str, str]:
+    """An audit's slices and its clicks, by the names of their files. `k` is how many ranks count."""
+    clicks = [list(ClickShare.model_fields), *(list(share.model_dump().values()) for share in log.clicks)]
+    return {"slices.csv": as_csv(log.slice_records(k)), "clicks.csv": as_csv(clicks)}
 
 
 def as_csv(records: list[list]) -> str:

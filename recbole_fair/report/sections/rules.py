@@ -40,7 +40,8 @@ def section(analysis: Analysis) -> Section:
         items += exposure.shown(block, shares, lorenz=is_new)
         if shares.measure == "exposure":
             with_lorenz.append(shares)
-    items.append(Folded("How sure these values are", _intervals(comparison)))
+    if block.results.log is None:  # an audit's intervals stand with its slices
+        items.append(Folded("How sure these values are", _intervals(comparison)))
     if len(wide) > MOST_IN_DETAIL:
         items.append(Note("groups.csv has every group under every rule."))
     return Section("rules", "Rules", items, LEAD if wide else "")
