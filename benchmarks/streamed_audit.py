@@ -119,16 +119,15 @@ def main() -> None:
             start_up, _, _ = min(time_audit(small) for _ in range(2))
             seconds, cpu, peak = time_audit(large)
             print(
-                f"ids as {ids}: {arguments.rows:,} rows; pyarrow's scan {scan:.2f} s ({scan_cpu:.2f} s of CPU)\n"
+                f"ids as {ids}: {arguments.rows:,} rows; the scan {scan:.2f} s ({scan_cpu:.2f} s of CPU)\n"
                 f"  audit {seconds:.2f} s = {seconds / scan:.2f}× the scan (goal 2×; {cpu:.2f} s of CPU), "
                 f"peak {peak:.2f} GB (goal 1.5); {start_up:.2f} s for 30,000 rows",
                 flush=True,
             )
             if arguments.spark:
                 with ProcessPoolExecutor(1) as worker:
-                    print(
-                        f"  Spark gives the same figures, in {worker.submit(check_spark, large).result():.0f} s"
-                    )
+                    seconds = worker.submit(check_spark, large).result()
+                print(f"  Spark gives the same figures, in {seconds:.0f} s")
 
 
 if __name__ == "__main__":
