@@ -29,7 +29,7 @@ def log_of(shop, **columns):
     users = np.arange(len(shop.scores))
     items, starts = np.tile(np.arange(N_ITEMS), len(users)), np.arange(len(users) + 1) * N_ITEMS
     slots = replace(Slots.of(shop.shown), **{"clicks": shop.clicks.ravel() * 1.0, **columns})
-    return ClickLog(slots, users, users % 32, csr_array((shop.scores.ravel(), items, starts)))
+    return ClickLog(slots, users, users % 32, csr_array((shop.scores.flatten(), items, starts)))
 
 
 def estimate(shop, log=None, boost=0.9, **options):

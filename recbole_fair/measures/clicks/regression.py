@@ -51,7 +51,8 @@ class Design:
         """(terms, terms): the sum of each product of two terms over the entries, which have `weights`."""
 
         def block(left: csr_array, right: csr_array, factors: np.ndarray) -> np.ndarray:
-            return (left.T @ right.multiply(self._by_cell(factors)[:, None])).toarray()
+            scaled = np.repeat(self._by_cell(factors), np.diff(right.indptr))  # all stored values are 1
+            return (left.T @ csr_array((scaled, right.indices, right.indptr), right.shape)).toarray()
 
         ranks, groups, once = self.ranks, self.groups, weights * self.group_factor
         between = block(ranks, groups, once)
