@@ -27,9 +27,13 @@ def verdicts(comparison: Comparison) -> list[str]:
 
     sentences = []
     if len(demands) > 1:
+        missed_rules = sum(not rule.met for rule in entry.rules.values())
+        subjects = ["the target"] if len(missed) > missed_rules else []
+        if missed_rules:
+            several = len(entry.rules) > 1
+            subjects.append(f"{missed_rules} of the {len(entry.rules)} rules" if several else "the rule")
         verb = "is" if len(missed) == 1 else "are"
-        asked = "demands, the target among them," if block.target else "rules"
-        sentences.append(f"{len(missed)} of the {len(demands)} {asked} {verb} {status_in_words(False)}.")
+        sentences.append(f"{names.capitalised(listed(subjects))} {verb} {status_in_words(False)}.")
     for demand in missed[:MOST_RULES]:
         told = [_told(comparison, entry, demand), *_offenders(comparison, entry, demand)]
         sentences += told if len(demands) == 1 else [" ".join(told)]

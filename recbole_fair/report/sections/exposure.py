@@ -1,6 +1,7 @@
 """What each group of items gets: figures, a table of the worst few, and a table in which to look one up."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from recbole_fair.core.verdicts import RuleResult, bounds_in_words, percent, sta
 from recbole_fair.report import names
 from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
-from recbole_fair.report.document import Item, Section
+from recbole_fair.report.document import Folded, Item, Section
 from recbole_fair.report.entries import Entry
 from recbole_fair.report.figure import (
     BAD,
@@ -45,9 +46,7 @@ def section(analysis: Analysis) -> Section:
     block, shares = analysis.block, analysis.comparison.exposure
     items = shown(block, shares) if shares else []
     if shares and any(shares.has_groups_of(other) for other in analysis.comparison.rule_shares):
-        items = [
-            item for item in items if not isinstance(item, TextTable)
-        ]  # the rule's table has every group
+        items = [item for item in items if isinstance(item, Figure)]  # the rule's table has every group
     # Where rules are all that is asked, the main grouping is often just the default one.
     is_aside = bool(block.rules) and not block.target and len(block.entries) > 1
     return Section("exposure", "Who gets the exposure", items, LEAD, folded=is_aside)
@@ -67,7 +66,12 @@ def shown(block: ResultBlock, shares: Shares, *, lorenz: bool = True) -> list[It
         entries, left_out = featured(block, shares.values)
         curves = [Series(series_name(block, e), *shares.lorenz(e), look=look_of(block, e)) for e in entries]
         items.append(lorenz_figure(curves, _nouns(block, shares), left_out))
-    return [*items, groups_table(block, shares, MOST_TO_LOOK_UP)]
+    table = groups_table(block, shares, MOST_TO_LOOK_UP)
+    # A table of few groups only repeats the figure.
+    return [
+        *items,
+        table if table.lookup else Folded(f"The numbers: {table.title}", [replace(table, title="")]),
+    ]
 
 
 def groups_table(block: ResultBlock, shares: Shares, count: int, most_methods: int = 4) -> TextTable:

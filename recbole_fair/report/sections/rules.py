@@ -34,14 +34,18 @@ def section(analysis: Analysis) -> Section:
     wide = sorted(comparison.rule_shares, key=lambda shares: not shares.missed[shares.first].any())
     if len(block.entries) == 1 and block.rules and not (wide and wide[0].missed[wide[0].first].any()):
         items.insert(0, _verdicts_figure(block))
+    in_detail: list[Item] = []
     with_lorenz = [comparison.exposure] if comparison.exposure else []
     for shares in wide[:MOST_IN_DETAIL]:
         is_new = not any(shares.has_groups_of(other) for other in with_lorenz)
-        items += exposure.shown(block, shares, lorenz=is_new)
+        in_detail += exposure.shown(block, shares, lorenz=is_new)
         if shares.measure == "exposure":
             with_lorenz.append(shares)
     if block.results.log is None:  # an audit's intervals stand with its slices
-        items.append(Folded("How sure these values are", _intervals(comparison)))
+        items += sorted(
+            in_detail, key=lambda item: not isinstance(item, Figure)
+        )  # figures stand two in a row
+    items.append(Folded("How sure these values are", _intervals(comparison)))
     if len(wide) > MOST_IN_DETAIL:
         items.append(Note("groups.csv has every group under every rule."))
     return Section("rules", "Rules", items, LEAD if wide else "")
