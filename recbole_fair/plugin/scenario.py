@@ -32,19 +32,26 @@ from recbole_fair.settings.fair import FairSettings
 
 @dataclass(frozen=True, eq=False)
 class Scenario:
-    """Arrays are in RecBole's numbering, where user 0 and item 0 are padding."""
+    """A data set's splits under one study. Arrays are in RecBole's numbering, where 0 is padding.
+
+    Attributes:
+        splits: The training, validation and test data.
+        study: The groups, the rules and the metrics.
+        validates_all: Whether validation measures all of `metrics`, as RecBole's own trainer does.
+    """
 
     splits: Splits
     study: Study
-    validates_all: bool = False  # validation measures `metrics` too, as RecBole's own trainer does
+    validates_all: bool = False
 
     @property
     def config(self) -> Any:
+        """RecBole's config."""
         return self.splits.config
 
     @cached_property
     def advantaged(self) -> np.ndarray:
-        """For training, which falls back on the default split if no grouping has an advantaged group."""
+        """The mask of advantaged users for training. If no grouping names any, the default split is used."""
         mask = self.study.everyone.advantaged
         return (
             user_groups(self.study.known, DEFAULT_USER_GROUPS).membership.contains(0)
@@ -54,12 +61,13 @@ class Scenario:
 
     @cached_property
     def target(self) -> Rule | None:
-        """For training and its validation, which must not change with the default that a reranker brings."""
+        """The target for training and its validation, without the default that a reranker brings."""
         study = self.study
         needed = any("target" in column.metric.needs for column in study.columns([study.goal.name]))
         return study.policy.target if study.fair.block.target or needed else None
 
     def training_context(self, plan_folder: Path | None, method: str) -> TrainingContext:
+        """What the training `method` has declared that it reads. Its plans are stored in `plan_folder`."""
         splits, study, reads = self.splits, self.study, training_methods[method].reads
         return TrainingContext(
             splits.history,
@@ -92,7 +100,7 @@ class Scenario:
         return replace(split, histories=splits.histories[phase], in_future=splits.validation_in_future)
 
     def validate(self, model: Any, reference: Mapping[str, float] | None) -> Measured:
-        """The model's own lists on the validation split."""
+        """The metrics of the `model`'s own lists on the validation split. `reference` holds P_A by metric."""
         study, goal = self.study, validation_goal(self.config)
         names, topk = goal.names, {goal.k or 1}
         if self.validates_all:
@@ -133,7 +141,7 @@ class Scenario:
 
 
 def make_scenarios(splits: Splits, fair: FairSettings, asked: list[str] | None) -> list[Scenario]:
-    """One for each study. `asked` names the metrics; None leaves them to fit the data."""
+    """A scenario on `splits` for each study in `fair`. `asked` names the metrics, or is None."""
     notes = Notes(getattr(splits.dataset, "notes", ()))  # a stock data set keeps none
     notes.extend(splits.label_notes())
     if fair.rescores and len(splits.valid):

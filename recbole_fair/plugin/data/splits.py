@@ -30,6 +30,14 @@ class HeldOut:
     """The validation or test split. A row is one list: one per user, or per target for a sequential model.
 
     The matrices are rows × items, in RecBole's numbering. An interaction with the label 0 is no target.
+
+    Attributes:
+        phase: Which of the two it is.
+        dataset: RecBole's data set for it.
+        users: Each list's user, of shape (lists,).
+        relevant: The held-out items.
+        hidden: The items that may not be shown, since an earlier split has them.
+        sampled: The items to rank. None if all are ranked.
     """
 
     phase: Phase
@@ -37,7 +45,7 @@ class HeldOut:
     users: np.ndarray
     relevant: csr_array
     hidden: csr_array
-    sampled: csr_array | None  # the items to rank; None when all are ranked
+    sampled: csr_array | None
 
     def __len__(self) -> int:
         return len(self.users)
@@ -48,6 +56,7 @@ class HeldOut:
         return int(self.relevant.multiply(self.hidden).count_nonzero())
 
     def inputs(self, rows: slice) -> Interaction:
+        """What the model is given in order to score the lists in `rows`."""
         if self.dataset.config["MODEL_TYPE"] == ModelType.SEQUENTIAL:
             return self.dataset[rows]
         return self.dataset.join(Interaction({self.dataset.uid_field: torch.from_numpy(self.users[rows])}))
@@ -55,17 +64,25 @@ class HeldOut:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
-    """RecBole's data sets: the whole, and the training, validation and test parts."""
+    """RecBole's data sets for one run.
+
+    Attributes:
+        config: RecBole's config.
+        dataset: The whole data set.
+        train: The training part.
+        parts: The validation and test parts.
+        every_row_is_a_hit: Whether labels are ignored, as in RecBole's own ranking metrics.
+    """
 
     config: Any
     dataset: Any
     train: Any
     parts: dict[Phase, Any]
-    every_row_is_a_hit: bool = False  # as for RecBole's own ranking metrics, whatever the label
+    every_row_is_a_hit: bool = False
 
     @classmethod
     def load(cls, config: Any, as_stock: bool = False) -> "Splits":
-        """The same split as RecBole's own script makes for this seed."""
+        """The split that RecBole's own script makes for `config`. See `load_dataset` on `as_stock`."""
         init_seed(config["seed"], config["reproducibility"])
         dataset = load_dataset(config, as_stock=as_stock)
         train, valid, test = dataset.build()
@@ -73,14 +90,17 @@ class Splits:
 
     @property
     def user_ids(self) -> np.ndarray:
+        """Each user's id as text. The first is padding."""
         return self.train.field2id_token[self.train.uid_field]
 
     @property
     def item_ids(self) -> np.ndarray:
+        """Each item's id as text. The first is padding."""
         return self.train.field2id_token[self.train.iid_field]
 
     @property
     def is_sequential(self) -> bool:
+        """Whether the model predicts a next item, and so gets one list for each held-out row."""
         return self.config["MODEL_TYPE"] == ModelType.SEQUENTIAL
 
     @cached_property
@@ -112,6 +132,7 @@ class Splits:
         return self._training.events()
 
     def label_notes(self) -> list[str]:
+        """A sentence for each held-out split that has rows with the label 0."""
         liked = {phase: Interactions.of_rows(part).liked() for phase, part in self.parts.items()}
         return [
             f"{np.count_nonzero(~rows):,} of {len(rows):,} {phase} rows have the "
@@ -122,7 +143,7 @@ class Splits:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with any id, or any pair in any split."""
+        """A hash that changes with any id, and with any pair in any split."""
         digest = hashlib.sha256("\n".join([*self.user_ids, *self.item_ids]).encode())
         if getattr(self.train, "aliased_here", False):  # 0.1.0 trained on other sequences, with these pairs
             digest.update(b"aliased")
@@ -133,10 +154,12 @@ class Splits:
 
     @cached_property
     def valid(self) -> HeldOut:
+        """The validation split."""
         return self._held_out("valid")
 
     @cached_property
     def test(self) -> HeldOut:
+        """The test split."""
         return self._held_out("test")
 
     @cached_property
