@@ -4,7 +4,7 @@ A log in memory is one part. A stream has one for each block of rows, and Spark 
 count is kept apart for the folds of users (see `resampling`), which gives it an interval.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -109,8 +109,8 @@ class Tallies:
             and "breaks LABEL" is (cells, groups), those that do so for each group.
         sums: arrays for the whole log. "item exposure" is (FOLDS, items), "group clicks" (FOLDS, groups of
             all views), "rank clicks" (FOLDS, ranks), and "users N" (FOLDS, groups + 1, 4) for the N-th
-            grouping of users. "item entries", "rank entries" and "rank exposure" are by item or by rank.
-        shown: (items,) a bit for each fold that showed the item.
+            grouping of users. "rank entries" and "rank exposure" are (ranks,), and in a log with clicks
+            "item entries" counts how often each item was shown.
     """
 
     def __init__(self, plan: TallyPlan) -> None:
@@ -136,28 +136,41 @@ class Tallies:
         }
         for number, grouping in enumerate(plan.user_groups):
             self.sums[f"users {number}"] = np.zeros((FOLDS, len(grouping.names) + 1, 4))
-        self.shown = np.zeros(plan.n_items, np.uint32)
+        self._shown_unseen = np.zeros(
+            (1, plan.n_items), np.uint32
+        )  # a list without traffic gives no exposure
+
+    @property
+    def shown(self) -> np.ndarray:
+        """(items,): a bit for each fold that showed the item."""
+        shown = self._shown_unseen[0].copy()
+        for fold, exposure in enumerate(self.sums["item exposure"]):
+            shown[exposure > 0] |= np.uint32(1 << fold)
+        return shown
 
     def add(self, block: ListBlock, plan: TallyPlan) -> None:
         """Count the lists of `block`, by the `plan` that these tallies were made with."""
-        slots, sums, shares = block.slots, self.sums, plan.item_shares
-        cells, folds = self._cells_of(block), frozen(block.folds, np.int64)
-        by_list = _count_entries(
-            frozen(slots.starts, np.int64),
+        slots, sums = block.slots, self.sums
+        cells, folds = frozen(self._cells_of(block), np.int64), frozen(block.folds, np.int64)
+        starts, items = frozen(slots.starts, np.int64), frozen(slots.items, np.int32)
+        exposure, by_list = _exposure_of_entries(
+            starts,
             frozen(slots.ranks, np.int32),
-            frozen(slots.items, np.int32),
-            frozen(np.empty(0) if slots.clicks is None else slots.clicks, np.float32),
-            folds,
-            frozen(cells, np.int64),
             frozen(np.ones(len(slots)) if block.traffic is None else block.traffic, np.float64),
             frozen(plan.weights, np.float64),
             plan.per_row,
-            (frozen(shares.indptr, np.int32), frozen(shares.indices, np.int32), frozen(shares.data)),
-            (sums["item exposure"], sums["item entries"], self.shown),
-            (sums["rank exposure"], sums["rank entries"], sums["rank clicks"]),
-            (self.by_cell["exposure"], self.by_cell["shown"], sums["group clicks"]),
+            sums["rank exposure"],
+            sums["rank entries"],
         )
-        _add_rows(self.by_cell["totals"], frozen(cells, np.int64), folds, by_list)
+        _add_entries(sums["item exposure"], folds, starts, items, exposure)
+        self._add_to_groups(cells * FOLDS + folds, slots, exposure, plan)
+        if block.traffic is not None and not block.traffic.all():
+            _mark_entries(self._shown_unseen, np.zeros_like(cells), folds, starts, items)
+        if self.by_cell["shown"].shape[1]:
+            _mark_entries(self.by_cell["shown"], cells.copy(), folds, starts, items)
+        if slots.clicks is not None:
+            by_list[:, CLICKS] = self._add_clicks(slots, slots.clicks, folds, plan)
+        _add_rows(self.by_cell["totals"], cells, folds, by_list)
         for number, grouping in enumerate(plan.user_groups):
             groups = np.where(block.users < 0, len(grouping.names), grouping.membership.labels[block.users])
             _add_rows(sums[f"users {number}"], folds, frozen(groups, np.int64), by_list)
@@ -173,13 +186,47 @@ class Tallies:
                 combine(self.by_cell[name][row], one, out=self.by_cell[name][row])
         for name, counts in other.sums.items():
             self.sums[name] += counts
-        self.shown |= other.shown
+        self._shown_unseen |= other._shown_unseen
 
-    def reach(self, without: int | None = None) -> Reach:
-        """What the lists give each item: all of them, or all but those of the fold `without`."""
-        kept = np.arange(FOLDS) != without
-        exposure = self.sums["item exposure"].sum(axis=0, where=kept[:, None])
-        return Reach(exposure / (exposure.sum() or 1), shown_without(self.shown, without))
+    def reaches(self) -> Iterator[tuple[int | None, Reach]]:
+        """What the lists give each item: first all of them, under None, and then all but each fold's."""
+        by_fold, shown = self.sums["item exposure"], self.shown
+        total = by_fold.sum(axis=0)
+        yield None, Reach(total / total.sum(), shown_without(shown, None))
+        folds = np.flatnonzero(self.by_cell["totals"][:, :, LISTS].sum(axis=0)).tolist()
+        for fold in folds if len(folds) > 1 else ():
+            is_shown = shown_without(shown, fold)
+            rest = np.where(is_shown, total - by_fold[fold], 0).clip(min=0)
+            yield fold, Reach(rest / (rest.sum() or 1), is_shown)
+
+    def _add_to_groups(self, rows: np.ndarray, slots: Slots, exposure: np.ndarray, plan: TallyPlan) -> None:
+        """Add each entry's `exposure` to its item's groups. `rows` has each list's cell and fold as one."""
+        sums, first = self.by_cell["exposure"].reshape(len(self.cells) * FOLDS, -1), 0
+        for membership, _ in plan.views:
+            starts, values = slots.starts, exposure
+            if membership.overlapping:  # an entry for each group of each item
+                parts = plan.item_shares[slots.items][:, first : first + membership.n_groups]
+                starts, groups = parts.indptr[starts], parts.indices + first
+                values = parts.data * np.repeat(exposure, np.diff(parts.indptr))
+            else:
+                groups = (membership.labels + first).take(slots.items)
+            _add_entries(sums, frozen(rows), frozen(starts, np.int64), frozen(groups, np.int32), values)
+            first += membership.n_groups
+
+    def _add_clicks(self, slots: Slots, clicks: np.ndarray, folds: np.ndarray, plan: TallyPlan) -> np.ndarray:
+        """Count the `clicks` of the entries of `slots`, and return each list's sum of them."""
+        self.sums["item entries"] += np.bincount(slots.items, minlength=plan.n_items)
+        clicked = np.flatnonzero(clicks > 0)
+        lists, counts = (
+            np.searchsorted(slots.starts, clicked, side="right") - 1,
+            clicks[clicked].astype(float),
+        )
+        np.add.at(self.sums["rank clicks"], (folds[lists], slots.ranks[clicked]), counts)
+        parts = plan.item_shares[slots.items[clicked]].tocoo()
+        np.add.at(
+            self.sums["group clicks"], (folds[lists][parts.row], parts.col), parts.data * counts[parts.row]
+        )
+        return np.bincount(lists, counts, len(slots))
 
     def _count_breaks(self, block: ListBlock, cells: np.ndarray, plan: TallyPlan) -> None:
         """Count the lists of `block` that break each rule in a list. `cells` has each list's cell."""
@@ -256,59 +303,60 @@ def _check_size(n_cells: int, bytes_per_cell: int) -> None:
         )
 
 
+# Each of these kernels is one short loop. The processor then waits for many scattered places of memory at
+# once, which is several times quicker than one loop that does it all.
+
+
 @kernel
-def _count_entries(
+def _exposure_of_entries(
     starts: np.ndarray,
     ranks: np.ndarray,
-    items: np.ndarray,
-    clicks: np.ndarray,
-    folds: np.ndarray,
-    cells: np.ndarray,
     traffic: np.ndarray,
     weights: np.ndarray,
     per_row: bool,
-    item_shares: tuple[np.ndarray, np.ndarray, np.ndarray],
-    by_item: tuple[np.ndarray, np.ndarray, np.ndarray],
-    by_rank: tuple[np.ndarray, np.ndarray, np.ndarray],
-    by_group: tuple[np.ndarray, np.ndarray, np.ndarray],
-) -> np.ndarray:
-    """Add each entry to the arrays of `Tallies`, and return (lists, 4): what is summed for each list.
+    rank_exposure: np.ndarray,
+    rank_entries: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each entry's exposure, and (lists, 4): what is summed for each list, but its clicks.
 
-    A list divides its traffic among its entries as in `Slots.reach`. `clicks` is empty if there are none.
+    A list divides its traffic among its entries as in `Slots.reach`. The two sums by rank are added to.
     """
-    group_starts, groups, shares = item_shares
-    item_exposure, item_entries, shown = by_item
-    rank_exposure, rank_entries, rank_clicks = by_rank
-    cell_exposure, cell_shown, group_clicks = by_group
-    by_list = np.zeros((len(folds), 4))
-    for row in range(len(folds)):
-        by_list[row, LISTS] = 1
+    exposure, by_list = np.empty(len(ranks)), np.zeros((len(traffic), 4))
+    for row in range(len(traffic)):
+        by_list[row, LISTS], attention = 1, 0.0
         if starts[row] == starts[row + 1]:
             continue
-        fold, cell, attention = folds[row], cells[row], 0.0
         for at in range(starts[row], starts[row + 1]):
             attention += weights[ranks[at]]
         scale = traffic[row] if per_row else traffic[row] / attention
         by_list[row, FILLED], by_list[row, EXPOSURE] = 1, scale * attention
-        bit = np.uint32(1 << fold)
         for at in range(starts[row], starts[row + 1]):
-            item, rank = items[at], ranks[at]
-            exposure = scale * weights[rank]
-            item_exposure[fold, item] += exposure
-            item_entries[item] += 1
-            shown[item] |= bit
-            rank_exposure[rank] += exposure
+            rank = ranks[at]
+            exposure[at] = share = scale * weights[rank]
+            rank_exposure[rank] += share
             rank_entries[rank] += 1
-            if cell_shown.shape[1]:
-                cell_shown[cell, item] |= bit
-            for slot in range(group_starts[item], group_starts[item + 1]):
-                cell_exposure[cell, fold, groups[slot]] += exposure * shares[slot]
-            if len(clicks) and clicks[at] > 0:
-                by_list[row, CLICKS] += clicks[at]
-                rank_clicks[fold, rank] += clicks[at]
-                for slot in range(group_starts[item], group_starts[item + 1]):
-                    group_clicks[fold, groups[slot]] += clicks[at] * shares[slot]
-    return by_list
+    return exposure, by_list
+
+
+@kernel
+def _add_entries(
+    sums: np.ndarray, rows: np.ndarray, starts: np.ndarray, columns: np.ndarray, values: np.ndarray
+) -> None:
+    """Add each entry's value to `sums`, in its list's row and its own column."""
+    for number in range(len(rows)):
+        row = np.uint64(rows[number])
+        for at in range(np.uint64(starts[number]), np.uint64(starts[number + 1])):
+            sums[row, np.uint32(columns[at])] += values[at]
+
+
+@kernel
+def _mark_entries(
+    shown: np.ndarray, rows: np.ndarray, folds: np.ndarray, starts: np.ndarray, items: np.ndarray
+) -> None:
+    """Set the bit of each entry's fold in `shown`, in its list's row and its item's column."""
+    for number in range(len(rows)):
+        for at in range(starts[number], starts[number + 1]):
+            shown[rows[number], items[at]] |= np.uint32(1 << folds[number])
 
 
 @kernel

@@ -97,15 +97,15 @@ def _row(
 
     resampled: dict[str, list[float | None]] = {}
     followed = [verdict for verdict in verdicts if verdict.rule.is_of_reach and not verdict.rule.is_target]
-    folds = np.flatnonzero(totals[:, LISTS]).tolist()
-    for fold in folds if len(folds) > 1 else ():
-        reach = log.tallies.reach(without=fold)
-        values = measured(reach, totals.sum(axis=0) - totals[fold])
-        values |= {rule_key(one.rule.label): one.rule.values(reach)[one.worst] for one in followed}
+    reaches = log.tallies.reaches()
+    _, reach = next(reaches)
+    for fold, rest in reaches:
+        assert fold is not None
+        values = measured(rest, totals.sum(axis=0) - totals[fold])
+        values |= {rule_key(one.rule.label): one.rule.values(rest)[one.worst] for one in followed}
         for key, value in defined(values).items():
             resampled.setdefault(key, [None] * FOLDS)[fold] = value
 
-    reach = log.tallies.reach()
     target, rules = (verdicts[0], verdicts[1:]) if policy.target else (None, verdicts)
     exposure = target.values if target else groups.membership.totals(reach.exposure, split=True)
     shares = [

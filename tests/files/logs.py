@@ -9,6 +9,7 @@ ITEMS = pd.DataFrame(
         "item_id": range(N_ITEMS),
         "maker": np.where(np.arange(N_ITEMS) % 4 == 0, "indie", "major"),
         "brand": [f"b{item % 7}" for item in range(N_ITEMS)],
+        "tags": [[f"t{tag}" for tag in (2, 3, 5) if item % tag == 0] for item in range(N_ITEMS)],
     }
 )
 USERS = pd.DataFrame({"user_id": range(90), "country": ["DE", "FR", "JP"] * 30, "visits": np.arange(90) % 5})

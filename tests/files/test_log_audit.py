@@ -180,3 +180,17 @@ def test_a_bad_day_is_shown_and_only_a_rule_with_by_is_gated_on_it(tmp_path, cap
     assert main([*command, "--rule=maker=indie>=20% by day"]) == 3
     (rule,) = rf.Results.load(tmp_path / "o").rows[0].rules
     assert (rule.segment, rule.segments_missed) == ("2024-01-30", 1)
+
+
+def test_an_item_in_several_groups_counts_for_each_under_a_rule_and_is_divided_in_the_main_grouping():
+    results = audit(
+        fair={"item_groups": {"field": "tags"}, "rules": ["maker<=90%", "tags<=40%"]}, by="surface"
+    )
+    tagged = ROWS.assign(part=1 / ROWS["tags"].str.len().clip(lower=1)).explode("tags")
+    in_full = tagged.query("tags == 't2'").groupby("surface")["exposure"].sum()
+    found = results.slices().query("rule == 'each tags ≤ 40%'")["value"]
+    assert found.tolist() == pytest.approx((in_full / ROWS.groupby("surface")["exposure"].sum()).tolist())
+    divided = (tagged["click"] * tagged["part"]).groupby(tagged["tags"]).sum()
+    assert results.clicks().set_index("group").loc[divided.index, "clicks"].tolist() == pytest.approx(
+        divided.tolist()
+    )

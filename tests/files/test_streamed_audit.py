@@ -21,6 +21,7 @@ FAIR = {
     "user_groups": {"field": "country"},
     "rules": [
         "brand<=16%",
+        "tags<=40%",
         "coverage(brand)>=90%",
         {"field": "brand", "per_list": {"max": 2}},
         {"field": "maker", "contains": "indie", "min": 0.24, "by": "country"},

@@ -162,11 +162,10 @@ class UsersAndItemsReader:
         self._numeric_items = [*(str(spec.field) for spec in specs if spec.at_least is not None), *merits]
         fields = [*(str(spec.field) for spec in specs), *merits]
         self.notes.add(self._items.describe(fields, self._numeric_items))
-        for spec in specs:
-            field = str(spec.field)
+        for field, wanted in dict.fromkeys((str(spec.field), spec.contains) for spec in specs):
             self._items.labels(field, numeric=field in self._numeric_items)
-            if spec.contains is not None:
-                self._items.check_contains(field, spec.contains)
+            if wanted is not None:
+                self._items.check_contains(field, wanted)
             elif field not in self._numeric_items:
                 self._items.check_single_values(field)
         if required := self._inputs.required_label:
