@@ -16,7 +16,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from recbole_fair.compiled import kernel
+from recbole_fair.compiled import inlined, kernel
 from recbole_fair.core.rules import Verdict
 from recbole_fair.core.slots import Reach
 from recbole_fair.measures.lists import Lists
@@ -36,7 +36,7 @@ def folds_of(hashes: np.ndarray) -> np.ndarray:
 
 @kernel
 def hashes_of(text: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """(users,): 64 bits for each id.
+    """(users,): 64 bits for each id. An empty one has 0.
 
     Args:
         text: (bytes,) the ids in UTF-8, one after another.
@@ -46,10 +46,31 @@ def hashes_of(text: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     for user in range(len(hashes)):
         state = np.uint64(0)
         for place in range(offsets[user], offsets[user + 1]):
-            state = (state + np.uint64(text[place]) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-            state ^= state >> np.uint64(29)
+            state = _with_byte(state, text[place])
         hashes[user] = state
     return hashes
+
+
+@kernel
+def hashes_of_numbers(numbers: np.ndarray) -> np.ndarray:
+    """`hashes_of` the ids that are the digits of `numbers`, which are unsigned, without writing them."""
+    hashes, digits, ten = np.empty(len(numbers), np.uint64), np.empty(20, np.uint8), np.uint64(10)
+    for user in range(len(numbers)):
+        rest, count = numbers[user], 0
+        while rest or not count:
+            digits[count], rest, count = rest % ten, rest // ten, count + 1
+        state = np.uint64(0)
+        for place in range(count - 1, -1, -1):
+            state = _with_byte(state, digits[place] + ord("0"))
+        hashes[user] = state
+    return hashes
+
+
+@inlined
+def _with_byte(state: np.uint64, byte: int) -> np.uint64:
+    """The hash of an id that has one more `byte`."""
+    state = (state + np.uint64(byte) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    return state ^ (state >> np.uint64(29))
 
 
 def rule_key(label: str) -> str:

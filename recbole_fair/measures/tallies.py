@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array
 
 from recbole_fair.compiled import kernel
 from recbole_fair.core.exposure import Membership
@@ -60,9 +60,9 @@ class TallyPlan:
         return list(dict.fromkeys(wanted))
 
     @cached_property
-    def item_shares(self) -> csr_array:
-        """(items, the groups of all `views`): the part of an item's count that each group gets."""
-        return csr_array(hstack([membership.matrix(split=split) for membership, split in self.views], "csr"))
+    def matrices(self) -> list[csr_array]:
+        """For each of the `views`, (items, groups): the part of an item's count that each group gets."""
+        return [membership.matrix(split=split) for membership, split in self.views]
 
     def span(self, grouping: Grouping, split: bool) -> slice:
         """Where the groups of `grouping` stand among those of all `views`."""
@@ -109,12 +109,11 @@ class Tallies:
             and "breaks LABEL" is (cells, groups), those that do so for each group.
         sums: arrays for the whole log. "item exposure" is (FOLDS, items), "group clicks" (FOLDS, groups of
             all views), "rank clicks" (FOLDS, ranks), and "users N" (FOLDS, groups + 1, 4) for the N-th
-            grouping of users. "rank entries" and "rank exposure" are (ranks,), and in a log with clicks
-            "item entries" counts how often each item was shown.
+            grouping of users. "rank entries" and "rank exposure" are (ranks,).
     """
 
     def __init__(self, plan: TallyPlan) -> None:
-        n_groups, n_ranks = plan.item_shares.shape[1], len(plan.weights)
+        n_groups, n_ranks = sum(membership.n_groups for membership, _ in plan.views), len(plan.weights)
         n_covered = plan.n_items if any(rule.on == "coverage" for rule in plan.rules) else 0
         self.cells: dict[Cell, int] = {}
         self.by_cell = {
@@ -128,7 +127,6 @@ class Tallies:
                 self.by_cell[f"breaks {rule.label}"] = np.zeros((0, len(rule.low)))
         self.sums = {
             "item exposure": np.zeros((FOLDS, plan.n_items)),
-            "item entries": np.zeros(plan.n_items),
             "group clicks": np.zeros((FOLDS, n_groups)),
             "rank clicks": np.zeros((FOLDS, n_ranks)),
             "rank exposure": np.zeros(n_ranks),
@@ -163,7 +161,8 @@ class Tallies:
             sums["rank entries"],
         )
         _add_entries(sums["item exposure"], folds, starts, items, exposure)
-        self._add_to_groups(cells * FOLDS + folds, slots, exposure, plan)
+        by_cell_and_fold = self.by_cell["exposure"].reshape(len(self.cells) * FOLDS, -1)
+        _add_to_groups(by_cell_and_fold, cells * FOLDS + folds, starts, items, exposure, plan)
         if block.traffic is not None and not block.traffic.all():
             _mark_entries(self._shown_unseen, np.zeros_like(cells), folds, starts, items)
         if self.by_cell["shown"].shape[1]:
@@ -199,32 +198,21 @@ class Tallies:
             rest = np.where(is_shown, total - by_fold[fold], 0).clip(min=0)
             yield fold, Reach(rest / (rest.sum() or 1), is_shown)
 
-    def _add_to_groups(self, rows: np.ndarray, slots: Slots, exposure: np.ndarray, plan: TallyPlan) -> None:
-        """Add each entry's `exposure` to its item's groups. `rows` has each list's cell and fold as one."""
-        sums, first = self.by_cell["exposure"].reshape(len(self.cells) * FOLDS, -1), 0
-        for membership, _ in plan.views:
-            starts, values = slots.starts, exposure
-            if membership.overlapping:  # an entry for each group of each item
-                parts = plan.item_shares[slots.items][:, first : first + membership.n_groups]
-                starts, groups = parts.indptr[starts], parts.indices + first
-                values = parts.data * np.repeat(exposure, np.diff(parts.indptr))
-            else:
-                groups = (membership.labels + first).take(slots.items)
-            _add_entries(sums, frozen(rows), frozen(starts, np.int64), frozen(groups, np.int32), values)
-            first += membership.n_groups
-
     def _add_clicks(self, slots: Slots, clicks: np.ndarray, folds: np.ndarray, plan: TallyPlan) -> np.ndarray:
         """Count the `clicks` of the entries of `slots`, and return each list's sum of them."""
-        self.sums["item entries"] += np.bincount(slots.items, minlength=plan.n_items)
         clicked = np.flatnonzero(clicks > 0)
         lists, counts = (
             np.searchsorted(slots.starts, clicked, side="right") - 1,
             clicks[clicked].astype(float),
         )
         np.add.at(self.sums["rank clicks"], (folds[lists], slots.ranks[clicked]), counts)
-        parts = plan.item_shares[slots.items[clicked]].tocoo()
-        np.add.at(
-            self.sums["group clicks"], (folds[lists][parts.row], parts.col), parts.data * counts[parts.row]
+        _add_to_groups(
+            self.sums["group clicks"],
+            folds[lists],
+            np.arange(len(lists) + 1),
+            slots.items[clicked],
+            counts,
+            plan,
         )
         return np.bincount(lists, counts, len(slots))
 
@@ -282,6 +270,27 @@ def covered_without_each_fold(
     for fold in np.flatnonzero(lists).tolist():
         left_out[fold] = shown_without(shown, fold) @ groups / sizes
     return shown_without(shown, None) @ groups / sizes, left_out
+
+
+def _add_to_groups(
+    sums: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    items: np.ndarray,
+    values: np.ndarray,
+    plan: TallyPlan,
+) -> None:
+    """As `_add_entries`, but each entry's value goes to its item's groups in all of the plan's views."""
+    first = 0
+    for (membership, _), matrix in zip(plan.views, plan.matrices, strict=True):
+        if membership.overlapping:  # an entry for each group of each item
+            parts = matrix[items]
+            own_starts, groups = parts.indptr[starts], parts.indices + first
+            amounts = parts.data * np.repeat(values, np.diff(parts.indptr))
+        else:
+            own_starts, groups, amounts = starts, (membership.labels + first).take(items), values
+        _add_entries(sums, frozen(rows), frozen(own_starts, np.int64), frozen(groups, np.int32), amounts)
+        first += membership.n_groups
 
 
 def _distinct(codes: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -13,10 +13,11 @@ from recbole_fair.core.click_estimate import ClickEstimate
 from recbole_fair.core.policy import Audience, Policy
 from recbole_fair.core.scores import Batch, ChangedScores, Scores
 from recbole_fair.core.slots import Slots
+from recbole_fair.files.reading.cells import as_text
 from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.measuring import Measured, measure
 from recbole_fair.measures.metric import MetricColumn
-from recbole_fair.measures.resampling import folds_of, hashes_of
+from recbole_fair.measures.resampling import folds_of, hashes_of, hashes_of_numbers
 from recbole_fair.parallel import frozen
 from recbole_fair.pipeline.clicks import aims_at_clicks
 from recbole_fair.pipeline.length_classes import LengthClass, joined, length_classes, what_is_left
@@ -34,8 +35,13 @@ UNCHANGED = Variant("none", Options(), {})
 
 
 def id_hashes(ids: pa.Array | np.ndarray) -> np.ndarray:
-    """`hashes_of` the `ids`, which are text."""
-    ids = (ids if isinstance(ids, pa.Array) else pa.array(ids)).cast(pa.large_string())
+    """`hashes_of` the `ids`, which may be of any type and are taken as text. A missing one is empty."""
+    ids = ids if isinstance(ids, pa.Array) else pa.array(ids)
+    if pa.types.is_integer(ids.type) and (numbers := ids.fill_null(0).to_numpy()).min(initial=0) >= 0:
+        hashes = hashes_of_numbers(frozen(numbers, np.uint64))
+        hashes[ids.is_null().to_numpy(zero_copy_only=False)] = 0
+        return hashes
+    ids = as_text(ids).cast(pa.large_string())
     _, offsets, text = ids.buffers()
     starts = np.frombuffer(offsets, np.int64)[ids.offset : ids.offset + len(ids) + 1]
     return hashes_of(frozen(np.frombuffer(text, np.uint8)), frozen(starts))

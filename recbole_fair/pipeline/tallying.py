@@ -111,10 +111,9 @@ class TalliedLog:
         by_rank = sums["rank entries"], sums["rank exposure"], sums["rank clicks"][:, : len(ranks)], lists
         yield from self._shares("rank", "rank", ranks, *by_rank)
 
-        entries = sums["item entries"] @ plan.item_shares
         exposure = self.tallies.by_cell["exposure"].sum(axis=(0, 1))
         for grouping, span in self._item_groupings():
-            by_group = entries[span], exposure[span], sums["group clicks"][:, span], lists
+            by_group = None, exposure[span], sums["group clicks"][:, span], lists
             yield from self._shares("items", grouping.label, grouping.names, *by_group)
 
         for number, grouping in enumerate(plan.user_groups):
@@ -140,7 +139,7 @@ class TalliedLog:
         side: Any,
         label: str,
         names: Sequence[str],
-        shown: np.ndarray,
+        shown: np.ndarray | None,
         exposure: np.ndarray,
         clicks: np.ndarray,
         lists: np.ndarray,
@@ -153,7 +152,7 @@ class TalliedLog:
                 side=side,
                 grouping=label,
                 group=name,
-                shown=shown[group],
+                lists=None if shown is None else shown[group],
                 clicks=count,
                 per_list=per_list[group],
                 margin=margins[group],

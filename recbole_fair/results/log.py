@@ -54,7 +54,7 @@ class ClickShare(BaseModel):
         side: which of the three this is.
         grouping: the label of the grouping, such as "brand"; "rank" for a rank.
         group: the group's name, or the rank from 1.
-        shown: how many entries were at this rank or of these items. For users, how many lists they got.
+        lists: how many lists have an item at this rank, or went to these users; None for items.
         clicks: how many clicks there were.
         per_list: the clicks per list: over all lists or, for users, over their own.
         margin: half the width of the 95% interval of `per_list`; None if it cannot be told.
@@ -65,7 +65,7 @@ class ClickShare(BaseModel):
     side: Literal["rank", "items", "users"]
     grouping: str
     group: str
-    shown: float
+    lists: int | None
     clicks: float
     per_list: float
     margin: float | None

@@ -80,6 +80,7 @@ FORMS = {
         {"user_id": "first", "timestamp": "first", "surface": "first", "item_id": list, "click": list}
     ),
     "ordered by score": lambda log, _: log.assign(score=-log["rank"]).drop(columns="rank")[::-1],
+    "categories": lambda log, _: log.astype(dict.fromkeys(["user_id", "item_id", "surface"], "category")),
     "ranks from 0": lambda log, _: log.assign(rank=log["rank"] - 1),
 }
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -44,6 +44,8 @@ from recbole_fair.files.reading.list_cells import (
 from recbole_fair.files.reading.table import LoadedTable
 from recbole_fair.files.reading.text import TextFile, Worksheet
 from recbole_fair.files.reading.typed import JsonLines, MemoryTable, ParquetFile
+
+Block = TypeVar("Block")
 
 BLOCKS_AHEAD = 8
 SEARCHED_BLOCKS = 50  # how far a table is searched for a first row, or for a cell that holds a list
@@ -145,7 +147,7 @@ class Source:
         places, n_rows = [], 0
         with self._refusing_unreadable():
             check_total_size(self.path, self._format.sizes(header, [*text.values(), *numbers.values()]))
-            for block in _parsed_ahead(self._checked_blocks(header, text, numbers, unnest)):
+            for block in read_ahead(self._checked_blocks(header, text, numbers, unnest), BLOCKS_AHEAD):
                 places.append(block.places)
                 n_rows += len(block.places)
                 if unnest and self.data is None:
@@ -179,13 +181,12 @@ class Source:
     ) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
         """As `read_columns`, with the same arguments, but in bounded memory and for any number of rows.
 
-        Yields a batch of strings and floats, and the places of its rows. With `as_stored`, which is for
-        reading a whole table quickly, the `text` columns keep their types and another thread reads ahead.
+        Yields a batch of strings and floats, and the places of its rows. With `as_stored`, the `text`
+        columns keep their types, which is quicker.
         """
         names = [*text, *_number_names(numbers, unnest)]
         with self._refusing_unreadable():
-            blocks = self._checked_blocks(header, text, numbers, unnest)
-            for block in _parsed_ahead(blocks) if as_stored else blocks:
+            for block in self._checked_blocks(header, text, numbers, unnest):
                 cells = block.columns[: len(text)]
                 if self._unguards:
                     cells = [unguarded(as_text(column)) for column in cells]
@@ -379,10 +380,10 @@ def _spells_lists(column: pa.Array, separator: str | None) -> bool:
     return bool(pc.all(pc.match_substring_regex(values, r"(?i)^(?:[-+.,\de\s]|true|false)*$")).as_py())
 
 
-def _parsed_ahead(blocks: Iterator[ColumnBlock]) -> Iterator[ColumnBlock]:
-    """The same blocks. Another thread parses the next few while this one codes the last."""
+def read_ahead(blocks: Iterator[Block], count: int) -> Iterator[Block]:
+    """The same `blocks`. Another thread makes the next `count` while this one works on the last."""
     with ThreadPoolExecutor(1) as worker:
-        coming = deque(worker.submit(next, blocks, None) for _ in range(BLOCKS_AHEAD))
+        coming = deque(worker.submit(next, blocks, None) for _ in range(count))
         while block := coming.popleft().result():
             coming.append(worker.submit(next, blocks, None))
             yield block

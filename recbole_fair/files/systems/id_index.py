@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recbole_fair.files.reading.cells import as_text
 from recbole_fair.pipeline.prepared import id_hashes
 
 _MOST_IN_A_TABLE = 20_000_000
@@ -31,7 +30,7 @@ class IdIndex:
             values = cells.to_numpy()
             if values.min(initial=0) >= -1 and values.max(initial=0) < len(self._by_value) - 1:
                 return self._by_value.take(values)
-        return self._by_hash.get_indexer(id_hashes(as_text(cells))).astype(np.int32)
+        return self._by_hash.get_indexer(id_hashes(cells)).astype(np.int32)
 
     @cached_property
     def _by_hash(self) -> Any:

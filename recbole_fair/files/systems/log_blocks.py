@@ -29,14 +29,14 @@ Uniform = Callable[[pa.RecordBatch], pa.RecordBatch]  # gives the batches of any
 def changes(cells: pa.Array) -> np.ndarray:
     """(rows − 1,): a mask of the `cells`, from the second on, that differ from the one before."""
     if pa.types.is_dictionary(cells.type):
-        cells = cells.indices.cast(pa.int32()).fill_null(-1)
-    if pa.types.is_integer(cells.type) and not cells.null_count:
-        values = cells.to_numpy()
-        return values[1:] != values[:-1]
+        cells = cells.indices
     if pa.types.is_integer(cells.type) or pa.types.is_timestamp(cells.type):
-        is_missing = cells.is_null().to_numpy(zero_copy_only=False)
-        differs = pc.not_equal(cells[1:], cells[:-1]).fill_null(False).to_numpy(zero_copy_only=False)
-        return differs | (is_missing[1:] != is_missing[:-1])
+        values = pa.Array.from_buffers(cells.type, len(cells), [None, cells.buffers()[1]], 0, cells.offset)
+        differs = (numbers := values.to_numpy())[1:] != numbers[:-1]
+        if cells.null_count:  # what stands in the place of a missing value is arbitrary
+            is_there = cells.is_valid().to_numpy(zero_copy_only=False)
+            differs = (differs & is_there[1:]) | (is_there[1:] != is_there[:-1])
+        return differs
     if not is_text(cells.type) or cells.null_count:
         cells = as_text(cells)
     return pc.not_equal(cells[1:], cells[:-1]).to_numpy(zero_copy_only=False)

@@ -17,7 +17,7 @@ from recbole_fair.files.reading.cells import as_text
 from recbole_fair.files.reading.columns import CLICK, ITEM, RANK, REQUEST, SCORE, USER
 from recbole_fair.files.reading.formats import BadCell, RowPlaces
 from recbole_fair.files.reading.header import shorten
-from recbole_fair.files.reading.source import PLACE
+from recbole_fair.files.reading.source import PLACE, read_ahead
 from recbole_fair.files.systems.id_index import IdIndex
 from recbole_fair.files.systems.layout import guest_ids
 from recbole_fair.files.systems.log import (
@@ -111,7 +111,7 @@ class LogScanner:
         if regroup:
             rows = brought_together(rows, keys, self._uniform)
         with SeenKeys() as seen:
-            for batch, starts in whole_lists(rows, keys, self._uniform):
+            for batch, starts in read_ahead(whole_lists(rows, keys, self._uniform), 2):
                 self._count(batch, starts, scan, None if regroup else seen)
             scan.is_scattered = seen.any_twice()
         return scan
@@ -228,15 +228,18 @@ class LogScanner:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The fold and the number of each list's user, where a guest's is -1. `tops` are the lists' rows."""
         names, keys = batch.schema.names, self.layout.keys
-        users = as_text(batch[USER].take(tops)) if USER in names else pa.repeat("", len(tops))
-        requests = as_text(batch[REQUEST].take(tops)) if REQUEST in names else None
-        guests, hashes = pc.binary_length(users).to_numpy() == 0, id_hashes(users)
-        if requests is not None and pc.min(pc.binary_length(requests)).as_py() == 0:
-            raise self._error(REQUEST, _EMPTY)
+        users = batch[USER].take(tops) if USER in names else pa.repeat("", len(tops))
+        requests = batch[REQUEST].take(tops) if REQUEST in names else None
+        hashes = list_keys = id_hashes(users)
+        guests = hashes == 0
+        if requests is not None:
+            if not (of_requests := id_hashes(requests)).all():
+                raise self._error(REQUEST, _EMPTY)
+            list_keys = hashes * _MIXER + of_requests
         if keys == [USER] and guests.any():
             raise self._error(USER, say_guest_needs_request())
         if keys and seen is not None:
-            seen.add(hashes if requests is None else hashes * _MIXER + id_hashes(requests))
+            seen.add(list_keys)
 
         numbers = np.zeros(len(tops), np.int32)
         if len(self.users.ids) > 1:
@@ -246,7 +249,7 @@ class LogScanner:
         if guests.any():
             own = np.flatnonzero(guests)
             visits = pa.array(own + scan.counts["lists"] + 1) if requests is None else requests.take(own)
-            hashes[own], numbers[own] = id_hashes(guest_ids(visits)), -1
+            hashes[own], numbers[own] = id_hashes(guest_ids(as_text(visits))), -1
         scan.counts.update(lists=len(tops), guests=int(np.count_nonzero(guests)))
         return folds_of(hashes), numbers
 

@@ -52,19 +52,19 @@ def _table(block: ResultBlock, side: str, grouping: str, shares: list[ClickShare
     for share in shown:
         per_list = Cell(number(share.per_list, places), number(share.margin, places) if share.margin else "")
         of_clicks = UNDEFINED if share.click_share is None else percent(share.click_share)
-        label = shortened(group_label(block, share))
-        rows.append([label, percent(share.exposure_share), of_clicks, per_list, f"{share.shown:,.0f}"])
+        label, n_lists = shortened(group_label(block, share)), f"{share.lists:,}" if share.lists else ""
+        rows.append([label, percent(share.exposure_share), of_clicks, per_list, n_lists])
     if side == "users":
         title = "Guests and users" if grouping == SIGN_IN else f"Users by {names.user_grouping(grouping)}"
         header = ["Users", "Share of exposure", "Share of clicks", "Clicks per list of theirs", "Lists"]
     else:
         title = "" if side == "rank" else f"Items by {grouping}"
         first = "Rank" if side == "rank" else "Group"
-        header = [first, "Share of exposure", "Share of clicks", "Clicks per list", "Times shown"]
+        header = [first, "Share of exposure", "Share of clicks", "Clicks per list", "Lists with it"]
     note = (
         f"These are {len(shown)} of {len(shares):,}. clicks.csv has all." if len(shares) > len(shown) else ""
     )
-    return TextTable(title, header, rows, note)
+    return TextTable(title, header, rows, note).without_empty_columns()
 
 
 def _figure(block: ResultBlock, shares: list[ClickShare]) -> Figure:
