@@ -63,14 +63,15 @@ def _settings(arguments: argparse.Namespace, rest: Sequence[str]) -> dict[str, A
     """The settings of a comparison with one method."""
     from recbole_fair.files.systems.settings import GROUP_COLUMN
 
-    if arguments.history is None and arguments.max_c_kl is not None:
-        raise InputError("--max-c-kl keeps lists near the history. Give --history.")
     # The options go under the method's name, and a config file may be what names the method.
     chosen = FlagSetting("--method", "fair.rerank", arguments.method)
     methods = by_commas(settings_of(arguments, rest, chosen)["fair"].get("rerank")) or ["optimal"]
     gathered = settings_of(arguments, rest, chosen, *_options(arguments, str(methods[0])))
     block = gathered["fair"]
     block["rerank"] = methods
+    options = block.get(str(methods[0]))
+    if arguments.history is None and isinstance(options, dict) and options.get("max_c_kl") is not None:
+        raise InputError("A budget for C_KL (--max-c-kl) keeps lists near the history. Give --history.")
     if not block.get("item_groups") and not block["rules"]:
         block["item_groups"] = {"field": GROUP_COLUMN}
     return gathered

@@ -220,7 +220,9 @@ class FairnessJudge:
     def unfairness(self, stage: PreparedSplit, reranked: Reranked) -> float:
         """A number that is smaller the fairer the lists `reranked` on `stage` are."""
         study = self.study
-        if reranked.verdicts and not (self.own_metric or study.fair.frontier):
+        # A gap between users says nothing of how near the lists are to what is asked for items.
+        by_frontier = study.fair.frontier and not self.choice.fairness.is_gap
+        if reranked.verdicts and not (self.own_metric or by_frontier):
             return float(sum(v.rule.excess(v.values).clip(min=0).sum() for v in reranked.verdicts))
         column = self.choice.fairness
         if self.own_metric:

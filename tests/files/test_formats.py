@@ -106,7 +106,7 @@ WRITERS = {
     "events.log": lambda name: FRAME.to_json(name, orient="records", lines=True),
     "numpy.csv": saved(
         'user_id,items,score\n007,"[np.int32(1), np.str_(\'2\')]","[np.float32(0.9), np.float64(0.5)]"\n'
-        "2024-01-31,[np.int64(2)],[np.float32(0.25)]\n"
+        "2024-01-31,[np.int64(2)],[tensor(0.25)]\n"
     ),
 }
 

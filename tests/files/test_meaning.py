@@ -337,6 +337,15 @@ def test_several_items_in_one_cell_are_not_taken_for_an_unknown_item():
         rf.audit(LISTS, ITEMS, held_out=pd.DataFrame({"user_id": ["u", "v"], "item_id": ["a b", "c"]}))
 
 
+@pytest.mark.parametrize("budget", ["--max-c-kl=0", "--option=max_c_kl=0", "--fair.optimal.max_c_kl=0"])
+def test_a_budget_is_never_met_for_want_of_a_history(budget, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    LISTS.to_csv("main.csv", index=False)
+    ITEMS.to_csv("items.csv", index=False)
+    assert main(f"rerank --scores main.csv --items items.csv --output out.csv {budget}".split()) == 2
+    assert "Give --history" in capsys.readouterr().err
+
+
 def test_an_option_takes_only_its_own_values():
     with pytest.raises(rf.InputError, match="Did you mean 'lowest'"):
         rf.compare(LISTS, ITEMS, best_score="lowst")

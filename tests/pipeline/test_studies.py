@@ -126,9 +126,24 @@ def test_a_strength_is_tuned_under_fairness(knob, demand, chosen):
     assert results.trials[0].unfairness == max(trial.unfairness or -9 for trial in results.trials)
 
 
+def test_a_frontier_of_user_gaps_does_not_choose_the_strength_for_a_target():
+    register_spreader()
+    fair = {**BRAND, "target": "equal", "rerank": ["mine"], "mine": {"strength": [0, 0.6, 1, 9]}}
+    plain, drawn = (study(**fair, cost_curve=[], **more)[0] for more in ({}, {"frontier": "UOF"}))
+    assert [trial.unfairness for trial in drawn.trials] == [trial.unfairness for trial in plain.trials]
+    assert [trial.options["strength"] for trial in drawn.trials if trial.chosen] == [0.6]
+
+
 def test_a_strength_is_tuned_for_the_metric_that_it_improves():
     results, _ = study(**KIND, rerank=["calibrated"], calibrated={"weight": [0, 1000]})
     assert [trial.chosen for trial in results.trials] == [False, True]
+
+
+def test_a_missed_budget_is_named_and_not_called_a_missed_target():
+    _, analysis = study(**KIND, target={"fake": {"max": 0.01}}, optimal={"max_c_kl": 0}, cost_curve=[])
+    answer = " ".join(findings(analysis).answer)
+    assert "No method meets the target within its own constraints." in answer
+    assert "The budget for C_KL of 0 is MISSED by optimal." in answer
 
 
 def test_a_poor_model_cannot_win_by_fairness():

@@ -22,7 +22,7 @@ JOINER = "\x1f"  # stands between the values of a typed list that is held as tex
 _BRACKETS = ("[]", "{}", "()")
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # Inside a list, Python writes NumPy's scalars and some others as calls, such as np.float32(0.9).
-_SCALAR_CALL = re.compile(rf"{_QUOTED}|\b(?:(?:np|numpy)\.\w++|Decimal|UUID)\(({_QUOTED}|[^()]*+)\)")
+_SCALAR_CALL = re.compile(rf"{_QUOTED}|\b(?:(?:np|numpy)\.\w++|Decimal|UUID|tensor)\(({_QUOTED}|[^()]*+)\)")
 
 
 def is_list(kind: pa.DataType) -> bool:

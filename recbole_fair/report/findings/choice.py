@@ -45,7 +45,7 @@ def which_method(comparison: Comparison) -> list[str]:
     held = [entry for entry in block.entries if entry.aims]
     met = [entry for entry in held if entry.eligible]
     if held and not met:
-        return [f"No method meets {block.demands}."]
+        return _none_meets(block, held)
     if met and (len(met) == 1 or not comparison.against_leader):
         verb = "meets" if len(met) == 1 else "meet"
         return [f"{_names(met)} {verb} {block.demands}{_at_a_cost(comparison, met)}."]
@@ -67,6 +67,18 @@ def which_method(comparison: Comparison) -> list[str]:
         f"{_names(others)} {'is' if len(others) == 1 else 'are'} about as accurate, but "
         + ("only after retraining." if needs_retraining else "with more work."),
     ]
+
+
+def _none_meets(block: ResultBlock, held: list[Entry]) -> list[str]:
+    """That none of the methods `held` to the demands may be used, and why if some do meet them."""
+    over_budget = [entry for entry in held if entry.infeasible and not entry.misses]
+    if not over_budget:
+        return [f"No method meets {block.demands}."]
+    sentences = [f"No method meets {block.demands} within its own constraints."]
+    for entry in over_budget:
+        if (budget := entry.first.details.get("max_c_kl")) is not None:
+            sentences.append(f"The budget for C_KL of {budget:.4g} is MISSED by {entry.name}.")
+    return sentences
 
 
 def _at_a_cost(comparison: Comparison, met: list[Entry]) -> str:
