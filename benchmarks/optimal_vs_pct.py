@@ -41,6 +41,7 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "steam-small, publisher": ("steam-small", {"field": "publisher"}),
 }
 AT_PCT, NEAR_PCT, COVERING = "optimal, PCT's C_KL", "optimal, PCT's C_KL + 0.03", "optimal, coverage 1"
+LEAST_TOTAL = "optimal, least total"
 
 
 def tuned_settings(arguments: argparse.Namespace, dataset: str, seed: int) -> dict[str, Any]:
@@ -77,6 +78,7 @@ def compare(policy: Policy, test: ScoredSplit, valid: ScoredSplit) -> Iterator[t
     yield from {"none": run("none"), "pct": pct, "optimal": run("optimal")}.items()
     if len(policy.groups.names) > 2:
         yield from {"boosting": run("boosting"), "optimal, least": run("optimal", max_c_kl="least")}.items()
+        yield LEAST_TOTAL, run("optimal", cost="least_total")
         return
     as_pct = policy.with_target(Rule.of_shares("PCT's", policy.groups, pct.exposure))
     yield AT_PCT, run("optimal", as_pct, max_c_kl=pct.c_kl)
@@ -160,8 +162,8 @@ def main() -> None:
         for case, rows in zip(list(CASES)[1:], pairs[1:], strict=False):
             covered, cost = rows[COVERING]["covered"], 1 - rows[COVERING]["ndcg"] / rows["optimal"]["ndcg"]
             print(f"Coverage, {case}: COV_m {covered:.3f} for {cost:.2%} of NDCG (goal: 1 for under 0.5%)")
-        kept = steam["optimal"]["ndcg"] / steam["boosting"]["ndcg"]
-        print(f"steam-small: {kept:.0%} of boosting's NDCG by default (goal: at least 95%)")
+        kept = steam[LEAST_TOTAL]["ndcg"] / steam["boosting"]["ndcg"]
+        print(f"steam-small: {kept:.0%} of boosting's NDCG at the least total cost (goal: at least 95%)")
     time_three_rules(arguments)
 
 

@@ -15,7 +15,6 @@ for each point. Comparing users' losses must allow for that, so there the slope 
 change with the level.
 """
 
-from functools import cached_property
 from typing import Literal, Self, get_args
 
 import numpy as np
@@ -144,7 +143,7 @@ class HitChance(Options):
                 best, highest = cls(link=link, **usual, intercept=found[0] + rate, **slopes), likelihood
         return best
 
-    @cached_property
+    @property
     def coefficients(self) -> np.ndarray:
         """The map in the form that `request_chances` takes."""
         usual = self.usual_level, self.usual_spread, self.usual_length
