@@ -70,4 +70,4 @@ def by_rule(block: ResultBlock) -> list[ClickChange]:
         without, with_all = next(iter(cost.points.values())).clicks, cost.entry.first.clicks
         if without and with_all:
             found.append(ClickChange.between(cost.entry, cost.rule, without, with_all))
-    return found
+    return found if len({one.rule for one in found}) > 1 else []

@@ -11,6 +11,7 @@ from recbole_fair.core.exposure import Membership, rank_weights
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.rules import Rule, Verdict
 from recbole_fair.core.slots import Slots
+from recbole_fair.core.verdicts import RuleResult
 from recbole_fair.files.writing.recommendations import read_lists
 from recbole_fair.measures.resampling import FOLDS, folds_of
 from recbole_fair.measures.share_intervals import ratio_without_each_fold
@@ -134,7 +135,23 @@ class FoldedLists:
         if stored is None and label == self.row.target and self.row.exposure:
             low, high = np.array([(group.low, group.high) for group in self.row.exposure]).T
             return Rule(label, self.tallies.groups, low, high, divides=bool(np.all(low == high)))
-        return stored
+        verdict = next((one for one in self.row.rules if one.rule == label), None)
+        return stored or (verdict and self._on_main_groups(verdict, self.tallies))
+
+    @staticmethod
+    def _on_main_groups(verdict: RuleResult, tallies: StoredTallies) -> Rule | None:
+        """The rule on the main groups that gives this stored `verdict`, if there is one."""
+        if verdict.on != "exposure" or verdict.by is not None:
+            return None
+        groups = tallies.groups
+        is_named = np.array([f" = {verdict.group}".endswith(f" = {name}") for name in groups.names])
+        bounded = groups.labelled if verdict.groups > 1 else is_named
+        rule = Rule(
+            verdict.rule, groups, np.where(bounded, verdict.low, 0), np.where(bounded, verdict.high, 1)
+        )
+        found = Verdict(rule, tallies.values(rule)[0]).summary
+        is_same = (found.groups, found.groups_missed) == (verdict.groups, verdict.groups_missed)
+        return rule if is_same and np.isclose(found.value, verdict.value) else None
 
     def judged(self, rule: Rule, owner: "FoldedLists") -> FoldedVerdict | None:
         """These lists under the `rule` of `owner`, who may be another run. None if that cannot be told."""

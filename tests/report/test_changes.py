@@ -121,6 +121,14 @@ def test_older_results_are_tested_by_their_lists(tmp_path):
     assert "which cannot be tested" in told
 
 
+def test_an_older_rule_on_the_main_groups_is_tested_too(tmp_path):
+    a, b = audit(tmp_path / "a", week(1, 200), RULES[1:2]), audit(tmp_path / "b", week(2, 200), [])
+    (expected,) = changes(a, b)[0][0].rules
+    (found,) = changes(as_format_2(a), as_format_2(b))[0][0].rules
+    assert found.verdicts[1].value == pytest.approx(expected.verdicts[1].value)
+    assert found.test.margin == pytest.approx(expected.test.margin)
+
+
 def test_two_comparisons_are_checked_against_each_others_rules(tmp_path):
     scores = week(1, 200).drop_duplicates(["user_id", "item_id"]).eval("score = -rank - request_id % 3 / 4")
     for name, rule in ("a", "maker=indie>=30%"), ("b", "maker=indie<=20%"):

@@ -131,7 +131,7 @@ def _metrics_told(block: ResultBlock, matches: list[Match]) -> list[str]:
     ]
     if len(moved) > MOST_TOLD:
         sentences.append(f"The tables mark {len(moved) - MOST_TOLD} more.")
-    return [" ".join(["These metrics changed beyond the noise.", *sentences])] if sentences else []
+    return [" ".join(["Some metrics changed beyond the noise.", *sentences])] if sentences else []
 
 
 def _users_told(matches: list[Match]) -> list[str]:
