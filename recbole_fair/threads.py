@@ -15,6 +15,7 @@ _is_ours_to_set = not os.environ.keys() & {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT", 
 
 
 def wait_briefly() -> None:
+    """Make idle threads sleep after a short spin, unless the user has set how they wait."""
     if _is_ours_to_set:
         os.environ.update(OMP_WAIT_POLICY="PASSIVE", GOMP_SPINCOUNT=QUIET_SPINS)
 

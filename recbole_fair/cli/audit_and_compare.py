@@ -57,6 +57,7 @@ def compare(argv: Sequence[str]) -> None:
 
 
 def _table_run(arguments: argparse.Namespace, rest: Sequence[str], *own: FlagSetting) -> Any:
+    """The audit or the comparison that the flags ask for, not yet started."""
     from recbole_fair.experiment.audit_run import AuditRun  # here, so that --help does not wait for them
     from recbole_fair.experiment.table_run import TableRun
 

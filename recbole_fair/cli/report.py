@@ -60,6 +60,7 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _results_file(given: Path) -> Path:
+    """The results.json that `given` is, or that it holds if it is a folder."""
     file = given / "results.json" if given.is_dir() else given
     if not file.is_file():
         raise InputError(f"There is no {file}. Give the folder that a run's --output named.")

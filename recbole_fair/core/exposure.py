@@ -51,12 +51,12 @@ class Membership:
 
     @classmethod
     def from_labels(cls, labels: np.ndarray, n_groups: int) -> "Membership":
-        """One group per item; -1 marks a column that is no item."""
+        """One of `n_groups` groups for each item. `labels` is (items,), with -1 for what is no item."""
         return cls(np.ascontiguousarray(labels, dtype=np.int32).reshape(-1, 1), n_groups)
 
     @classmethod
     def from_pairs(cls, items: np.ndarray, groups: np.ndarray, n_items: int, n_groups: int) -> "Membership":
-        """Item `items[j]` belongs to group `groups[j]`."""
+        """For `n_items` items and `n_groups` groups, where item `items[j]` belongs to group `groups[j]`."""
         items, groups = np.divmod(np.unique(np.asarray(items, np.int64) * n_groups + groups), n_groups)
         slots = np.arange(len(items)) - np.searchsorted(items, items)
         table = np.full((n_items, slots.max(initial=0) + 1), -1, dtype=np.int32)
@@ -65,6 +65,7 @@ class Membership:
 
     @property
     def overlapping(self) -> bool:
+        """Whether some item is in several groups."""
         return self.groups.shape[1] > 1
 
     @property
@@ -87,7 +88,10 @@ class Membership:
         return np.any(self.groups == group, axis=1)
 
     def totals(self, by_item: np.ndarray, *, split: bool) -> np.ndarray:
-        """Each group's sum over its items. With `split`, an item in several divides its value among them."""
+        """(groups,): each group's sum of `by_item`, which is (items,).
+
+        With `split`, an item in several groups divides its value among them.
+        """
         items, slots = np.nonzero(self.groups >= 0)
         values = by_item * self.shares if split else by_item
         return np.bincount(self.groups[items, slots], values[items], self.n_groups)
@@ -99,13 +103,16 @@ class Membership:
         return csr_array((parts, (items, self.groups[items, slots])), shape=(len(self.groups), self.n_groups))
 
     def mix(self, weights: csr_array) -> csr_array:
-        """`distribute` for a sparse rows × items matrix. Its size follows the entries, not rows × groups."""
+        """Rows × groups: each row's distribution over the groups, from its `weights` (rows × items).
+
+        It is `distribute` for a sparse matrix, so its size follows the entries and not rows × groups.
+        """
         totals = weights @ self.matrix(split=True)
         totals.data /= np.repeat(totals.sum(axis=1), np.diff(totals.indptr))
         return totals
 
     def distribute(self, rows: np.ndarray, items: np.ndarray, weights: Any, n_rows: int) -> np.ndarray:
-        """Each row's distribution over groups, where row `rows[j]` gives `weights[j]` to `items[j]`.
+        """`n_rows` × groups: each row's distribution, where row `rows[j]` gives `weights[j]` to `items[j]`.
 
         A row that has no items is all zeros.
         """

@@ -15,25 +15,36 @@ __all__ = ["FOCUS", "OTHER", "UNLABELLED", "Grouping", "by_activity"]
 
 @dataclass(frozen=True, eq=False)
 class Grouping:
-    """A division of items or of users into named groups. Those with no label form the last, `UNLABELLED`."""
+    """A division of items or of users into named groups. Those with no label form the last, `UNLABELLED`.
 
-    label: str  # such as "brand" or "top 5%"
-    names: tuple[str, ...]  # one for each group
-    membership: Membership  # each member's groups
-    minority: int | None = None  # among items: the group of E_m and COV_m
-    advantaged: int | None = None  # among users: the group that ξ-UOF measures against
-    members: Any = None  # a pandas index of the members, where a caller gave them by label
-    definition: ItemGrouping | UserGrouping | None = None  # how the groups derive from a table, if they do
+    Attributes:
+        label: the grouping's name, such as "brand" or "top 5%".
+        names: each group's name.
+        membership: each member's groups.
+        minority: among items, the number of the group that E_m and COV_m are about.
+        advantaged: among users, the number of the group that ξ-UOF measures against.
+        members: a pandas index of the members, where a caller gave them by label.
+        definition: how the groups derive from a table, if they do.
+    """
+
+    label: str
+    names: tuple[str, ...]
+    membership: Membership
+    minority: int | None = None
+    advantaged: int | None = None
+    members: Any = None
+    definition: ItemGrouping | UserGrouping | None = None
 
     @classmethod
     def numbered(cls, membership: Membership, minority: int | None = None) -> Self:
-        """For arrays, whose groups have no names. The minority is by default the smallest group."""
+        """The groups of `membership`, named by their numbers. The `minority` is by default the smallest."""
         names = tuple(map(str, range(membership.n_groups)))
         smallest = int(membership.sizes.argmin())
         return cls("group", names, membership, smallest if minority is None else minority)
 
     @property
     def sizes(self) -> np.ndarray:
+        """(groups,): the number of members of each."""
         return self.membership.sizes
 
     @property

@@ -90,17 +90,17 @@ class Rule:
 
     @classmethod
     def of_shares(cls, label: str, grouping: Grouping, shares: np.ndarray) -> Self:
-        """A target of exact `shares` of exposure, one for each group, which sum to 1."""
+        """The target `label`, which asks for exact `shares` (groups,) of exposure for `grouping`."""
         return cls(label, grouping, shares, shares, divides=True, is_target=True)
 
     @classmethod
     def of_bounds(cls, label: str, grouping: Grouping, low: np.ndarray, high: np.ndarray) -> Self:
-        """A target of a floor and a ceiling on each group's exposure."""
+        """The target `label`, which keeps the exposure of `grouping` within `low` and `high` (groups,)."""
         return cls(label, grouping, low, high, is_target=True)
 
     @classmethod
     def in_each_list(cls, label: str, grouping: Grouping, bounded: np.ndarray, per_list: PerList) -> Self:
-        """The rule that every list keeps `per_list` for each group in the mask `bounded`."""
+        """The rule `label`: every list keeps `per_list` for the groups of `grouping` that are `bounded`."""
         high = np.where(bounded, 0.0, 1.0)
         return cls(label, grouping, np.zeros(len(high)), high, "list", per_list=per_list)
 
@@ -172,11 +172,11 @@ class Rule:
         return membership.totals(reach.exposure, split=self.divides).clip(max=1)
 
     def excess(self, values: np.ndarray) -> np.ndarray:
-        """How far each group's value is outside its bounds, or minus the room that it has left."""
+        """(groups,): how far each of `values` is outside its bounds, or minus the room that it has left."""
         return excess(values, self.low, self.high)
 
     def met(self, values: np.ndarray) -> bool:
-        """Whether every group's value is within its bounds."""
+        """Whether all `values` (groups,) are within their bounds."""
         return Verdict(self, values).met
 
     def part_way(self, values: np.ndarray, part: float) -> Self:

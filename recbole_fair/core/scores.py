@@ -20,14 +20,21 @@ MASK_DISTANCE = 1000
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """The scores of some lists."""
+    """The scores of some lists.
 
-    rows: np.ndarray  # which lists these are
-    scores: Any  # rows × columns, an array or a torch tensor; -inf for what may not be shown
-    items: np.ndarray | None = None  # each score's item, padded with -1; None if the column is the item
-    # Only a rescorer is given these two.
-    histories: Histories | None = None  # each list's history at the time of its request
-    hidden: csr_array | None = None  # rows × items: what may not be shown, whether or not it has a score
+    Attributes:
+        rows: (rows,) which lists these are.
+        scores: rows × columns, as an array or a torch tensor. It has -inf for what may not be shown.
+        items: rows × columns: each score's item, padded with -1. None if each column is its item.
+        histories: each list's history at the time of its request. Only a rescorer is given it.
+        hidden: rows × items: what may not be shown, even without a score. Only a rescorer is given it.
+    """
+
+    rows: np.ndarray
+    scores: Any
+    items: np.ndarray | None = None
+    histories: Histories | None = None
+    hidden: csr_array | None = None
 
     def on_host(self) -> np.ndarray:
         """The scores as an array. It may share memory with the source, so do not write to it."""

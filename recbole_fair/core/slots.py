@@ -57,28 +57,44 @@ class ShownLists(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Reach:
-    """What all the lists together give each item. Every rule is judged on this."""
+    """What all the lists together give each item. Every rule is judged on this.
 
-    exposure: np.ndarray  # each item's share; they sum to 1, unless nothing is shown
-    shown: np.ndarray  # for each item, whether any list holds it
-    accuracy: ListAccuracy | None = None  # what the users get; only rules on their loss need it
-    lists: ShownLists | None = None  # only rules with `per_list` or `by` need these
+    Attributes:
+        exposure: (items,) each item's share. The shares sum to 1, unless nothing is shown.
+        shown: (items,) whether any list holds the item.
+        accuracy: what the users get. Only rules on their loss need it.
+        lists: the lists one by one. Only rules with `per_list` or `by` need them.
+    """
+
+    exposure: np.ndarray
+    shown: np.ndarray
+    accuracy: ListAccuracy | None = None
+    lists: ShownLists | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Slots:
-    """One entry for each item shown, ordered by list and then by rank. Ranks count from 0, and may skip."""
+    """One entry for each item shown, ordered by list and then by rank. Ranks count from 0, and may skip.
 
-    starts: np.ndarray  # list j holds the entries from `starts[j]` up to `starts[j + 1]`
-    ranks: np.ndarray  # each entry's rank
-    items: np.ndarray  # each entry's item
-    scores: np.ndarray | None = None  # each entry's score, if the source has scores
-    clicks: np.ndarray | None = None  # each entry's clicks, if the lists are from a log that has them
-    propensities: np.ndarray | None = None  # the chance with which it was shown there, if the log says
+    Attributes:
+        starts: (lists + 1,) list j holds the entries from `starts[j]` up to `starts[j + 1]`.
+        ranks: (entries,) each entry's rank.
+        items: (entries,) each entry's item.
+        scores: (entries,) each entry's score, if the source has scores.
+        clicks: (entries,) each entry's clicks, if the lists are from a log that has them.
+        propensities: (entries,) the chance with which the item was shown there, if the log says.
+    """
+
+    starts: np.ndarray
+    ranks: np.ndarray
+    items: np.ndarray
+    scores: np.ndarray | None = None
+    clicks: np.ndarray | None = None
+    propensities: np.ndarray | None = None
 
     @classmethod
     def of(cls, items: np.ndarray, scores: np.ndarray | None = None) -> Self:
-        """From lists × K matrices, with -1 for an empty rank."""
+        """The lists in `items`, which is lists × K with -1 for an empty rank. `scores` has the same shape."""
         filled = items != NO_ITEM
         ranks = np.broadcast_to(np.arange(items.shape[1], dtype=np.int32), items.shape)[filled]
         starts = np.append(0, np.count_nonzero(filled, axis=1).cumsum())
@@ -86,6 +102,7 @@ class Slots:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Slots"]) -> Self:
+        """The lists of all `parts`, one part after another. Clicks and propensities are not kept."""
         scores = [part.scores for part in parts if part.scores is not None]
         return cls(
             np.append(0, np.concatenate([part.lengths for part in parts]).cumsum()),
@@ -99,19 +116,20 @@ class Slots:
 
     @cached_property
     def lengths(self) -> np.ndarray:
+        """(lists,): the number of entries in each list."""
         return np.diff(self.starts)
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """Each entry's list."""
+        """(entries,): each entry's list."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths)
 
     def where(self, kept: np.ndarray) -> "Slots":
-        """The entries that the mask keeps, at their own ranks."""
+        """The entries in the mask `kept`, which is (entries,). They stay at their own ranks."""
         return self if kept.all() else self._entries(np.append(0, kept.cumsum())[self.starts], kept)
 
     def take(self, lists: np.ndarray) -> "Slots":
-        """The lists with these numbers, in this order."""
+        """The lists with the numbers `lists`, in that order."""
         lengths = self.lengths[lists]
         starts = np.append(0, lengths.cumsum())
         return self._entries(
@@ -123,20 +141,20 @@ class Slots:
         return replace(self, starts=np.pad(self.starts, (0, count), "edge"))
 
     def matrix(self, k: int, values: np.ndarray | None = None, empty: float = NO_ITEM) -> np.ndarray:
-        """The items, or one value for each entry, as lists × `k`."""
+        """Lists × `k`: the items, or else the `values` (entries,), with `empty` where a rank has none."""
         values = self.items if values is None else values
         matrix = np.full((len(self), k), empty, dtype=values.dtype)
         matrix[self.rows, self.ranks] = values
         return matrix
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        """Each list's sum of one value for each entry."""
+        """(lists,): each list's sum of `values`, which is (entries,)."""
         sums, filled = np.zeros(len(self)), self.lengths > 0
         sums[filled] = np.add.reduceat(values, self.starts[:-1][filled], dtype=float) if len(values) else 0
         return sums
 
     def attention(self, weights: np.ndarray, n_items: int) -> csr_array:
-        """Lists × items: the weight of the rank at which each item is shown."""
+        """Lists × `n_items`: the weight of the rank at which each item is shown. `weights` is (ranks,)."""
         return csr_array((weights[self.ranks], self.items, self.starts), shape=(len(self), n_items))
 
     def reach(
@@ -146,9 +164,13 @@ class Slots:
         traffic: np.ndarray | None = None,
         segments: Mapping[str, Grouping] | None = None,
     ) -> Reach:
-        """Each list counts once, or by its `traffic`, and divides that among its items by rank.
+        """What the lists give each item. Each list divides its weight among its items by rank.
 
-        `segments` are the lists' groups in each column that a rule's `by` names.
+        Args:
+            weights: (ranks,) the attention at each rank.
+            n_items: the number of items in the catalogue.
+            traffic: (lists,) each list's weight. By default each counts once.
+            segments: the lists' groups in each column that a rule's `by` names.
         """
         attention = self.attention(weights, n_items)
         counts = np.where(self.lengths > 0, 1.0 if traffic is None else traffic, 0.0)
@@ -159,6 +181,7 @@ class Slots:
         return Reach(exposure, shown, lists=ShownLists(self, weights, counts / totals, segments or {}))
 
     def _entries(self, starts: np.ndarray, index: np.ndarray) -> "Slots":
+        """New lists that begin at `starts`, and hold the entries that `index` picks."""
         optional = (self.scores, self.clicks, self.propensities)
         taken = [None if values is None else values[index] for values in optional]
         return Slots(starts, self.ranks[index], self.items[index], *taken)

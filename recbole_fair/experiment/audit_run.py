@@ -50,6 +50,7 @@ class AuditRun(TableRun):
     def _record(
         self, results: Results, assessments: list[Assessment], folder: Path, display: Display
     ) -> None:
+        """Add the rows, and then what the log's tallies say of its slices and clicks."""
         super()._record(results, assessments, folder, display)
         log = TalliedLog.of([one.study for one in assessments], assessments[0].rescored[0].stage)
         log.record(results, folder, self.inputs.by, self.inputs.where)

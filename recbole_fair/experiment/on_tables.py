@@ -76,7 +76,7 @@ def audit(
     """
     tables = {"lists": lists, "items": items, "history": history, "held_out": held_out, "users": users}
     gathered = _gathered(config_files, group_column, output, fair=fair, topk=k, metrics=metrics)
-    return AuditRun(tables, ServedOptions.parse(_given(reading), ""), gathered).report()
+    return AuditRun(tables, ServedOptions.parse(_without_none(reading), ""), gathered).report()
 
 
 @_documenting(ScoredOptions)
@@ -128,10 +128,10 @@ def compare(
     tables = {"scores": scores, "items": items, "history": history, "validation": validation}
     tables |= {"held_out": held_out, "log": log, "users": users}
     gathered = _gathered(config_files, group_column, output, fair=fair, topk=k, metrics=metrics)
-    return TableRun(tables, ScoredOptions.parse(_given(reading), ""), gathered).report()
+    return TableRun(tables, ScoredOptions.parse(_without_none(reading), ""), gathered).report()
 
 
-def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _without_none(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in arguments.items() if value is not None}
 
 
@@ -139,7 +139,7 @@ def _gathered(
     config_files: str | Sequence[str | Path], group_column: str | None, output: Any, **direct: Any
 ) -> dict[str, Any]:
     """The settings of the config files, under the Python arguments."""
-    gathered = gather_settings(listed(config_files), _given(direct))
+    gathered = gather_settings(listed(config_files), _without_none(direct))
     if group_column is not None:
         own = (direct["fair"] or {}).get("item_groups") or {}
         if "field" in own:

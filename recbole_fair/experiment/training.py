@@ -194,6 +194,8 @@ def _members(grouping: Grouping) -> bytes:
 
 
 def _digest(parts: Any) -> str:
+    """A short hash of `parts`, under which a model is stored."""
+
     def as_text(value: Any) -> str:
         return hashlib.sha256(value).hexdigest() if isinstance(value, bytes) else repr(value)
 

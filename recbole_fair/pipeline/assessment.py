@@ -122,6 +122,7 @@ class Assessment:
         return len(variants) > 1 and self.study.fair.block.sweep == "select"
 
     def _rescore(self, variant: Variant) -> Rescored:
+        """Fit the rescorer `variant`, and score the splits under it."""
         study, system, started = self.study, self.system, time.perf_counter()
         with self.display.step(f"Scoring {self.title(variant.method)}"):
             rescoring = fit_rescorer(study, variant, system.validation, system.seed)

@@ -44,6 +44,7 @@ class LenientStream:
 
     @contextmanager
     def _surviving_a_closed_pipe(self) -> Iterator[None]:
+        """If the reader has gone, send all further output nowhere, so that the run goes on."""
         try:
             yield
         except BrokenPipeError:

@@ -194,11 +194,13 @@ def _by_labels(label: str, labels: Labels) -> Grouping:
 
 
 def _share_of(total: int, share: float) -> int:
+    """How many members `share` of `total` are, rounded down."""
     # In binary floating point, 0.29 * 100 rounds down to 28.
     return int(total * Fraction(repr(float(share))))
 
 
 def _require_value(value: str, labels: Labels, subject: str) -> None:
+    """Refuse a `value` that none of the `labels` holds. `subject` opens the message."""
     known = {name for values in labels for name in values}
     if value not in known:
         raise InputError(f"{subject} holds '{value}'. {suggest(value, known)}")

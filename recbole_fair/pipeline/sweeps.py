@@ -88,6 +88,7 @@ def sweep(
 def _measure_step(
     assessment: Assessment, step: SweepStep, folder: Path | None, validates: bool
 ) -> SweepPoint:
+    """Rerank and measure one `step` of a sweep, on the validation split too if it `validates`."""
     study, stage, columns = assessment.study, step.rescored.stage, assessment.choice.columns
     judged_by = study.policy if step.judged_by_study else None
 
@@ -241,7 +242,7 @@ def divide(total: float, proportions: np.ndarray, least: float) -> np.ndarray:
 
 
 def _for_any_target(variant: Variant) -> Variant:
-    """Without the option that was fixed for one target. A budget such as `max_c_kl` stays."""
+    """`variant` without the option that was fixed for one target. A budget such as `max_c_kl` stays."""
     tuned = rerankers[variant.method].tunes
     return variant if tuned is None else variant.with_option(tuned, None)
 

@@ -115,6 +115,7 @@ class _CompletedConfig(QuietConfig):
         return (zoo_ancestor(model) or model).__name__, model, dataset
 
     def _get_final_config_dict(self) -> dict[str, Any]:
+        """RecBole's hook that merges the settings. It fills in the defaults that suit the kind of model."""
         given, defaults = self.external_config_dict, self.internal_config_dict
         final = {**defaults, "valid_metric": "MRR@10", **given}
         kind = final["MODEL_TYPE"]

@@ -39,6 +39,7 @@ class ValidationMixin(_Trainer):
     best_accuracy: float = -np.inf  # on the validation split, under a goal that is no accuracy
 
     def restore_best(self) -> None:
+        """Give the model the weights of its best epoch."""
         if self.best_state is None:
             raise InputError(
                 f"No epoch gave a value of {self.goal.key} to keep. Choose another valid_metric."
@@ -46,11 +47,13 @@ class ValidationMixin(_Trainer):
         restore_weights(self.model, self.best_state)
 
     def rounded(self, measured: Measured) -> dict[str, float]:
+        """The `measured` metrics, rounded as RecBole rounds its own."""
         return {
             k: float(np.round(v, self.config["metric_decimal_place"])) for k, v in measured.metrics.items()
         }
 
     def _valid_epoch(self, valid_data: Any, show_progress: bool = False) -> tuple[float, dict[str, float]]:
+        """RecBole's hook after an epoch. Returns the score that decides on stopping, and all metrics."""
         # Rounded as RecBole rounds it, so that training stops at the same epoch.
         result = self.rounded(self.scenario.validate(self.model, self.valid_reference))
         score = self.goal.value(result, self.scenario.study.policy)
@@ -72,6 +75,7 @@ class ValidationMixin(_Trainer):
         return score if accuracy >= floor else worst
 
     def _save_checkpoint(self, epoch: int, verbose: bool = True, **_: Any) -> None:
+        """RecBole's hook for the best epoch so far. It keeps that state as `best_state`."""
         self.best_state = {
             "config": self.config,
             "epoch": epoch,
@@ -96,6 +100,7 @@ class ValidationMixin(_Trainer):
 
 
 def trainer_class_for(config: Any, model: Any) -> type:
+    """RecBole's trainer for `model`, or for the model of the zoo that it extends."""
     return get_trainer(config["MODEL_TYPE"], (zoo_ancestor(type(model)) or type(model)).__name__)
 
 

@@ -66,6 +66,7 @@ def _mending_its_class(constructor: Callable[..., None]) -> Callable[..., None]:
 
 @cache
 def _mend_model(model_class: Any) -> None:
+    """Patch the few models of the zoo that load files unsafely, or that fail on new users."""
     _guard_loading(model_class.__module__)
     if model_class.__name__ == "LDiffRec":  # it allows pickles in item_emb.npy
         vars(sys.modules[model_class.__module__])["np"] = _WithSafeLoad(np, load_numbers)

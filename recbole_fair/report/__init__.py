@@ -50,7 +50,7 @@ def write_report(
     from recbole_fair.report.formats.drawing import draw
     from recbole_fair.report.formats.page import as_html
 
-    results, analyses = _load(results_path)
+    results, analyses = _load_and_analyse(results_path)
     stored = [column for analysis in analyses for column in analysis.block.columns]
     for name in table:
         if not named(stored, name):
@@ -83,7 +83,7 @@ def write_report(
         remove_recorded(folder / FOLDER)
     write_recorded(folder, files)
     if console is not None:
-        _print(results, analyses, console)
+        _print_summaries(results, analyses, console)
     return [folder / name for name in files]
 
 
@@ -96,9 +96,9 @@ def print_results(results_path: str | Path | Results, console: Console) -> None:
         console: Where to print.
     """
     if isinstance(results_path, Results):
-        _print(results_path, analyse(results_path, Path()), console)
+        _print_summaries(results_path, analyse(results_path, Path()), console)
     else:
-        _print(*_load(results_path), console)
+        _print_summaries(*_load_and_analyse(results_path), console)
 
 
 def markdown_table(results_path: str | Path, metrics: list[str] | None = None) -> str:
@@ -108,7 +108,7 @@ def markdown_table(results_path: str | Path, metrics: list[str] | None = None) -
         results_path: A results.json, or the folder that holds one.
         metrics: The columns, as keys of `Row.metrics` such as "ndcg@10". By default the headline ones.
     """
-    results, analyses = _load(results_path)
+    results, analyses = _load_and_analyse(results_path)
     known = {column.key: column for analysis in analyses for column in analysis.block.columns}
     for key in metrics or []:
         if key not in known:
@@ -121,7 +121,7 @@ def markdown_table(results_path: str | Path, metrics: list[str] | None = None) -
     return _paragraphs([*_warnings(results), *tables])
 
 
-def _load(results_path: str | Path) -> tuple[Results, list[Analysis]]:
+def _load_and_analyse(results_path: str | Path) -> tuple[Results, list[Analysis]]:
     results = Results.load(results_path)
     return results, analyse(results, folder_of(results_path))
 
@@ -131,7 +131,7 @@ def _warnings(results: Results) -> list[str]:
     return warnings if results.rows else [*warnings, NO_ROWS]
 
 
-def _print(results: Results, analyses: list[Analysis], console: Console) -> None:
+def _print_summaries(results: Results, analyses: list[Analysis], console: Console) -> None:
     terminal = Terminal(console)
     for analysis in analyses:
         print_summary(analysis, terminal)

@@ -41,7 +41,7 @@ class ResultBlock:
 
     @property
     def kind(self) -> str:
-        """That of the results: a run, a comparison or an audit."""
+        """The kind of the results: a run, a comparison or an audit."""
         return self.results.kind
 
     @property

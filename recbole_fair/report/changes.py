@@ -132,6 +132,10 @@ def _judged(lists: FoldedLists, label: str, owner: FoldedLists) -> FoldedVerdict
 
 
 def _rule_change(runs: Runs, label: str, own: tuple[RuleResult | None, RuleResult | None]) -> RuleChange:
+    """The verdicts of both `runs` on the rule `label`, and the test of its change.
+
+    `own` has each run's stored verdict. A run that has none is judged by the other run's rule.
+    """
     judged: list[list[FoldedVerdict]] = []
     verdicts = []
     for seeds, others, stored in zip(runs, runs[::-1], own, strict=True):

@@ -34,7 +34,7 @@ class ClickChange:
 
     @classmethod
     def between(cls, entry: Entry, rule: str, before: ClickEstimate, after: ClickEstimate) -> Self:
-        """The change that `entry` or its `rule` makes from `before` to `after`."""
+        """The change that `entry` or its `rule` makes, from the estimate `before` to the one `after`."""
         change, margin = after.against(before) or (None, 0.0)
         return cls(entry, rule, after, change, margin, after.reason or before.reason)
 

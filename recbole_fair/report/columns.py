@@ -75,7 +75,7 @@ class ResultColumn:
 
     @property
     def short_title(self) -> str:
-        """For use under a panel's title, which names the rest."""
+        """The title for use under a panel's title, which names the rest."""
         return FACETS[self.facet].format("").strip() or self.label
 
     @property

@@ -84,7 +84,7 @@ class FoldedLists:
 
     @cached_property
     def on_file(self) -> ListsOnFile | None:
-        """None if the lists were not kept, as those of a streamed audit are not."""
+        """The lists themselves. None if they were not kept, as those of a streamed audit are not."""
         path = self.folder / self.row.recommendations
         return ListsOnFile.read(path) if path.is_file() else None
 
@@ -168,6 +168,7 @@ class FoldedLists:
         return FoldedVerdict(Verdict(rule, values), rule.grouping.names, values, left_out)
 
     def _judged_list_by_list(self, rule: Rule, owner: StoredTallies) -> FoldedVerdict | None:
+        """These lists under the list `rule` of `owner`. None if the lists were not kept."""
         assert rule.per_list is not None
         if self.on_file is None:
             return None

@@ -178,6 +178,8 @@ def _changes_figure(matches: list[Match]) -> list[Figure]:
 
 
 def _rules_table(block: ResultBlock, matches: list[Match]) -> list[TextTable]:
+    """A row for each rule of either run, with both verdicts and the change."""
+
     def cell(rule: RuleResult | None, asked: bool) -> Cell:
         if rule is None:
             return Cell("cannot be checked")
@@ -211,6 +213,7 @@ def _tested(test: Difference | None, outcome: str = "changed") -> str:
 
 
 def _moves_table(moves: ExposureMoves) -> TextTable:
+    """The groups whose exposure moved most, with their share in each run and the test of the change."""
     rows = [
         [
             names.item_group_label(moves.block, name),
@@ -231,6 +234,7 @@ def _moves_table(moves: ExposureMoves) -> TextTable:
 
 
 def _moves_figure(moves: ExposureMoves) -> Figure:
+    """The groups whose exposure moved most, with a dot for each run."""
     groups = list(moves.changes)[:MOST_GROUPS]
     dots = [
         Series(
@@ -249,6 +253,7 @@ def _moves_figure(moves: ExposureMoves) -> Figure:
 
 
 def _moves_in_detail(moves: ExposureMoves) -> list[Item]:
+    """The table of the groups that moved and, if there are many groups, both runs' Lorenz curves."""
     items: list[Item] = [_moves_table(moves)]
     if len(moves.changes) >= FEWEST_FOR_LORENZ:
         curves = [

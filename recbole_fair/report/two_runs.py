@@ -165,6 +165,7 @@ def _exposure_moves(blocks: Blocks, folders: Sequence[Path], matches: list[Match
 def match_blocks(
     first: list[ResultBlock], second: list[ResultBlock]
 ) -> list[tuple[ResultBlock, ResultBlock]]:
+    """Pairs of a block of run A (`first`) and one of run B (`second`), the most alike first."""
     pairs: dict[ResultBlock, ResultBlock] = {}
     for keys in _ALIKE_IN:
         left = [b for b in first if b not in pairs], [b for b in second if b not in pairs.values()]

@@ -225,6 +225,7 @@ def _mean(personal: np.ndarray, served: np.ndarray, traffic: np.ndarray | None) 
 
 
 def _as_rule(target: np.ndarray | Bounds | None, groups: Grouping) -> Rule | None:
+    """The caller's `target` as a rule on `groups`. Personal targets count by their mean."""
     if isinstance(target, Bounds):
         return Rule.of_bounds("target", groups, target.low, target.high)
     return None if target is None else Rule.of_shares("target", groups, np.atleast_2d(target).mean(axis=0))

@@ -93,6 +93,7 @@ class ScoredSplit:
         return _Picked(batch.rows, found, n_masked, n_cut, _is_signed(batch, found), also(batch))
 
     def _select(self, batch: Batch, wanted: Wanted, k: int) -> Candidates:
+        """The candidates in `batch` that a reranker has `wanted`, for lists of `k` items."""
         top_n = wanted.top_n if self.top_n is None else max(self.top_n, k)
         if wanted.groups is None:
             return top_k(batch.scores, max(k, top_n), items=batch.items)

@@ -108,6 +108,7 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _as_items(items: Any, scores: Any) -> np.ndarray:
+    """`items` as an array, checked to hold an item or -1 for each of the `scores`."""
     ids = np.asarray(items.cpu() if _is_tensor(items) else items)
     if ids.shape != tuple(scores.shape) or ids.dtype.kind not in "iu" or ids.min(initial=0) < NO_ITEM:
         raise InputError(f"items must hold an item index or -1 for each of the {tuple(scores.shape)} scores.")
@@ -116,6 +117,7 @@ def _as_items(items: Any, scores: Any) -> np.ndarray:
 
 @lru_cache(maxsize=4)
 def _plan(membership: Membership, k: int, top_n: int) -> ScanPlan:
+    """How many candidates the scan keeps: of each group of `membership`, and overall."""
     quota = group_quota(membership, k)
     quotas = np.minimum(membership.sizes, quota)
     depth = max(k, top_n or (DEFAULT_TOP_N if needs_top_n(membership, k) else 0))

@@ -2,11 +2,9 @@
 
 from typing import Literal
 
-import numpy as np
 from pydantic import BaseModel, Field
 
 from recbole_fair.core.exposure import Weighting
-from recbole_fair.core.policy import Policy
 from recbole_fair.core.user_placement import UserPlacement
 from recbole_fair.core.verdicts import Conflict
 from recbole_fair.reranking.hit_chance import HitChance
@@ -91,11 +89,3 @@ class OptimalFit(BaseModel):
             f"Lists that 'optimal' left short, as the caps allow no more of their candidates: "
             f"{self.short_lists:,}. Score more items for each list, or raise the caps."
         )
-
-    def prices_of(self, policy: Policy) -> list[np.ndarray]:
-        """For each of `all_rules` of the policy that was fitted, an array with one price for each group."""
-        found = [] if policy.target is None else [np.array(self.prices)]
-        for rule, priced in zip(policy.rules, self.rule_prices, strict=True):
-            found.append(np.zeros(len(rule.low)))
-            found[-1][priced.groups] = priced.prices
-        return found

@@ -233,6 +233,7 @@ def on_host(values: Any) -> Any:
 
 
 def _non_negative(values: Any, name: str) -> np.ndarray:
+    """The argument `name` as an array of floats. It is refused unless all are finite and at least 0."""
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked entries, which only scores may have. Fill them in.")
     try:

@@ -42,6 +42,8 @@ class LabelOrder:
 
     @classmethod
     def of(cls, scores: Any, history: Any, item_groups: Any = None) -> Self:
+        """The order that `scores`, `history` and `item_groups` give. The first that has labels decides."""
+
         def first(*axes: Any) -> Any:
             return next((labels for labels in axes if labels is not None), None)
 
@@ -52,13 +54,15 @@ class LabelOrder:
         )
 
     def by_user(self, values: Any, name: str) -> Any:
+        """`values`, with their rows in the users' order."""
         return _aligned(values, 0, self.users, name)
 
     def like_scores(self, values: Any, name: str) -> Any:
+        """`values` (users × items), with rows and columns in order."""
         return _aligned(self.by_user(values, name), 1, self.items, name)
 
     def item_groups(self, values: Any) -> Any:
-        """A Series may hold the names of history's columns in place of their numbers."""
+        """`values`, in the items' order. A Series may name history's columns in place of their numbers."""
         values = _aligned(_aligned(values, 0, self.items, "item_groups"), 1, self.groups, "item_groups")
         if self.groups is None or axis_of(values, 0) is None or values.ndim != 1 or not self.groups.is_unique:
             return values
@@ -66,6 +70,7 @@ class LabelOrder:
         return numbers if np.all(numbers >= 0) else values
 
     def target(self, values: Any) -> Any:
+        """The target `values` in the groups' order: `Bounds`, shares, or users × groups."""
         if isinstance(values, Bounds):
             return Bounds(*(by_group(side, 0, self.groups, "target") for side in values.as_given))
         if axis_of(values, 1) is not None:
@@ -73,6 +78,7 @@ class LabelOrder:
         return by_group(values, 0, self.groups, "target")
 
     def rule(self, rule: Rule) -> Rule:
+        """`rule`, with its members in the order of the users or of the items."""
         if not isinstance(rule, Rule):
             raise InputError(f"rules: make each with recbole_fair.rule(...), not as {type(rule).__name__}.")
         members = self.users if rule.on == "loss" else self.items

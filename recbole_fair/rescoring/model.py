@@ -132,4 +132,5 @@ class LiftModel:
 
     @cached_property
     def _popularity(self) -> np.ndarray:
+        """(items + 1,): each item's popularity for the blend. The last is that of an unknown item."""
         return self.chances.links.traits[:, 0].copy()

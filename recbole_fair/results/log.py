@@ -113,6 +113,7 @@ _RULE_COLUMNS = (
 
 
 def _rule_columns(rule: RuleInSlice) -> dict[str, object]:
+    """One line of `results.slices()` for `rule`, without the columns that name its slice."""
     verdict = rule.verdict
     judged = verdict.rule, verdict.value, rule.low, rule.high, verdict.met, rule.beyond_noise > 0
     groups = verdict.group, verdict.low, verdict.high, verdict.groups_missed, ", ".join(rule.missed_by)

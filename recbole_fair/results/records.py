@@ -397,7 +397,7 @@ class Results(BaseModel):
         return any(high < 1 and (low == 0 or value > high) for value, low, high in bounds)
 
     def grouping_of(self, dataset: str) -> tuple[str, str]:
-        """That data set's `item_groups` and `focus`."""
+        """The label of the main item grouping of `dataset`, and its focus group."""
         return self.by_dataset.get(dataset, (self.item_groups, self.focus))
 
     def to_frame(self) -> "pd.DataFrame":
@@ -435,6 +435,7 @@ class Results(BaseModel):
         return pd.DataFrame([share.model_dump() for share in shares], columns=list(ClickShare.model_fields))
 
     def _audited(self, wanted: str) -> LogFindings:
+        """What the audit found in its log. Other results are refused, as they have no `wanted`."""
         if self.log is None:
             raise InputError(f"These results have no {wanted}. Only an audit made since 0.3.0 has them.")
         return self.log

@@ -104,6 +104,7 @@ def _spark_rows(frame: Any, name: str, ids: list[str], others: list[str]) -> Any
 
 
 def _stream(server: Prices | Controller, keep_seen: bool) -> Stream:
+    """A stream through `server`. Prices get a controller that only counts."""
     if not isinstance(server, Prices | Controller):
         raise InputError(f"Give Prices or a Controller, not {type(server).__name__}. Use Prices.load.")
     controller = Controller(server, adapt=False) if isinstance(server, Prices) else server

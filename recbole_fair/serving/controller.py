@@ -269,6 +269,7 @@ class Controller:
         self.prices, self._ledger = prices, ledger
 
     def _count_faults(self, request: Request, positions: np.ndarray) -> None:
+        """Add to `counts` what was amiss with `request`, whose list holds these `positions`."""
         counts = self._counts
         counts["short_lists"] += len(positions) < len(request.page.weights)
         counts["dropped_scores"] += request.n_dropped
@@ -300,6 +301,7 @@ class Controller:
         self._shift = fit.score_level - self._gain * float(levels[N_RECENT_SCORES // 2])
 
     def _state(self) -> StateFile:
+        """All that it has served and learnt, as it is saved."""
         digest = self._given.digest
         with self._lock:
             return StateFile(

@@ -81,6 +81,10 @@ class Lift:
     """Rescores a user's candidates from the items that this user took before.
 
     Make one with `fit` or `load`. It never changes, so threads may share it, and it can be pickled.
+
+    Args:
+        chances: The item–item tables, and how a history is read through them.
+        description: The items' ids, the weight of a model's score, and who is lifted.
     """
 
     def __init__(self, chances: ItemChances, description: LiftDescription) -> None:

@@ -107,6 +107,7 @@ class Ranker:
         return positions[:0]
 
     def _refusal(self, fault: int) -> InputError:
+        """The message for the code `fault`, which the kernel returned in place of a list."""
         if fault == BAD_SCORE:
             return InputError("scores holds +inf. Give finite scores, and -inf for what may not be shown.")
         if fault == BAD_HISTORY:

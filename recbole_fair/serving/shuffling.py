@@ -65,6 +65,7 @@ def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
 
 
 def _deal(table: pa.Table, writers: list[pa.RecordBatchStreamWriter], depth: int) -> None:
+    """Write each row of `table` to one of the `writers`, by the bits of its user's hash at this `depth`."""
     users = table.column(0).combine_chunks().dictionary_encode()
     next_bits = (hashes(users.dictionary) << depth * BITS) >> (32 - BITS)
     files = next_bits.astype(np.uint8)[users.indices.to_numpy()]

@@ -112,6 +112,7 @@ class Stream:
             yield from self._lists_of_whole_users(table)
 
     def _lists_of_whole_users(self, table: pa.Table) -> Iterator[pa.RecordBatch]:
+        """Serve each user in `table`, which holds all of their rows."""
         users = table[USER].combine_chunks().dictionary_encode()
         labels = {field: _by_user(users, table[str(at)], field) for at, field in enumerate(self._fields)}
         if table[ITEM].null_count:

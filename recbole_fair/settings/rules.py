@@ -165,6 +165,7 @@ def rule_from_text(text: str, where: str) -> dict[str, Any]:
 
 
 def _short_rule(text: str, where: str) -> dict[str, Any]:
+    """The keys of the rule that `text` states in a short form. A refusal names the setting `where`."""
     if by := _BY.fullmatch(text):
         return _short_rule(by["rule"], where) | {"by": by["column"]}
     has_one_sign = len(re.findall("[<>]=|[≥≤]", text)) == 1

@@ -8,7 +8,7 @@ import torch
 from recbole_fair.core.exposure import Membership
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.plugin.training.hooked_loss import HookedLoss
-from recbole_fair.plugin.training.s_dro import GroupWeights, SDROOptions
+from recbole_fair.plugin.training.s_dro import RobustLoss, SDROOptions
 from tests.training.rig import rig
 from tests.training.zoo import small_settings
 
@@ -47,7 +47,7 @@ def test_training_follows_the_definition(tiny, names, advantaged, first_curve):
 
 
 def test_an_absent_group_keeps_its_running_loss(tiny):
-    weights = GroupWeights(rig(tiny).context, SDROOptions(step_size=1, smoothing=0.5))
+    weights = RobustLoss(rig(tiny).context, SDROOptions(step_size=1, smoothing=0.5))
     weights.update(torch.tensor([2.0, 4.0]).double(), torch.tensor([True, True]))
     weights.update(torch.tensor([np.nan, 4.0]).double(), torch.tensor([False, True]))
     assert weights.running.tolist() == [1, 3]
@@ -70,7 +70,7 @@ def test_whole_users_are_compared_per_interaction(tiny, model, settings):
 
 
 def test_a_lopsided_weight_is_announced_once(tiny, caplog):
-    weights = GroupWeights(rig(tiny).context, SDROOptions(step_size=1, smoothing=1))
+    weights = RobustLoss(rig(tiny).context, SDROOptions(step_size=1, smoothing=1))
     for expected in (0, 0, 1, 1):  # the weights are 0.88, 0.98, 0.998, ...
         weights.update(torch.tensor([0.0, 2.0]).double(), torch.tensor([True, True]))
         assert caplog.text.count("over 0.99 of the weight on the disadvantaged") == expected

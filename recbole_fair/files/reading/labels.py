@@ -97,7 +97,7 @@ class LabelTable:
             if wanted in words and (wanted not in cells or cells.issuperset(words)):
                 marks.append(" ")
             if marks:
-                raise self._several_values(field, cell, wanted, marks[0])
+                raise self._several_values_error(field, cell, wanted, marks[0])
         if holders:
             self._notes.add(
                 f"'{shorten(holders[0])}' is one value of '{field}', and does not count as '{wanted}'."
@@ -112,7 +112,7 @@ class LabelTable:
             # Among thousands of titles or brands, a few hold another one by chance.
             if shared and 4 * len(shared) >= len(joined) and 200 * len(shared) >= len(cells):
                 cell = min(shared)
-                raise self._several_values(field, cell, shared[cell], mark)
+                raise self._several_values_error(field, cell, shared[cell], mark)
         if example := min((cell for cell in cells if LIST_SEPARATOR in cell), default=None):
             splitting = option("split", {field: LIST_SEPARATOR})
             self._notes.add(f"'{shorten(example)}' is one group. {splitting} splits it.")
@@ -132,7 +132,7 @@ class LabelTable:
             return set()
         return {values[0] for values in labels if values}
 
-    def _several_values(self, field: str, cell: str, part: str, mark: str) -> InputError:
+    def _several_values_error(self, field: str, cell: str, part: str, mark: str) -> InputError:
         return InputError(
             f"{self.source.path}: '{field}' has '{shorten(cell)}', which may be one value or several, of "
             f"which '{shorten(part)}' is one. If it is several, give {option('split', {field: mark})}. "
@@ -140,6 +140,7 @@ class LabelTable:
         )
 
     def _read_labels(self, field: str, numeric: bool) -> tuple[LoadedTable, list[CellValues]]:
+        """Read each row's labels in the column `field`, as numbers if it is `numeric`."""
         position = self._position(field)
         table = self._read({}, {"label": position}) if numeric else self._read({"label": position}, {})
         splitting = option("split", {field: LIST_SEPARATOR})
@@ -153,6 +154,7 @@ class LabelTable:
         return table, [distinct[code] for code in column.codes[rows].tolist()]
 
     def _read(self, text: dict[str, int], numbers: dict[str, int]) -> LoadedTable:
+        """The ids, with these columns of `text` and of `numbers`. A table without rows is refused."""
         table = self.source.read_columns(self.header, {self._key: self._id_position, **text}, numbers)
         if not len(table):
             raise InputError(f"{table.path} has a header and no rows.")

@@ -213,6 +213,7 @@ class Source:
 
     @cached_property
     def _format(self) -> TableFormat:
+        """The reader for this source: a table in memory, a folder of parts, or one file."""
         if self.data is not None:
             return MemoryTable(self.path, self.data)
         if self.path.is_dir():

@@ -59,6 +59,7 @@ class TextFile:
             yield block
 
     def _decoded_blocks(self) -> Iterator[str]:
+        """The file's text, in blocks that end at the end of a line."""
         try:
             with (
                 pa.input_stream(str(self.path)) as raw,
@@ -74,7 +75,7 @@ class TextFile:
                         )
                     yield f"{text}{rest}\n"
         except UnicodeError:
-            raise self._undecodable(str(self.path)) from None
+            raise self._undecodable_error(str(self.path)) from None
         except LookupError as error:
             if type(error) is not LookupError:
                 raise
@@ -112,7 +113,7 @@ class TextFile:
         try:
             data = text.encode()
         except UnicodeEncodeError as error:
-            raise self._undecodable(place(error.start)) from None
+            raise self._undecodable_error(place(error.start)) from None
         if (nul := text.find("\0")) >= 0:
             raise InputError(
                 f"{place(nul)}: there is a NUL character. Remove it or, if the file is UTF-16, name that, "
@@ -120,7 +121,7 @@ class TextFile:
             )
         return data
 
-    def _undecodable(self, place: str) -> InputError:
+    def _undecodable_error(self, place: str) -> InputError:
         other = "utf-8" if self.encoding else "utf-16"
         return InputError(
             f"{place}: this is not {self.encoding or 'UTF-8'} text. Save the table as CSV in UTF-8, or name "
@@ -139,6 +140,7 @@ class Worksheet(TextFile):
     unit = "row"
 
     def blocks(self) -> Iterator[str]:
+        """The sheet's rows as CSV text, a thousand at a time."""
         rows = self._rows()
         while some := list(islice(rows, 1000)):
             text = io.StringIO()
@@ -150,6 +152,7 @@ class Worksheet(TextFile):
         return iter(())
 
     def _rows(self) -> Iterator[list[object]]:
+        """The cells of each row of the sheet. A workbook that is too large is refused."""
         from zipfile import ZipFile
 
         from openpyxl import load_workbook

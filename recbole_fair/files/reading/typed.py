@@ -64,6 +64,7 @@ class TypedTable(TableFormat):
 
 
 def _fields_in(columns: Iterable[pa.Field]) -> list[Field]:
+    """What can be read from `columns`: each column, or each field of one that holds records."""
     fields: list[Field] = []
     for column in columns:
         kind = column.type.value_type if is_list(column.type) else column.type
@@ -291,7 +292,7 @@ class MemoryTable(TypedTable):
         columns, length = dict(self.columns), len(self.columns[0][1])
         for start in range(0, length, BATCH_VALUES):
             stop = min(start + BATCH_VALUES, length)
-            batch = pa.record_batch({name: _rows(columns[name], start, stop) for name in names})
+            batch = pa.record_batch({name: _slice_of(columns[name], start, stop) for name in names})
             yield batch, RowPlaces(range(start + 1, stop + 1), "row")
 
     def sizes(self, header: Header, positions: Sequence[int]) -> Iterator[tuple[int, int]]:
@@ -316,7 +317,8 @@ def _type_of(column: Any) -> pa.DataType:
     return kind
 
 
-def _rows(column: Any, start: int, stop: int) -> pa.Array:
+def _slice_of(column: Any, start: int, stop: int) -> pa.Array:
+    """The rows from `start` up to `stop` of an Arrow or a pandas column, as an Arrow array."""
     if isinstance(column, pa.ChunkedArray):
         return column[start:stop].combine_chunks()
     return _array(column.iloc[start:stop])

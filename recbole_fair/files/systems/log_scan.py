@@ -293,6 +293,7 @@ class LogScanner:
 
     @contextmanager
     def _naming_bad_cell(self, role: str, places: RowPlaces | None = None) -> Iterator[None]:
+        """Turn a `BadCell` that the block raises into a refusal that names its column and its place."""
         try:
             yield
         except BadCell as bad:

@@ -201,6 +201,7 @@ class UsersAndItemsReader:
         return self._items.labels_for(self._item_ids, field, numeric=field in self._numeric_items)
 
     def _user_labels(self, field: str) -> Labels:
+        """Each user's labels in the column `field` of the users' table."""
         if self.users is None:
             raise InputError(
                 f"'{field}' is a column of the users' table, and there is none. Give {option('users')}."

@@ -92,7 +92,10 @@ def table_settings(gathered: dict[str, Any], inputs: Inputs, *, reranks: bool) -
 
 
 def _default_groups(inputs: Inputs, has_rules: bool, notes: list[str]) -> dict[str, str] | None:
-    """None leaves it to the pipeline, which takes the tail of the history or else the first rule's groups."""
+    """The main grouping if the settings name none.
+
+    None leaves it to the pipeline, which takes the tail of the history or else the first rule's groups.
+    """
     header = inputs.items.header_with([ITEM, GROUP_COLUMN])
     if header.find([GROUP_COLUMN]) is not None:
         return {"field": GROUP_COLUMN}

@@ -82,7 +82,7 @@ class ClickCosting:
         traffic = np.ones(len(own)) if traffic is None or not traffic.any() else traffic
         unfitted, lists = cls(log, scored, own, traffic / traffic.sum()), scored.lists
         if scored.reason or lists.clicks.sum() < FEWEST_CLICKS:
-            return replace(unfitted, reason=scored.reason or _too_few(lists))
+            return replace(unfitted, reason=scored.reason or _too_few_clicks_reason(lists))
         groups = group_terms(memberships, np.bincount(lists.slots.items, minlength=log.scores.shape[1]))
         unseen = np.flatnonzero(~np.isin(rank_terms(np.arange(k)), rank_terms(lists.slots.ranks)))
         judge, aim = None, None
@@ -97,7 +97,9 @@ class ClickCosting:
                     lists, log.folds, partial(SharedTerms.of, groups=groups, k=k, attention=attention), aims
                 )
         if judge is None:
-            return replace(unfitted, reason=_unseen_rank(int(unseen[0])) if len(unseen) else _tangled())
+            return replace(
+                unfitted, reason=_unseen_rank_reason(int(unseen[0])) if len(unseen) else _tangled_reason()
+            )
         return replace(unfitted, judge=judge, aim=aim)
 
     def with_scores(self, slots: Slots) -> Slots:
@@ -112,8 +114,8 @@ class ClickCosting:
         if self.judge is None:
             return ClickEstimate(reason=self.reason)
         if k not in self._of_own:
-            self._of_own[k] = self.judge.expect(self._first(self.own, k), self.traffic, None)
-        lists, own = self._first(slots.take(np.arange(len(self.own))), k), self._of_own[k]
+            self._of_own[k] = self.judge.expect(self._first_ranks(self.own, k), self.traffic, None)
+        lists, own = self._first_ranks(slots.take(np.arange(len(self.own))), k), self._of_own[k]
         if lists.slots.scores is None or not len(lists.slots.items) or np.isinf(lists.slots.scores).any():
             return ClickEstimate(reason="The lists are empty, or hold items that have no score.")
         return _estimate_of(self.judge.expect(lists, self.traffic, own), own, by_scores)
@@ -128,7 +130,8 @@ class ClickCosting:
         )
         return appeal
 
-    def _first(self, slots: Slots, k: int) -> ScoredLists:
+    def _first_ranks(self, slots: Slots, k: int) -> ScoredLists:
+        """The first `k` ranks of the lists `slots`, with their scores."""
         return ScoredLists(
             self.with_scores(slots.where(slots.ranks < k)), self.scored.scales, np.arange(len(slots))
         )
@@ -190,20 +193,23 @@ def _estimate_of(found: ExpectedClicks, own: ExpectedClicks, by_scores: bool) ->
     )
 
 
-def _too_few(log: ScoredLists) -> str:
+def _too_few_clicks_reason(log: ScoredLists) -> str:
     return f"The log has {log.clicks.sum():,.0f} clicks, and at least {FEWEST_CLICKS} are needed."
 
 
 def _ask_for_weighting() -> str:
-    return "Give the attention that each rank gets with --weighting (fair.weighting), as in 1,0.6,0.4"
+    return (
+        "Give the attention that each rank gets, as in --weighting 1,0.6,0.4 "
+        "(in Python, fair={'weighting': [1, 0.6, 0.4]})"
+    )
 
 
-def _unseen_rank(rank: int) -> str:
+def _unseen_rank_reason(rank: int) -> str:
     shorter = f", or give {option('k', rank)}" if rank else ""
     return f"The log never shows rank {rank + 1}. {_ask_for_weighting()}{shorter}."
 
 
-def _tangled() -> str:
+def _tangled_reason() -> str:
     return (
         "In the log, an item's score follows from its rank, so the clicks that come from each cannot be told "
         f"apart. {_ask_for_weighting()}."

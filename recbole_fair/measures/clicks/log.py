@@ -109,6 +109,7 @@ def _own_tell_more(slots: Slots, from_table: np.ndarray) -> bool:
 
 
 def _share_out_of_order(slots: Slots) -> float:
+    """The share of neighbouring entries in which the lower rank has the higher score."""
     assert slots.scores is not None
     steps = np.diff(slots.scores)[np.diff(slots.rows) == 0]
     return float(np.mean(steps > 0)) if len(steps) else 0.0

@@ -137,6 +137,7 @@ class ScoreReading:
 def _relative_scores(
     scores: np.ndarray, lists: np.ndarray, scales: UserScales, link: ScoreLink, relative: Relative
 ) -> np.ndarray:
+    """`scores` under `link`, less their user's mean and over their spread if `relative` asks for that."""
     values = with_link(scores, link)
     if relative != "as it is":
         values -= scales.means[link][lists]

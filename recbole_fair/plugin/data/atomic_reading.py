@@ -92,6 +92,7 @@ class AtomicReading(Dataset):
         return self._numbers.get(field or "")
 
     def _read_numbers(self, file: RecBoleFile, field: str) -> np.ndarray:
+        """The column `field` of `file` as numbers, with NaN for what is no number or truth value."""
         columns = {name: file.position(name) for name in (self.uid_field, field) if file.has(name)}
         table = file.read(columns)
         if field in table.text:
@@ -101,6 +102,7 @@ class AtomicReading(Dataset):
         return table.numbers.get(field, np.full(len(table), np.nan))
 
     def _load_feat(self, filepath: str, source: Any) -> pd.DataFrame | None:
+        """RecBole's hook that reads one atomic file into a DataFrame. It uses our reader."""
         suffix = getattr(source, "value", source)
         load_col, unload_col = self._get_load_and_unload_col(source)
         if load_col == set():
@@ -223,6 +225,7 @@ class AtomicReading(Dataset):
     def _load_user_or_item_feat(
         self, token: str, dataset_path: str, source: FeatureSource, field_name: str
     ) -> pd.DataFrame | None:
+        """RecBole's hook that reads the features of users or items. It checks them against the ids in use."""
         features = super()._load_user_or_item_feat(token, dataset_path, source, field_name)
         if features is None:
             return None

@@ -166,6 +166,7 @@ def _data_files(config: Any) -> dict[str, Path]:
 
 
 def _check_column_setting(config: Any, key: str, suffixes: list[str]) -> None:
+    """Refuse a setting `key`, such as `load_col`, that does not list fields by the suffix of a file."""
     setting = config[key] or {}
     if not isinstance(setting, Mapping):
         raise InputError(f"{key} must list fields by file, like {{inter: [user_id, item_id]}}.")

@@ -57,10 +57,11 @@ class Filtering(Dataset):
     item2entity: dict[str, str]
 
     def _data_filtering(self) -> None:
+        """RecBole's filters, with a note on what they kept. Filters that keep nothing are refused."""
         before = len(self.inter_feat)
         super()._data_filtering()
         if self.inter_feat.empty:
-            raise _nothing_left()
+            raise _nothing_left_error()
         if len(self.inter_feat) < before:
             self.notes.append(f"Filtering kept {len(self.inter_feat):,} of {before:,} interactions.")
 
@@ -68,6 +69,7 @@ class Filtering(Dataset):
         """Empty ids were refused when the files were read."""
 
     def _filter_by_field_value(self) -> None:
+        """RecBole's filter by `val_interval`, with that setting checked."""
         for field, allowed in (self.config["val_interval"] or {}).items():
             key = f"val_interval.{field}"
             if field not in self.field2type:
@@ -120,7 +122,7 @@ class Filtering(Dataset):
 
     def _reset_index(self) -> None:
         if any(getattr(self, name).empty for name in self.feat_name_list):
-            raise _nothing_left()
+            raise _nothing_left_error()
         super()._reset_index()
 
     def _filter_kg_by_triple_num(self) -> None:
@@ -141,6 +143,7 @@ class Filtering(Dataset):
                 )
 
     def _filter_link(self) -> None:
+        """RecBole's filter of items that have no entity, with a note on how many are lost."""
         before = self.inter_feat[self.iid_field].nunique()
         self._drop_dead_links()
         super()._filter_link()
@@ -152,7 +155,7 @@ class Filtering(Dataset):
             )
 
 
-def _nothing_left() -> InputError:
+def _nothing_left_error() -> InputError:
     return InputError(
         "No interactions are left after filtering. Loosen val_interval, user_inter_num_interval or "
         "item_inter_num_interval."

@@ -28,6 +28,7 @@ class Presplit(AtomicReading, Splitting):
     given_sequences: np.ndarray  # of a part's rows, before they were fitted to the model
 
     def _load_data(self, token: str, dataset_path: str) -> None:
+        """RecBole's hook that reads the files. It first finds out whether they hold a column of sequences."""
         if self.benchmark_filename_list and isinstance(self, SequentialDataset):
             field = self.iid_field + self.config["LIST_SUFFIX"]
             files = [open_atomic(self.config, path) for path in inter_files(self.config)]
@@ -46,6 +47,7 @@ class Presplit(AtomicReading, Splitting):
             )
 
     def _set_alias(self, alias_name: str, default_value: list[str]) -> None:
+        """As RecBole's, but the items in a column of sequences are numbered together with all other items."""
         super()._set_alias(alias_name, default_value)
         if (
             alias_name == "item_id"

@@ -254,6 +254,7 @@ class Splits:
         return histories if rows is None else histories.take(rows)
 
     def _held_out(self, phase: Phase, hide_seen: bool = False) -> HeldOut:
+        """The split `phase` as arrays. With `hide_seen`, earlier items are hidden even if they may repeat."""
         part, liked = self.parts[phase], self._rows_with_lists(phase)
         if liked is not None:
             if phase == "test" and not liked.any():

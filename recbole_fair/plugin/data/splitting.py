@@ -36,6 +36,7 @@ class Splitting(Dataset):
     _times: np.ndarray | None = None  # by file row
 
     def _load_inter_feat(self, token: str, dataset_path: str) -> None:
+        """Read the interactions, and keep each one's place in the file and its exact time."""
         super()._load_inter_feat(token, dataset_path)
         self.file_rows = np.arange(len(self.inter_feat))
         if orders_by_time(self.config):
@@ -85,6 +86,7 @@ class Splitting(Dataset):
         self._split_unlike_stock(misordered)
 
     def _dataframe_to_interaction(self, data: pd.DataFrame) -> Interaction:
+        """As RecBole's, but each interaction also keeps its place in the file."""
         converted = super()._dataframe_to_interaction(data)
         if data is self.inter_feat:
             converted[FILE_ROW] = torch.from_numpy(self.file_rows)
@@ -105,6 +107,7 @@ class Splitting(Dataset):
         self.inter_feat[FILE_ROW] = rows[torch.from_numpy(~opens)]
 
     def _exact_times(self) -> np.ndarray:
+        """(interactions,): the times as they were read, before RecBole rounded them to 32 bits."""
         if self.as_stock or self._times is None:
             return self.inter_feat[self.time_field].numpy()
         return self._times[self.inter_feat[FILE_ROW].numpy()]

@@ -12,40 +12,51 @@ from torch import Tensor
 
 @dataclass(frozen=True, kw_only=True)
 class Adapter:
-    """The defaults fit a model whose `calculate_loss` is a mean over rows of users and target items.
+    """What a training method must know about a model.
 
-    Every function takes the model first. The inter loss needs `represent` or `encode`.
+    The defaults fit a model whose `calculate_loss` is a mean over rows of users and target items. Every
+    function takes the model first. The inter loss needs `represent` or `encode`.
+
+    Attributes:
+        represent: Takes the model and users (n,), and returns their vectors (n, dimensions).
+        encode: Takes the model and n training rows, and returns a vector for each (n, dimensions). It is for
+            models that know a user by a sequence.
+        reuse: The name of a method that the loss calls. Calling it again in that step with the same arguments
+            is free.
+        by_user: Whether the batches hold users only, and the model looks up their items itself.
+        reconstruct: For such a model. It takes the model, the output of `reuse`, users (n,) and weights
+            (n, items), and returns the loss of the borrowed items.
+        retarget: Takes the model, a batch and a mask of its borrowed rows. It edits a batch whose target is
+            not in the item column.
+        masked: The two attributes of the model that name the columns of a row's several targets, and of their
+            places, where 0 means none.
+        negative_columns: The attributes of the model that name further batch columns of negative items.
+        while_sharing: For a model that draws negatives itself. It takes the model and the borrowed weights
+            (users, items), and returns a context that holds for an epoch.
+        no_sharing: Why the model cannot learn from borrowed samples, if it cannot.
+        by_gradient: Whether the model learns by gradient steps.
+        scores_pairs: Whether its `predict` works.
+        loss_method: The name of the method that gives its loss.
+        summed: Whether the loss is a sum over rows, and not a mean.
+        penalty: For such a loss. It takes the model, and returns the part of the loss that no row causes.
+        has_loss: Takes the model and some rows, and returns false if their loss would be a mean of nothing.
     """
 
-    # (model, users) -> one vector per user.
     represent: Callable[[Any, Tensor], Tensor] | None = None
-    # (model, training rows) -> one vector per row, where the user is known by a sequence.
     encode: Callable[[Any, Interaction], Tensor] | None = None
-    # A method that the loss calls. Calling it again in that step with the same arguments is free.
     reuse: str | None = None
-
-    # The batches hold users only, and the model looks up their items itself.
     by_user: bool = False
-    # For such a model: (model, output of `reuse`, users, users × items weights) -> the borrowed items' loss.
     reconstruct: Callable[[Any, Any, Tensor, Tensor], Tensor] | None = None
-    # (model, batch, mask of the borrowed rows): edits a batch whose target is not in the item column.
     retarget: Callable[[Any, Interaction, Tensor], None] | None = None
-    # Attributes of the model that name the columns of a row's several targets and of their places (0: none).
     masked: tuple[str, str] | None = None
-    # Attributes of the model that name further batch columns of negative items.
     negative_columns: tuple[str, ...] = ()
-    # (model, borrowed weights) -> a context that holds for an epoch, where the model draws negatives itself.
     while_sharing: Callable[[Any, csr_array], AbstractContextManager[Any]] | None = None
-    # Why the model cannot learn from borrowed samples, if it cannot.
     no_sharing: str | None = None
-
     by_gradient: bool = True
-    scores_pairs: bool = True  # its `predict` works
+    scores_pairs: bool = True
     loss_method: str = "calculate_loss"
-    # The loss is a sum over rows, and `penalty` is the part of it that no row causes.
     summed: bool = False
     penalty: Callable[[Any], Tensor] | None = None
-    # (model, rows) -> false where the loss of these rows would be a mean of nothing.
     has_loss: Callable[[Any, Interaction], bool | Tensor] | None = None
 
     _given: ClassVar[frozenset[str]]  # set on each instance; `ClassVar` keeps it from being a field

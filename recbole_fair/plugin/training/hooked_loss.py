@@ -60,6 +60,8 @@ class HookedLoss:
         return {name: float(parallel.total(value)) for name, value in self.sums.items()}
 
     def _wrap(self, loss: Callable[..., Any]) -> Callable[..., Any]:
+        """The model's `loss` with the recipe's changes. A call from within that loss is left as it is."""
+
         def hooked(batch: Interaction, *args: Any, **kwargs: Any) -> Any:
             if self.running:  # one of the model's losses calls another
                 return loss(batch, *args, **kwargs)

@@ -105,6 +105,7 @@ class TrainingHooks(_Trainer):
     def _train_epoch(
         self, train_data: Any, epoch_idx: int, loss_func: Any = None, show_progress: bool = False
     ) -> Any:
+        """One epoch of the model's own trainer, with the training method's changes in force."""
         recipe, adapter, started = self._recipe, self._adapter, time.perf_counter()
         distributed = world_size() > 1 and adapter.by_gradient
         sharded = parallel.are_sharded(self.config)

@@ -25,7 +25,7 @@ class SDROOptions(Options):
     smoothing: float = Field(0.01, gt=0, le=1, description="α: a batch's part in a group's running loss.")
 
 
-class GroupWeights:
+class RobustLoss:
     """Σ w_g·l_g, where l_g is a group's mean loss and w follows the groups' running losses."""
 
     def __init__(self, context: TrainingContext, options: SDROOptions) -> None:
@@ -116,4 +116,4 @@ def _groups(context: TrainingContext) -> tuple[list[str], list[np.ndarray], list
 )
 def s_dro(options: SDROOptions, context: TrainingContext) -> Recipe:
     """Weigh each user group's loss by how badly the group has been doing."""
-    return Recipe(objective=GroupWeights(context, options))
+    return Recipe(objective=RobustLoss(context, options))

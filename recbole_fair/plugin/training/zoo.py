@@ -15,7 +15,10 @@ _registered: dict[type, Adapter] = {}
 
 
 def register_adapter(model_class: type, adapter: Adapter) -> None:
-    """For this class and its subclasses, the fields given to `adapter` replace those that it inherits."""
+    """Say how to train `model_class` and its subclasses.
+
+    The fields that were given to `adapter` replace those that the class inherits.
+    """
     _registered[model_class] = adapter
 
 

@@ -37,6 +37,7 @@ def findings(analysis: Analysis) -> Findings:
 
 
 def _of_one_set_of_lists(analysis: Analysis) -> Findings:
+    """The findings where nothing is compared, as in an audit: verdicts, exposure, gaps and clicks."""
     comparison, block = analysis.comparison, analysis.block
     verdicts = untouched.verdicts(comparison)
     answer = [
@@ -54,6 +55,7 @@ def _of_one_set_of_lists(analysis: Analysis) -> Findings:
 
 
 def _of_a_proposed_method(analysis: Analysis) -> Findings:
+    """The findings of a study. They open with how the proposed method fares against the best baseline."""
     comparison = analysis.comparison
     at_equal_fairness, as_run = (
         rivals.at_equal_fairness(analysis.equal_fairness),
@@ -75,6 +77,7 @@ def _of_a_proposed_method(analysis: Analysis) -> Findings:
 
 
 def _of_several_methods(analysis: Analysis) -> Findings:
+    """The findings of a comparison. They open with which method to use, and what it gains and costs."""
     comparison, block = analysis.comparison, analysis.block
     start, effect = untouched.starting_point(comparison), choice.gain_and_cost(comparison)
     rule_costs, gaps = choice.rule_costs(comparison), users.gaps(comparison)

@@ -32,7 +32,7 @@ def in_clicks(block: ResultBlock) -> list[str]:
     if best.change is None:
         untold = listed(one.entry.name for one in methods)
         return [f"The log cannot tell what {untold} would change in clicks. {best.reason}"]
-    sentences = [_told(one, one.entry.name) for one in methods[:MOST_TOLD]]
+    sentences = [_change_in_words(one, one.entry.name) for one in methods[:MOST_TOLD]]
     if leads := [lead for one in methods[1:] if (lead := best.estimate.against(one.estimate))]:
         is_clear = all(ahead > margin for ahead, margin in leads)
         sentences.append(
@@ -46,11 +46,14 @@ def in_clicks(block: ResultBlock) -> list[str]:
     rules = sorted(
         (one for one in by_rule(block) if one.entry is best.entry), key=lambda one: one.change or 0
     )
-    of_rules = [_told(one, f"Adding “{names.rule_in_words(block, one.rule)}”") for one in rules[:MOST_TOLD]]
+    of_rules = [
+        _change_in_words(one, f"Adding “{names.rule_in_words(block, one.rule)}”") for one in rules[:MOST_TOLD]
+    ]
     return [" ".join(part) for part in (sentences, of_rules) if part]
 
 
-def _told(one: ClickChange, subject: str) -> str:
+def _change_in_words(one: ClickChange, subject: str) -> str:
+    """A sentence on the change in clicks that `subject` makes."""
     if one.change is None:
         return f"{subject} changes the clicks by an amount that the log cannot tell."
     if abs(one.change) + one.margin < _ROUNDING:

@@ -43,7 +43,7 @@ def by_slice(block: ResultBlock) -> list[str]:
     if log is None or not log.slices or not rules:
         return []
     real = [rule for rule in rules if rule.n_beyond_noise]
-    sentences = [_missed(block, log, rule) for rule in real[:MOST_RULES]]
+    sentences = [_misses_in_words(block, log, rule) for rule in real[:MOST_RULES]]
     if len(real) > MOST_RULES:
         sentences.append(
             f"Also missed beyond the noise: {listed(f'“{r.label}”' for r in real[MOST_RULES:])}."
@@ -85,7 +85,8 @@ def clicks(comparison: Comparison) -> list[str]:
     return [f"{text}."]
 
 
-def _missed(block: ResultBlock, log: LogFindings, rule: SlicedRule) -> str:
+def _misses_in_words(block: ResultBlock, log: LogFindings, rule: SlicedRule) -> str:
+    """Says in how many slices `rule` is missed beyond the noise, and which is the worst."""
     (worst, judged), whole = rule.missed[0], rule.whole.verdict
     subject = f"“{rule.label}” {'holds overall, but ' if whole.met else ''}is {status_in_words(False)}"
     value, interval = value_and_interval(judged)

@@ -108,6 +108,7 @@ def unlike_fairness(comparison: Comparison) -> list[str]:
 
 
 def _no_like_baseline(comparison: Comparison, entry: Entry) -> str:
+    """Says that no baseline is about as fair as `entry`, and names the nearest."""
     block, fairness = comparison.block, comparison.block.fairness
     assert fairness is not None
     own, places = entry.mean(fairness), places_for(block, fairness)

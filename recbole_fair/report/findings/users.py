@@ -104,6 +104,7 @@ def _loss(block: ResultBlock, entry: Entry, worst: list[GroupChange]) -> str:
 
 
 def _starting_gap(block: ResultBlock, breakdown: Breakdown) -> str:
+    """Says how far apart the groups of `breakdown` are in the untouched lists."""
     assert block.base is not None
     standing, places = breakdown.standings[block.base], places_for(block, breakdown.column)
     best, worst = (

@@ -87,14 +87,14 @@ def draw(figures: Iterable[Figure], *, pdf: bool = False) -> dict[Figure, dict[s
 
 
 def _canvas(figure: Figure) -> Canvas:
-    """From the bottom up: the legend, the title of x, the ticks of x, and the plot."""
+    """The empty axes of a figure. From the bottom up come the legend, x's title, x's ticks and the plot."""
     canvas = Canvas(dpi=72)
     axes = canvas.add_axes((0, 0, 1, 1))
     bar_ends: dict[float, float] = defaultdict(float)
     handles: dict[str, Artist] = {}
     for series in figure.series:
         handle = _bars(axes, series, bar_ends) if series.kind == "bars" else _points(axes, series)
-        _intervals(axes, series, along_x=bool(figure.y.labels))
+        _draw_intervals(axes, series, along_x=bool(figure.y.labels))
         if series.name:
             handles.setdefault(series.name, handle)
 
@@ -162,7 +162,8 @@ def _bars(axes: Axes, series: Series, ends: dict[float, float]) -> Artist:
     return Patch(**style)
 
 
-def _intervals(axes: Axes, series: Series, along_x: bool) -> None:
+def _draw_intervals(axes: Axes, series: Series, along_x: bool) -> None:
+    """Draw the intervals of `series`, if it has any: as a band, or as a line through each point."""
     if not len(series.low):
         return
     colour = INK if series.kind == "bars" else series.look.colour

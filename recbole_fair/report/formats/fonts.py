@@ -31,6 +31,7 @@ def families() -> list[str]:
 
 
 def _write_latin(path: Path) -> None:
+    """Write to `path` a copy of DejaVu Sans that has the Latin characters alone."""
     from fontTools import subset  # slow to import, and needed once on a machine
 
     options = subset.Options(layout_features=[], hinting=False, glyph_names=True, notdef_outline=True)

@@ -55,7 +55,9 @@ def as_latex(tables: Iterable[TextTable], comments: Sequence[str] = ()) -> str:
         for place, (part, rows) in enumerate(_parts(table)):
             used[table.label] += 1
             label = table.label if used[table.label] == 1 else f"{table.label}:{used[table.label]}"
-            pieces.append(_float(part, rows, f"{table.title} (continued)" if place else table.title, label))
+            pieces.append(
+                _table_environment(part, rows, f"{table.title} (continued)" if place else table.title, label)
+            )
     return "\n\n".join(pieces) + "\n"
 
 
@@ -67,7 +69,8 @@ def _parts(table: TextTable) -> Iterator[tuple[TextTable, range]]:
             yield part, range(start, min(start + MOST_LINES, len(table.rows)))
 
 
-def _float(table: TextTable, rows: range, caption: str, label: str) -> str:
+def _table_environment(table: TextTable, rows: range, caption: str, label: str) -> str:
+    """These `rows` of `table` as a LaTeX table, one column wide if it fits, and else as wide as the page."""
     names_width, *others = _widths(table)
     kind = "table" if names_width + sum(others) <= COLUMN else "table*"
     room_for_names = max(PAGE - sum(others), NARROWEST_NAMES)
@@ -107,12 +110,12 @@ def _widths(table: TextTable) -> list[float]:
 
 
 def _heading_length(text: str) -> float:
-    """In digits of the table's type. A capital is half as wide again."""
+    """The width of a heading, in digits. A capital is half as wide again."""
     return len(text) + 0.5 * sum(map(str.isupper, text))
 
 
 def _length(cell: Cell) -> float:
-    """In digits of the table's type. A point is narrow, bold is wide, and an interval is in smaller type."""
+    """The width of a cell, in digits. A point is narrow, bold is wide, and an interval is in smaller type."""
     length = len(cell.text) - 0.4 + 0.9 * len(cell.marks)
     if cell.best:
         length += 0.8
@@ -132,6 +135,7 @@ def _with_symbols(text: str) -> str:
 
 
 def _cell(cell: Cell) -> str:
+    """`cell` in LaTeX, with its margin and its marks."""
     text = escape(re.sub(r"^-(?=\d)", "−", cell.text))
     if cell.best:
         text = rf"\textbf{{{text}}}"

@@ -24,7 +24,7 @@ def as_html(document: Document, drawn: Mapping[Figure, Mapping[str, bytes]]) -> 
 
 @cache
 def _environment() -> Environment:
-    """It is cached because it keeps the compiled templates."""
+    """Jinja's environment for the page. It is cached because it keeps the compiled templates."""
     environment = Environment(
         loader=PackageLoader("recbole_fair.report"),
         autoescape=True,

@@ -62,6 +62,7 @@ class Terminal:
             self.say(table.note, "dim", gap=False)
 
     def _grid(self, table: TextTable) -> Grid:
+        """`table` as Rich's table. Spare width goes first to the cells, and then to the headings."""
         needs = self._widths(table)
         widths, gaps = [need.least for need in needs], _GAP * (len(needs) - 1)
         spare = max(self.console.width - sum(widths) - gaps, 0)
@@ -111,6 +112,7 @@ class Terminal:
         return Text("".join(map(self._printable, label)), style)
 
     def _printable(self, character: str) -> str:
+        """`character`, or a stand-in if the terminal cannot show it."""
         if not character.isprintable():
             return " "
         return character if character.encode(self.console.encoding, "ignore") else _PLAIN.get(character, "?")

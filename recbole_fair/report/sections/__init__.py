@@ -1,39 +1,25 @@
 """What the report shows. A section is a module whose function `section` turns an `Analysis` into a `Section`.
 
-To add tables or figures, write such a module and name it in `SECTIONS`.
+To add tables or figures, write such a module and name it in `MODULES`.
 """
 
-from recbole_fair.report.sections import (
-    activity,
-    calibration,
-    click_costs,
-    clicks,
-    cost_curve,
-    exposure,
-    item_accuracy,
-    methods,
-    results,
-    rules,
-    slices,
-    trade_off,
-    training,
-    user_groups,
-)
+from importlib import import_module
 
-# In the order of the page. One that has nothing to show is left out.
-SECTIONS = (
-    results.section,
-    methods.section,
-    click_costs.section,
-    rules.section,
-    slices.section,
-    exposure.section,
-    clicks.section,
-    cost_curve.section,
-    trade_off.section,
-    user_groups.section,
-    item_accuracy.section,
-    activity.section,
-    calibration.section,
-    training.section,
+# In the order of the page. A section that has nothing to show is left out.
+MODULES = (
+    "results",
+    "methods",
+    "click_costs",
+    "rules",
+    "slices",
+    "exposure",
+    "clicks",
+    "cost_curve",
+    "trade_off",
+    "user_groups",
+    "item_accuracy",
+    "activity",
+    "calibration",
+    "training",
 )
+SECTIONS = tuple(import_module(f"{__name__}.{name}").section for name in MODULES)

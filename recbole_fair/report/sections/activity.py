@@ -21,6 +21,7 @@ def section(analysis: Analysis) -> Section:
 
 
 def _figures(analysis: Analysis) -> list[Figure]:
+    """The figures of accuracy by the length of the history. Empty if no accuracy was measured."""
     comparison, block = analysis.comparison, analysis.block
     found, accuracy = comparison.accuracy_by_activity, activity_metric(block)
     if not (found and accuracy):

@@ -19,13 +19,14 @@ def section(analysis: Analysis) -> Section:
     """The distribution under each method, as curves and, for several methods, as bands too."""
     count, figures = len(analysis.comparison.kl_distributions), []
     if count > 1:
-        figures.append(_bands(analysis))
+        figures.append(_bands_figure(analysis))
     if count:
-        figures.append(_curves(analysis))
+        figures.append(_curves_figure(analysis))
     return Section("calibration", "Distance from users' tastes", figures, LEAD, folded=True)
 
 
-def _bands(analysis: Analysis) -> Figure:
+def _bands_figure(analysis: Analysis) -> Figure:
+    """A bar for each method, which shows the share of its users in each band of KL."""
     block, found = analysis.block, analysis.comparison.kl_distributions
     at_edges = np.array(list(found.values()))[:, np.searchsorted(KL_EDGES, BAND_EDGES)]
     shares = np.diff(at_edges, prepend=0, append=1).T  # bands × methods
@@ -44,7 +45,8 @@ def _bands(analysis: Analysis) -> Figure:
     )
 
 
-def _curves(analysis: Analysis) -> Figure:
+def _curves_figure(analysis: Analysis) -> Figure:
+    """A curve for each method, which shows the share of its users up to each KL."""
     block, found = analysis.block, analysis.comparison.kl_distributions
     entries, left_out = featured(block, found)
     return Figure(

@@ -32,7 +32,7 @@ def click_tables(block: ResultBlock) -> list[TextTable]:
     for one in changes:
         moved = Cell(size(one), tone={1: "good", 0: "", -1: "bad"}[one.sign])
         unknown = "" if one.rule or one.estimate.unknown is None else percent(one.estimate.unknown)
-        rows.append([_name(block, one), moved, ends(one), unknown])
+        rows.append([_change_name(block, one), moved, ends(one), unknown])
     notes = list(dict.fromkeys(one.reason for one in changes if one.reason))
     if any(one.estimate.unknown is not None for one in changes):
         notes.append(
@@ -55,7 +55,8 @@ def _changes(block: ResultBlock) -> list[ClickChange]:
     return [one for method in by_method(block) for one in (method, *rules) if one.entry is method.entry]
 
 
-def _name(block: ResultBlock, one: ClickChange) -> str:
+def _change_name(block: ResultBlock, one: ClickChange) -> str:
+    """The label of a change: its method, and the rule that is added, if any."""
     return (
         f"{one.entry.name}: adding {names.rule_in_words(block, one.rule)}"
         if one.rule
@@ -64,6 +65,7 @@ def _name(block: ResultBlock, one: ClickChange) -> str:
 
 
 def _figure(block: ResultBlock) -> list[Figure]:
+    """Each estimated change in clicks, as a dot with its interval. Empty if the log tells none."""
     known = [one for one in _changes(block) if one.change is not None]
     if not known:
         return []
@@ -76,7 +78,7 @@ def _figure(block: ResultBlock) -> list[Figure]:
         "The estimated change in clicks",
         "The lines are 95% intervals. Where one crosses 0, the clicks may not change at all.",
         Axis("Change in clicks per list", percent=True),
-        Axis(labels=[_name(block, one) for one in known]),
+        Axis(labels=[_change_name(block, one) for one in known]),
         [dots, Series("", [0], kind="guide", look=GUIDE_LOOK)],
         [size(one) for one in known],
     )

@@ -48,6 +48,7 @@ def group_label(block: ResultBlock, share: ClickShare) -> str:
 
 
 def _table(block: ResultBlock, side: str, grouping: str, shares: list[ClickShare]) -> TextTable:
+    """A row for each rank or group in `shares`, with its exposure and its clicks."""
     shown, places, rows = shares[:MOST_LISTED], decimals(share.per_list for share in shares), []
     for share in shown:
         per_list = Cell(number(share.per_list, places), number(share.margin, places) if share.margin else "")
@@ -68,6 +69,7 @@ def _table(block: ResultBlock, side: str, grouping: str, shares: list[ClickShare
 
 
 def _figure(block: ResultBlock, shares: list[ClickShare]) -> Figure:
+    """Each group's share of the exposure, beside its share of the clicks."""
     values = {
         "of the exposure": np.array([share.exposure_share for share in shares]),
         "of the clicks": np.array([share.click_share for share in shares]),

@@ -28,7 +28,7 @@ Points = dict[str, dict[float, list[SweepPoint]]]  # by reranker and share: one 
 def section(analysis: Analysis) -> Section:
     """A figure for accuracy and one for C_KL, and their numbers."""
     block, items = analysis.block, list[Item]()
-    points = _points(block) if analysis.has_curves else {}
+    points = _points_by_reranker(block) if analysis.has_curves else {}
     columns = [column for column in (block.accuracy, block.column("c_kl")) if column]
     if points and columns:
         items += [_figure(block, points, column) for column in columns]
@@ -41,7 +41,8 @@ def section(analysis: Analysis) -> Section:
     return Section("cost", "What other targets would cost", items, lead)
 
 
-def _points(block: ResultBlock) -> Points:
+def _points_by_reranker(block: ResultBlock) -> Points:
+    """The points of the block's cost curve, by reranker and then by the share asked."""
     points: Points = defaultdict(lambda: defaultdict(list))
     for point in sorted(block.results.cost_curve, key=lambda point: point.share or 0):
         if (point.dataset, point.model) == (block.dataset, block.model):
@@ -62,6 +63,7 @@ def _name(block: ResultBlock, rerank: str) -> str:
 
 
 def _table(block: ResultBlock, points: Points, columns: list[ResultColumn]) -> TextTable:
+    """A row for each share asked, and a column for each metric and reranker."""
     pairs = [(rerank, column) for column in columns for rerank in points]
     rows: list[list[str | Cell]] = []
     for share in sorted({share for by_share in points.values() for share in by_share}):
@@ -72,6 +74,7 @@ def _table(block: ResultBlock, points: Points, columns: list[ResultColumn]) -> T
 
 
 def _cell(block: ResultBlock, seeds: list[SweepPoint], column: ResultColumn) -> Cell:
+    """The mean of `column` over the `seeds` of one point, with its change and any miss."""
     if not seeds:
         return Cell(UNDEFINED)
     value, base = _mean(seeds, column), _base_rows(block, seeds)
@@ -82,6 +85,7 @@ def _cell(block: ResultBlock, seeds: list[SweepPoint], column: ResultColumn) -> 
 
 
 def _figure(block: ResultBlock, points: Points, column: ResultColumn) -> Figure:
+    """`column` against the share that was reached, with a line for each reranker."""
     e_m, lines, misses = block.column("e_m", shown=False), [], []
     for place, (rerank, by_share) in enumerate(points.items()):
         reached = np.array([_mean(seeds, e_m) if e_m else np.nan for seeds in by_share.values()])

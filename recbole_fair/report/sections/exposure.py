@@ -130,6 +130,7 @@ def _remark(shares: Shares) -> str:
 
 
 def _share_cell(shares: Shares, entry: Entry, group: int) -> Cell:
+    """What `group` gets under `entry`, marked if that misses its bounds."""
     share = percent(shares.values[entry][group], shares.low[group], shares.high[group])
     return (
         Cell(f"{share} {status_in_words(False)}", tone="bad") if shares.missed[entry][group] else Cell(share)
@@ -141,6 +142,7 @@ def _nouns(block: ResultBlock, shares: Shares) -> str:
 
 
 def _title(block: ResultBlock, shares: Shares) -> str:
+    """The heading for the grouping, or for the rule, that `shares` are about."""
     field = names.item_field(block, shares.label)
     if shares.label in block.rules:
         return f"{names.capitalised(names.plural(field))} under the rule “{shares.label}”"

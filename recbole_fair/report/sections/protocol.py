@@ -49,6 +49,7 @@ def appendix(results: Results, blocks: Sequence[ResultBlock]) -> list[Section]:
 
 
 def _trials_table(results: Results) -> TextTable:
+    """A row for each setting that was tried on the validation split, with the chosen ones marked."""
     oracles = {row.rerank for row in results.rows if row.reads_test_labels}
     rows: list[list[str | Cell]] = []
     for trial in results.trials:
@@ -92,6 +93,7 @@ def _sizes_table(results: Results, blocks: Sequence[ResultBlock]) -> TextTable:
 
 
 def _rows_table(block: ResultBlock) -> TextTable:
+    """Each stored row's options, details, time and file of lists."""
     rows = []
     for entry in block.entries:
         for row in entry.rows.values():
@@ -120,6 +122,7 @@ def _on_one_line(value: Any) -> str:
 
 
 def _nested(value: Any) -> str:
+    """A value within the details, as text. A long list is only counted."""
     if not isinstance(value, dict | list):
         return _on_one_line(value)
     return (

@@ -91,6 +91,7 @@ def _status_cell(entry: Entry) -> Cell:
 
 
 def _heading(block: ResultBlock, column: ResultColumn, whole: bool, medium: Medium) -> Heading:
+    """The heading of `column`: its symbol with an arrow, and its name in plain words."""
     title = column.title if whole else column.short_title
     symbol = title + column.arrow if medium == "terminal" else f"{title} {column.arrow}".strip()
     return Heading(symbol, names.plain_heading(block, column, short=medium == "terminal"))
@@ -206,6 +207,7 @@ def group_notes(block: ResultBlock, columns: Sequence[ResultColumn] = ()) -> lis
 
 
 def _definitions(block: ResultBlock) -> list[Item]:
+    """A table that says what each column means. Empty if no column has a description."""
     rows = {
         column.short_title: [column.short_title, names.plain_heading(block, column), column.description]
         for column in block.columns

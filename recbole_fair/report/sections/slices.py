@@ -76,6 +76,7 @@ def _verdict_cell(rule: RuleInSlice) -> Cell:
 
 
 def _whole_table(rules: list[SlicedRule]) -> TextTable:
+    """Each rule's value, interval and verdict over the whole log."""
     rows = [[rule.label, *value_and_interval(rule.whole), _verdict_cell(rule.whole)] for rule in rules]
     note = "The interval is over users. A rule is missed whether or not its miss is beyond the noise."
     return TextTable("", ["Rule", "Value", _INTERVAL, "Verdict"], rows, note)
@@ -84,6 +85,7 @@ def _whole_table(rules: list[SlicedRule]) -> TextTable:
 def _table(
     block: ResultBlock, title: str, lines: list[tuple[SlicedRule, LogSlice, RuleInSlice]], most: int
 ) -> TextTable:
+    """The first `most` of `lines`, each of which is one rule in one slice."""
     log, rows = block.results.log, []
     assert log is not None
     for rule, one, judged in lines[:most]:
@@ -126,8 +128,8 @@ def _figure(log: LogFindings, rule: SlicedRule, place: int) -> Figure:
     if verdict.per_list is None and verdict.groups > 1:
         caption += " It is that of the worst group, which may differ from slice to slice."
     if time is None:
-        return _in_rows(log, rule, f"slices-{place + 1}", axis, guides, caption)
-    return _over_time(log, rule, f"slices-{place + 1}", axis, guides, caption)
+        return _figure_in_rows(log, rule, f"slices-{place + 1}", axis, guides, caption)
+    return _figure_over_time(log, rule, f"slices-{place + 1}", axis, guides, caption)
 
 
 def _points(rule: SlicedRule, judged: _Judged) -> np.ndarray:
@@ -141,9 +143,10 @@ def _points(rule: SlicedRule, judged: _Judged) -> np.ndarray:
     return points.T
 
 
-def _over_time(
+def _figure_over_time(
     log: LogFindings, rule: SlicedRule, name: str, axis: Axis, guides: list[float], caption: str
 ) -> Figure:
+    """The value of `rule` by date, with a line for each of the worst combinations of the other columns."""
     time = time_column(log)
     assert time is not None
     dates = {date: at for at, date in enumerate(sorted({one.values[time] for one in log.slices}))}
@@ -171,9 +174,10 @@ def _over_time(
     return Figure(name, f"{names.capitalised(rule.label)}, by {log.by[time]}", caption, along, axis, series)
 
 
-def _in_rows(
+def _figure_in_rows(
     log: LogFindings, rule: SlicedRule, name: str, axis: Axis, guides: list[float], caption: str
 ) -> Figure:
+    """The value of `rule` in its worst slices, as a row for each with a dot and its interval."""
     judged = sorted(rule.slices, key=lambda pair: (not pair[1].beyond_noise, -distance(pair[1])))[:MOST_ROWS]
     if len(judged) < len(rule.slices):
         caption += f" The {len(judged)} worst of {len(rule.slices):,} slices are drawn."

@@ -50,6 +50,7 @@ def equal_fairness_table(table: EqualFairness) -> TextTable:
 
 
 def _cell(table: EqualFairness, level: Level, curve: Curve) -> Cell:
+    """The accuracy of `curve` at one `level` of fairness, with the mark of its test."""
     frontier, standing = table.frontier, level.standings.get(curve)
     if standing is None:
         return Cell(UNDEFINED)
@@ -66,6 +67,7 @@ def _cell(table: EqualFairness, level: Level, curve: Curve) -> Cell:
 
 
 def _note(table: EqualFairness) -> str:
+    """The text under the table of equal fairness, which says how to read it."""
     frontier = table.frontier
     accuracy, fairness = (
         table.base.band(column).mean[0] for column in (frontier.accuracy, frontier.fairness)
@@ -100,6 +102,7 @@ def _note(table: EqualFairness) -> str:
 
 
 def _figure(frontier: Frontier) -> Figure:
+    """The frontier: accuracy against fairness, with a line for each method."""
     fairness, accuracy, lines = frontier.fairness, frontier.accuracy, []
     top_tier = max(map(frontier.tier, frontier.curves))
     for whole, look in _looks(frontier).items():
@@ -145,6 +148,7 @@ def _looks(frontier: Frontier) -> dict[Curve, Look]:
 
 
 def _points_table(frontier: Frontier) -> TextTable:
+    """The frontier's numbers, with a row for each method and setting."""
     columns = frontier.fairness, frontier.accuracy
     places = [places_for(frontier.block, column) for column in columns]
     rows = [

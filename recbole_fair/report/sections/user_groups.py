@@ -78,6 +78,7 @@ def _p(difference: Difference) -> str:
 
 
 def _figure(block: ResultBlock, breakdown: Breakdown) -> Figure:
+    """Each user group's mean under each method, as dots with their intervals."""
     entries, left_out = featured(block, breakdown.standings)
     dots = []
     for place, entry in enumerate(entries):

@@ -19,4 +19,5 @@ def plain_columns(problem: Problem) -> np.ndarray:
     "none", wants=lambda options, policy: Wanted(), follows_target=False, takes_overlapping_groups=True
 )
 def plain(problem: Problem, options: Options) -> Selection:
+    """Each user's K best-scored items."""
     return Selection(plain_columns(problem))

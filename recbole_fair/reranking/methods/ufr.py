@@ -29,7 +29,7 @@ TRAITS: dict[str, Any] = {
     "validation": "required",
     "needs_advantaged": True,
     "knob": Knob("keep", (1, 0.8, 0.6, 0.5, 0.4, 0.2, 0.1, 0), "UOF"),
-    "check": lambda *given: _check(*given),
+    "check": lambda *given: _check_options(*given),
     "follows_target": False,
     "personalised": False,
     "takes_bounds": True,
@@ -111,7 +111,7 @@ def hit_chances(
     return chances
 
 
-def _check(options: UfrOptions, policy: Policy, audience: Audience) -> None:
+def _check_options(options: UfrOptions, policy: Policy, audience: Audience) -> None:
     if options.top_n < policy.k:
         raise InputError(f"UFR's top_n is {options.top_n}, but lists have {policy.k} items. Raise top_n.")
     _advantaged(audience, "reranked")

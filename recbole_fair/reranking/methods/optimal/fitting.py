@@ -115,6 +115,8 @@ def _target_bounds(target: Rule) -> TargetBounds:
 
 
 def _rule_prices(task: OptimalTask, rule: Rule, prices: np.ndarray) -> RulePrices:
+    """The `prices` of `rule` as they are stored: (groups,), or segments × groups under `by`."""
+
     def sparse(prices: np.ndarray) -> dict[str, Any]:
         return {"groups": np.flatnonzero(prices).tolist(), "prices": prices[prices != 0].tolist()}
 

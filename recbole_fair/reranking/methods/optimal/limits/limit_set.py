@@ -82,6 +82,7 @@ class LimitSet:
         return Totals(np.concatenate(by_limit), float(lists.values.mean()))
 
     def shortfall(self, totals: Totals) -> np.ndarray:
+        """(rows,): what each row of `totals` lacks beyond its room, or minus what it has too much."""
         return np.concatenate([limit.shortfall(own) for limit, own in self.each(totals.by_row)])
 
     def hold(self, totals: Totals) -> bool:
@@ -89,6 +90,7 @@ class LimitSet:
         return not self.shortfall(totals).any()
 
     def out_of_reach(self, pricing: Pricing, totals: Totals) -> np.ndarray:
+        """A mask of the rows that `totals` clearly miss, though `pricing` has about the highest price."""
         level, parts = self.level(pricing), self.each(pricing.prices, totals.by_row)
         return np.concatenate([limit.out_of_reach(prices, own, level) for limit, prices, own in parts])
 
@@ -133,19 +135,23 @@ class LimitSet:
 
     @cached_property
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest point of the search and the highest, each (rows,)."""
         lowest, highest = zip(*(limit.ends() for limit in self.limits), strict=True)
         return np.concatenate(lowest), np.concatenate(highest)
 
     def misses(self, pricing: Pricing, totals: Totals) -> np.ndarray:
+        """(rows,): how far `totals` are from where `pricing` would be right. See `Limit.misses`."""
         parts = list(self.each(pricing.prices, totals.by_row))
         owed = -sum(limit.surplus(prices, own) for limit, prices, own in parts if limit.is_rule)
         owed /= self.level(pricing)
         return np.concatenate([limit.misses(prices, own, owed) for limit, prices, own in parts])
 
     def first_steps(self, misses: np.ndarray) -> np.ndarray:
+        """(rows,): the sizes of the search's first steps against these `misses`."""
         return np.concatenate([limit.first_steps(own) for limit, own in self.each(misses)])
 
     def precision(self, pricing: Pricing, n_lists: int) -> np.ndarray:
+        """(rows,): the misses that are small enough at `pricing`, in a sample of `n_lists` lists."""
         return np.concatenate([limit.precision(own, n_lists) for limit, own in self.each(pricing.prices)])
 
     def level_ran_away(self, pricing: Pricing) -> bool:
