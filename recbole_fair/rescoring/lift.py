@@ -113,7 +113,10 @@ def fit_lift(context: RescoringContext, options: LiftOptions) -> tuple[FittedLif
     timed = events.times is not None
     next_item = timed and (validation is None or validation.in_future)
     histories = Histories.of_users(events, n_users)
-    chances = ItemChances.fit(histories, n_items, timed=timed, next_item=next_item, seed=context.seed)
+    held_out = None if validation is None else (validation.histories, validation.relevant)
+    chances = ItemChances.fit(
+        histories, n_items, timed=timed, next_item=next_item, validation=held_out, seed=context.seed
+    )
     model, n_lists = LiftModel(chances, Blend(), options.candidates), 0
     if validation is not None:
         model, n_lists = model.fitted_to(validation, context.seed)

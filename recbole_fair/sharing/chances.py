@@ -1,7 +1,7 @@
 """The chance that a user takes each item, from item–item tables and that user's history.
 
-It is learnt from the training histories alone. Some items are hidden, the tables are counted without them,
-and a small network learns to find them again. The tables are then counted anew from everything.
+The training histories are all that it needs. Some items are hidden, the tables are counted without them, and
+a small network learns to find them again. The tables are then counted anew from the whole histories.
 
 The network corrects a first guess, which follows the table `vote` and popularity. It is trained to tell each
 hidden item from decoys that are drawn by that guess, so its logit is the logarithm of the true chance over
@@ -67,7 +67,16 @@ class ItemChances:
     repeat_share: float
 
     @classmethod
-    def fit(cls, histories: Histories, n_items: int, *, timed: bool, next_item: bool, seed: int = 0) -> Self:
+    def fit(
+        cls,
+        histories: Histories,
+        n_items: int,
+        *,
+        timed: bool,
+        next_item: bool,
+        validation: tuple[Histories, csr_array] | None = None,
+        seed: int = 0,
+    ) -> Self:
         """Count the tables and train the network.
 
         Args:
@@ -76,6 +85,8 @@ class ItemChances:
             timed: Whether the histories are in order of time. If not, their order has no effect.
             next_item: Whether to predict the item that follows a history, which must then be `timed`.
                 Otherwise it predicts an item that is missing from anywhere in it, as on a random split.
+            validation: Some lists' histories, and lists × items: what was held out for each. The network
+                learns to find those items too. They never enter the tables.
             seed: Chooses the hidden items, the decoys and the network's first weights.
         """
         rng = np.random.default_rng(seed)
@@ -87,12 +98,17 @@ class ItemChances:
         rest, asked, answers = _hide_items(histories, next_item, rng)
         # BLAS rounds differently for each number of threads, and more would hardly be quicker.
         with threadpool_limits(1, "blas"):
-            links = link_items(rest, n_items, timed)
-            candidates = np.column_stack([answers, _draw_decoys(links, by_age, asked, rng)]).astype(np.int32)
-            inputs, guesses, seen = gather_evidence(links, by_age, _arrays(asked), candidates)
-            network = _train_network(inputs, guesses, ~seen & (candidates != NO_ITEM), rng)
-            repeat_share = np.float32((seen[:, 0].sum() + 0.01) / (len(answers) + 1))
-            return cls(link_items(histories, n_items, timed), by_age, network, float(repeat_share))
+            examples = [_examples(link_items(rest, n_items, timed), by_age, asked, answers, rng)]
+            links = link_items(histories, n_items, timed)
+            if validation is not None:
+                asked, relevant = validation
+                rows, answers = relevant[:, :n_items].nonzero()
+                chosen = np.sort(rng.permutation(np.flatnonzero(asked.lengths[rows]))[:MOST_HIDDEN])
+                examples.append(_examples(links, by_age, asked.take(rows[chosen]), answers[chosen], rng))
+            inputs, labels, repeats = map(np.concatenate, zip(*examples, strict=True))
+            network = _train_network(inputs, labels, np.count_nonzero(~repeats), rng)
+        repeat_share = np.float32((repeats.sum() + 0.01) / (len(repeats) + 1))
+        return cls(links, by_age, network, float(repeat_share))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], n_items: int) -> Self:
@@ -244,25 +260,34 @@ def _draw_decoys(
     return np.where(rng.random(shape) < BY_POPULARITY, popular, voted)
 
 
-def _train_network(
-    inputs: np.ndarray, guesses: np.ndarray, usable: np.ndarray, rng: np.random.Generator
-) -> Network:
-    """Train on the `usable` candidates of lists that each hold a hidden item and then its decoys.
+def _examples(
+    links: Links, by_age: np.ndarray, asked: Histories, answers: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What the network learns from: each of the `answers` to the `asked` histories, and its decoys.
 
-    `inputs` and `guesses` come from `gather_evidence`.
+    Returns:
+        The inputs as examples × features, whether each example is an answer, and for each of `answers`
+        whether its history already held it. Items that a history holds are no examples.
     """
-    is_answer = np.zeros(guesses.shape, bool)
-    is_answer[:, 0] = True
-    n_answers = np.count_nonzero(is_answer & usable)
-    if n_answers < FEWEST_HIDDEN or np.count_nonzero(usable[:, 1:]) < FEWEST_HIDDEN:
+    candidates = np.column_stack([answers, _draw_decoys(links, by_age, asked, rng)]).astype(np.int32)
+    inputs, guesses, seen = gather_evidence(links, by_age, _arrays(asked), candidates)
+    kept = ~seen & (candidates != NO_ITEM)
+    if len(answers):
+        # Only the likeliest items are ever shown, so most of the training goes to them. Answers and decoys
+        # are thinned alike, which leaves their odds as they were.
+        keep_chances = (guesses / np.quantile(guesses[:, 1:], LIKELY)).clip(KEPT_OF_UNLIKELY, 1)
+        kept &= rng.random(guesses.shape) < keep_chances
+    return inputs[kept], np.nonzero(kept)[1] == 0, seen[:, 0]
+
+
+def _train_network(
+    examples: np.ndarray, labels: np.ndarray, n_answers: int, rng: np.random.Generator
+) -> Network:
+    """The network for what `_examples` made of `n_answers` answers. With too few, it corrects nothing."""
+    if n_answers < FEWEST_HIDDEN or labels.all() or not labels.any():
         shapes = (N_OF_CANDIDATE, 0), (N_OF_USER, 0), 0, 0, 1
         return Network(*(np.zeros(shape, np.float32) for shape in shapes))
 
-    # Only the likeliest items are ever shown, so most of the training goes to them. Answers and decoys are
-    # thinned alike, which leaves their odds as they were.
-    keep_chances = (guesses / np.quantile(guesses[:, 1:], LIKELY)).clip(KEPT_OF_UNLIKELY, 1)
-    kept = usable & (rng.random(guesses.shape) < keep_chances)
-    examples, labels = inputs[kept], is_answer[kept]
     # An input that hardly varies here is not blown up, as it may well vary in use.
     means, spreads = examples.mean(axis=0, dtype=float), examples.std(axis=0, dtype=float).clip(0.25)
     examples = (examples - means.astype(np.float32)) / spreads.astype(np.float32)
