@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from recbole_fair.core.exposure import Weighting, rank_weights
+from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.rules import Rule, losses
 from recbole_fair.reranking.fit import GroupWeights, OptimalFit, RulePrices, SegmentPrices, TargetBounds
 from recbole_fair.reranking.hit_chance import LINKS, linked
@@ -82,6 +83,7 @@ def _cost_note(task: OptimalTask) -> str | None:
 def _group_weights(task: OptimalTask, best: PricedLists) -> list[GroupWeights]:
     """The weights of each grouping under the even cost, and then of each rule on users."""
     users, rules = task.users, task.problem.policy.loss_rules
+    parts: list[tuple[str | None, Grouping, np.ndarray]]
     parts = [(None, one, groups_at_stake(one.membership, users)) for one in task.even_groupings]
     parts += [(rule.label, rule.grouping.take(users.ids), rule.bounded) for rule in rules]
     if not parts:

@@ -97,8 +97,9 @@ class LossLimit(KeptShares):
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """A loss of 0 needs no search: its price is so high that the users keep their own lists."""
-        no_loss, fixed = self.low >= 1, np.log1p(NO_LOSS_PRICE)
-        return np.where(no_loss, fixed, 0), np.where(no_loss, fixed, np.log1p(self.users.highest_price))
+        no_loss = self.low >= 1
+        fixed, highest = float(np.log1p(NO_LOSS_PRICE)), float(np.log1p(self.users.highest_price))
+        return np.where(no_loss, fixed, 0), np.where(no_loss, fixed, highest)
 
     def precision(self, prices: np.ndarray, n_lists: int) -> np.ndarray:
         """A small group's share moves in steps too coarse to search for, and is left to rounding."""
