@@ -13,7 +13,7 @@ from recbole_fair.reranking.methods.optimal.rule_candidates import (
     may_lack_candidates,
     with_entrants,
 )
-from recbole_fair.reranking.methods.optimal.stages import Solution, bounding_pricing
+from recbole_fair.reranking.methods.optimal.stages import Solution
 from recbole_fair.reranking.methods.optimal.task import Budget, OptimalTask
 
 MAX_SOLUTIONS = 8
@@ -50,8 +50,8 @@ def solve_with_enough_candidates(
 def _filled(task: OptimalTask, rules: Sequence[Rule]) -> OptimalTask:
     """The task with the candidates for everyone's best list under the list rules, before any price is set."""
     for _ in range(MAX_FILLS):
-        limits = task.limits(rules)
-        outsiders = Outsiders(task, limits.maker, limits.unpriced())
+        own = task.own_lists(task.limits(rules))
+        outsiders = Outsiders(task, own.limits.maker, own.pricing, own.lists.columns)
         if not outsiders.gains_at_most.any() or not len((entrants := outsiders.entrants()[0]).rows):
             break
         task = replace(task, candidates=with_entrants(task.candidates, entrants))
@@ -61,11 +61,12 @@ def _filled(task: OptimalTask, rules: Sequence[Rule]) -> OptimalTask:
 def _entrants(task: OptimalTask, solution: Solution) -> tuple[list[Entrants], np.ndarray]:
     """The items that are worth fetching, and each user's gain from outsiders at the prices of the gap."""
     maker, found = solution.free.limits.maker, []
-    pricings = [solution.best.pricing, bounding_pricing(solution)]
-    if np.array_equal(pricings[0].prices, pricings[1].prices):
-        del pricings[0]
-    for pricing in pricings:
-        outsiders, small = Outsiders(task, maker, pricing), SMALL_GAIN * solution.free.limits.level(pricing)
+    checked = [solution.best, solution.bounding]
+    if np.array_equal(solution.best.pricing.prices, solution.bounding.pricing.prices):
+        del checked[0]
+    for priced in checked:
+        outsiders = Outsiders(task, maker, priced.pricing, priced.lists.columns)
+        small = SMALL_GAIN * solution.free.limits.level(priced.pricing)
         gains = outsiders.gains_at_most
         if gains.mean() > small:
             entrants, gains = outsiders.entrants()

@@ -40,11 +40,13 @@ class Outsiders:
         task: the task.
         maker: makes its lists.
         pricing: the prices.
+        columns: users × K, everyone's best list at those prices.
     """
 
     task: OptimalTask
     maker: ListMaker
     pricing: Pricing
+    columns: np.ndarray
 
     @cached_property
     def gains_at_most(self) -> np.ndarray:
@@ -95,7 +97,7 @@ class Outsiders:
 
         if (rules := self.maker.list_rules) is not None:
             # A cap that is full admits only an item which is better than one that it holds.
-            columns = self._columns[users]
+            columns = self.columns[users]
             listed = np.where(columns == NO_ITEM, NO_ITEM, task.users.items[users[:, None], columns])
             listed_worth = self._worth(users, listed, task.users.values[users[:, None], columns])
             places, shape = (each[..., None], rules.counters[listed]), (len(users), len(rules.most) + 1)
@@ -134,7 +136,7 @@ class Outsiders:
         the least item in the list, with the pull of KL added to both.
         """
         own, rules, each = self.task.users, self.maker.list_rules, np.arange(len(users))[:, None]
-        items, columns = own.items[users], self._columns[users]
+        items, columns = own.items[users], self.columns[users]
         worth, bars = (
             self._worth(users, items, own.values[users]),
             np.empty((len(users), len(self._examples))),
@@ -169,11 +171,6 @@ class Outsiders:
     @cached_property
     def _ranks(self) -> np.ndarray:
         return self.task.candidates.ranks[self.task.rows]
-
-    @cached_property
-    def _columns(self) -> np.ndarray:
-        """Everyone's best list."""
-        return self.maker.best_lists(self.pricing._replace(tie_width=0.0), self.task.users.everyone).columns
 
     @cached_property
     def _user_weights(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

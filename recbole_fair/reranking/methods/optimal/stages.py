@@ -1,6 +1,7 @@
 """The order of things: the rules first, then the budget for C_KL, then the value."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -39,6 +40,19 @@ class Solution:
     free: PricedLists
     least_c_kl: float | None = None
     is_tight: bool = False
+
+    @cached_property
+    def bounding(self) -> PricedLists:
+        """Prices that bound the value, with lists that no others beat at those prices.
+
+        They are the final prices if the best lists at them are known for sure, and else those without KL.
+        """
+        limits = self.free.limits
+        is_sure = limits.maker.exact and budget_of(self.best.limits) < np.inf
+        pricing = Pricing((self.best if is_sure else self.free).pricing.prices, tie_width=0.0)
+        return PricedLists(
+            limits, pricing, limits.maker.best_lists(pricing, limits.users.everyone, bounding=True)
+        )
 
 
 def solve_in_stages(
@@ -128,12 +142,6 @@ def _usual_pricing(free: PricedLists, calm: PricedLists) -> Pricing:
     return Pricing(prices)
 
 
-def bounding_pricing(solution: Solution) -> Pricing:
-    """The prices that bound the value: the final ones if the best lists at them are known for sure."""
-    is_sure = solution.best.limits.maker.exact and budget_of(solution.best.limits) < np.inf
-    return Pricing((solution.best if is_sure else solution.free).pricing.prices, tie_width=0.0)
-
-
 def value_gap(solution: Solution) -> float:
     """The most value that any lists can gain on the solution's, if they keep each limit at least as well.
 
@@ -147,8 +155,6 @@ def value_gap(solution: Solution) -> float:
         for limit, totals in with_budget(asked, budget).each(reached.by_row)
     ]
     limits = replace(asked, limits=tuple(widened))
-    pricing = bounding_pricing(solution)
-    lists = limits.maker.best_lists(pricing, limits.users.everyone, bounding=True)
-    bound = PricedLists(limits, pricing, lists).dual
+    pricing, bound = solution.bounding.pricing, replace(solution.bounding, limits=limits).dual
     value = limits.aim(Pricing(np.where(limits.by_row("bounded"), 0, pricing.prices)), reached)
     return max(bound - value, 0)

@@ -20,7 +20,6 @@ from recbole_fair.reranking.methods.optimal.limits.even_cost import EvenCost, gr
 from recbole_fair.reranking.methods.optimal.limits.exposure import SegmentLimit
 from recbole_fair.reranking.methods.optimal.limits.kl_budget import KlBudget, c_kl_of, with_budget
 from recbole_fair.reranking.methods.optimal.limits.limit_set import LimitSet
-from recbole_fair.reranking.methods.optimal.list_maker import ListBatch
 from recbole_fair.reranking.methods.optimal.list_rules import ListRules
 from recbole_fair.reranking.methods.optimal.priced_lists import PricedLists
 from recbole_fair.reranking.methods.optimal.stages import Solution, solve_in_stages
@@ -123,15 +122,24 @@ class OptimalTask:
             limits.append(EvenCost.of([grouping.membership for grouping in even], self.users))
         return LimitSet.of([*limits, KlBudget.of(self.users)], self.users, ListRules.of(rules))
 
+    def own_lists(self, limits: LimitSet) -> PricedLists:
+        """The model's own lists at no prices. One that breaks a list rule becomes the best that does not."""
+        maker, pricing = limits.maker, limits.unpriced()._replace(tie_width=0.0)
+        lists = maker.top_lists()
+        if maker.list_rules is not None:
+            broken = np.flatnonzero(maker.faults(lists.users, lists.columns))
+            for array, mended in zip(lists[1:], maker.best_lists(pricing, broken)[1:], strict=True):
+                array[broken] = mended
+        return PricedLists(limits, pricing, lists)
+
     def solution(self, rules: Sequence[Rule], max_c_kl: Budget, even: Sequence[Grouping] = ()) -> Solution:
         """The best lists under `rules` and `max_c_kl`, at like costs to the groups of `even`."""
         limits = self.limits(rules, even)
-        own = PricedLists(limits, limits.unpriced()._replace(tie_width=0.0), limits.maker.top_lists())
-        budget = c_kl_of(limits, own.totals) if max_c_kl is None or max_c_kl == "own" else max_c_kl
+        own = self.own_lists(limits)
+        untouched = own.totals if limits.maker.list_rules is None else limits.totals(limits.maker.top_lists())
+        budget = c_kl_of(limits, untouched) if max_c_kl is None or max_c_kl == "own" else max_c_kl
         if not self.users.has_history.any():
             budget = np.inf
-        if limits.maker.list_rules is not None:
-            own = replace(own, lists=_mended(own))
 
         # By default a rule that counts as met will do. A budget of the caller's asks for a close fit.
         met = all(limit.counts_as_met(totals) for limit, totals in limits.each(own.totals.by_row))
@@ -177,14 +185,6 @@ class OptimalTask:
             if rule.divides:  # for shares that sum to 1, only the differences between prices matter
                 prices[rule] -= (prices[rule] @ rule.low)[..., None]
         return prices
-
-
-def _mended(own: PricedLists) -> ListBatch:
-    """The model's `own` lists, of which those that break a list rule are replaced by the best that do not."""
-    maker, lists = own.limits.maker, own.lists
-    broken, columns = np.flatnonzero(maker.faults(lists.users, lists.columns)), lists.columns.copy()
-    columns[broken] = maker.best_lists(own.pricing, broken).columns
-    return maker.describe(lists.users, columns)
 
 
 def priced(rules: Sequence[Rule]) -> list[Rule]:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from recbole_fair.compiled import inlined, kernel
+from recbole_fair.compiled import kernel
 from recbole_fair.reranking.methods.optimal.list_rules.polish import polish_list
 from recbole_fair.reranking.methods.optimal.list_rules.search import search_list
 from recbole_fair.reranking.methods.optimal.list_rules.tables import (
     HELD,
     ListRules,
+    borrowing,
     count_item,
     lacking_at_first,
     new_tally,
@@ -89,13 +90,14 @@ def broken_counters(page: np.ndarray, shown: np.ndarray, rules: ListRules) -> np
     return broken[:n_broken]
 
 
-@inlined
+@borrowing
 def keeps(chosen: np.ndarray, items: np.ndarray, rules: ListRules, tally: np.ndarray, first: int) -> bool:
     """Whether the candidates `chosen`, after the `first` ranks that `tally` holds, keep every rule."""
     over = False
     for rank in range(len(chosen)):
         over |= count_item(rules, tally, items[chosen[rank]], first + rank, 1) > 0
-    for counter in rules.floors:
+    for at in range(len(rules.floors)):
+        counter = rules.floors[at]
         over |= first < rules.within[counter] and tally[HELD, counter] < rules.least[counter]
     for rank in range(len(chosen)):
         count_item(rules, tally, items[chosen[rank]], first + rank, -1)

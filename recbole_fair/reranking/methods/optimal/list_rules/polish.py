@@ -90,7 +90,9 @@ def polish_list(
         return gain
 
     def replace(rank: int, old: int, new: int) -> int:
-        return _recount(rules, tally, items[old], items[new], first + rank)
+        """Count one candidate in place of another. Returns the added faults."""
+        gone = count_item(rules, tally, items[old], first + rank, -1)
+        return gone + count_item(rules, tally, items[new], first + rank, 1)
 
     def set_slopes() -> float:
         """Renew the slopes, and the worth of each rank's item with them. Returns the least such worth."""
@@ -110,8 +112,9 @@ def polish_list(
     for _ in range(min(MAX_SWEEPS, SWEPT_RANKS // length + 1)):
         moved, n_promising = False, 0
         for position in range(len(worth)):
-            promising[n_promising] = position
-            n_promising += worth[position] + slope_of(position) > lowest
+            if worth[position] + slope_of(position) > lowest and not used[position]:
+                promising[n_promising] = position
+                n_promising += 1
         for rank in range(length - 1, -1, -1):
             old, best, most = chosen[rank], -1, LEAST_GAIN
             for at in range(n_promising):
@@ -148,9 +151,3 @@ def polish_list(
             break
     for rank in range(length):
         count_item(rules, tally, items[chosen[rank]], first + rank, -1)
-
-
-@kernel
-def _recount(rules: ListRules, tally: np.ndarray, old: int, new: int, rank: int) -> int:
-    """Count one item in place of another at `rank`. Returns the added faults."""
-    return count_item(rules, tally, old, rank, -1) + count_item(rules, tally, new, rank, 1)

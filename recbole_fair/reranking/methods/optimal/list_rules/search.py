@@ -19,6 +19,7 @@ from recbole_fair.reranking.methods.optimal.list_rules.tables import (
     UNLIMITED,
     WANTED,
     ListRules,
+    borrowing,
     count_item,
 )
 
@@ -258,7 +259,7 @@ def _orders(
     return orders, sizes, sizes.copy()
 
 
-@kernel
+@borrowing
 def _sift(heaps: np.ndarray, row: int, start: int, size: int, worth: np.ndarray) -> None:
     """Move an entry down its heap. The top is the candidate of most worth, ties to the lower position."""
     moved, parent = heaps[row, start], start

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from recbole_fair.compiled import inlined
@@ -14,6 +15,10 @@ OVER_A_CAP = 1 << 20  # as a fault, against 1 for each item that a floor lacks
 
 # The rows of a tally, which has a column for each counter. Between two lists it is all zeros.
 HELD, WANTED = 0, 1
+
+# For a small function that creates no array. Numba then counts no references to its arguments, which for all
+# the arrays of `ListRules` would take longer than the function itself.
+borrowing = numba.njit(_nrt=False, forceinline=True, error_model="numpy")
 
 
 class ListRules(NamedTuple):
@@ -85,7 +90,7 @@ def new_tally(rules: ListRules) -> np.ndarray:
     return np.zeros((2, len(rules.least)), np.int32)
 
 
-@inlined
+@borrowing
 def count_item(rules: ListRules, tally: np.ndarray, item: int, rank: int, change: int) -> int:
     """Add `item` at `rank` to the tally, or with a `change` of -1 take it away. Returns the added faults.
 
