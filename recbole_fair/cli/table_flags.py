@@ -77,7 +77,10 @@ def table_parser(
 
     add = parser.add_argument_group("what is asked of the lists").add_argument
     targets = "equal, avg_equal, demand, high=0.3,low=0.7 or 'high>=0.3'"
-    rules = "'brand<=1.5%%', 'genre=Jazz>=10%%', 'tail>=30%%', 'brand<=2*demand' or 'coverage(brand)>=50%%'"
+    rules = (
+        "'brand<=1.5%%', 'genre=Jazz>=10%%', 'tail>=30%%', 'brand<=2 per list', 'genre=Jazz>=1 in first 3', "
+        "'genre=Jazz>=10%% by country', 'brand<=2*demand' or 'coverage(brand)>=50%%'"
+    )
     k = "the length of a list (default: 10)" if main == "scores" else "how many ranks count (default: all)"
     add("--target", action="append", default=[], help=f"{targets}; may be repeated")
     add("--rule", action="append", default=[], help=f"{rules}; may be repeated")

@@ -63,7 +63,7 @@ def test_every_row_is_judged_and_optimal_keeps_the_rules(compared):
         assert by_surface.value == pytest.approx(indie_shares(lists, "surface").min())
         assert [rule.met for rule in row.rules] == [row.rerank == "optimal"] * 3
     by_country = compared.rows[0].rules[1]
-    assert (by_country.segment, by_country.status) == ("DE", "MISSED in 3 of 3 segments")
+    assert (by_country.segment, by_country.status) == ("DE", "MISSED in 3 of 3 countries")
     assert "where country is “DE”" in by_country.sentence
     assert any("no value in 'country'" in note and note.endswith(": 48.") for note in compared.notes)
 
