@@ -14,7 +14,6 @@ from itertools import product
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 from scipy.sparse import csr_array, eye_array, hstack
 
 from recbole_fair.core.exposure import Membership
@@ -26,13 +25,16 @@ from recbole_fair.measures.clicks.shapes import BENDS, GroupShift, ScoreCurve, S
 MOST_GROUP_TERMS = 100
 _RANKS_APART = 32  # later ranks share a term with their neighbours, eight terms to each doubling
 _MOST_TO_BEND, _MOST_TO_SHIFT, _SHIFT_ROUNDS = 2, 2, 3
+_BENT_ODDS = 0.2  # of each bent shape against a straight one, before any data
+# Among more terms, one group that matters would be outvoted by the many that do not.
+_MOST_GROUP_TERMS_TO_DOUBT = 4
 _STRONG_EVIDENCE = 3.0  # odds of 20 to 1
 _LEAST_WEIGHT = 0.02
 _TANGLED = 0.01  # the share of the scores' variance that the rank must leave unexplained
 _EDGE = 0.005  # the share of the logged scores that lies beyond each end of the range that the log knows
 
 _SLOPE_DOUBT = 0.25  # beyond that range, the standard deviation of the slope as a share of itself
-_RANK_PRIOR, _GROUP_PRIOR = 3.0, 0.5  # standard deviations, in the logarithm of the chance
+_RANK_PRIOR, _GROUP_PRIOR, _NO_EFFECT = 3.0, 0.5, 1e-3  # standard deviations, in the chance's logarithm
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,9 +130,9 @@ class SharedTerms:
         """The terms of the ranks and the groups for the entries of `slots`. It has no numbers yet."""
         count = self.n_rank_terms
         keys = slots.items.astype(np.int64) * count + np.minimum(rank_terms(slots.ranks), count - 1)
-        coded = pa.array(keys).dictionary_encode()
-        items, ranks = np.divmod(coded.dictionary.to_numpy(), count)
-        cells, of_ranks = coded.indices.to_numpy().astype(np.intp), eye_array(count, format="csr")[ranks]
+        distinct, cells = np.unique(keys, return_inverse=True)
+        items, ranks = np.divmod(distinct, count)
+        of_ranks = eye_array(count, format="csr")[ranks]
         return Design(cells, of_ranks, self.groups[items], np.empty(0), 1.0, self.by_rank[slots.ranks])
 
 
@@ -158,12 +160,16 @@ class ClickChance:
     ) -> Self:
         """Fit on the `log`, whose `shared.design` is `base`, from the guess `start` for the first terms."""
         design, ranks = _with_shape(base, shared, shape, log), log.slots.ranks
-        priors = [_RANK_PRIOR] * shared.n_rank_terms + [_GROUP_PRIOR] * shared.groups.shape[1] + shape.priors
+        of_groups = [_GROUP_PRIOR if shape.groups_matter else _NO_EFFECT] * shared.groups.shape[1]
+        priors = [_RANK_PRIOR] * shared.n_rank_terms + of_groups + shape.priors
         if shared.tires:
             priors.append(_RANK_PRIOR)
         fit = PoissonFit.of(
             design, log.clicks, np.array(priors), np.pad(start, (0, len(priors) - len(start)))
         )
+        if not shape.groups_matter:  # that they do not is a guess, which must not narrow the interval
+            at = shared.n_rank_terms + np.arange(len(of_groups))
+            fit.precision[at, at] += _GROUP_PRIOR**-2 - _NO_EFFECT**-2
         values = design.numbers[0]
         usual = np.bincount(ranks, values) / np.maximum(np.bincount(ranks), 1)
         tangled = shared.fits_ranks and (values - usual[ranks]).var() <= _TANGLED * values.var() + 1e-12
@@ -240,7 +246,8 @@ def fit_shapes(log: ScoredLists, shared: SharedTerms) -> list[ClickChance]:
     """The chance under each shape that is worth trying, the likeliest first.
 
     Every reading is tried straight, and the best readings with a gentle bend. The best of those gets the
-    other bends, and the best bent lines get groups that shift the score.
+    other bends, and the best bent lines get groups that shift the score. Last, the best are tried as if
+    the scores rated every group rightly.
     """
     base = shared.design(log.slots)
 
@@ -265,7 +272,11 @@ def fit_shapes(log: ScoredLists, shared: SharedTerms) -> list[ClickChance]:
             for _ in range(_SHIFT_ROUNDS):
                 one = refit(one, replace(one.shape, shift=GroupShift(one.of_items, one.curve)))
             shifted.append(one)
-    return _likeliest_first(straight + bent + shifted)
+    fitted = straight + bent + shifted
+    if 0 < shared.groups.shape[1] <= _MOST_GROUP_TERMS_TO_DOUBT:
+        for one in [*_likeliest_first(straight)[:3], *_likeliest_first(bent)[:2]]:
+            fitted.append(refit(one, replace(one.shape, groups_matter=False)))
+    return _likeliest_first(fitted)
 
 
 def weigh_shapes(fitted: list[ClickChance]) -> dict[ClickChance, float]:
@@ -274,8 +285,9 @@ def weigh_shapes(fitted: list[ClickChance]) -> dict[ClickChance, float]:
     No shape is quite true, so the evidence counts at half its strength. That keeps rivals in the interval.
     """
     odds = np.exp((np.array([one.fit.evidence for one in fitted]) - fitted[0].fit.evidence) / 2)
+    odds *= [_BENT_ODDS if one.shape.bend else 1 for one in fitted]
     odds[odds < _LEAST_WEIGHT * odds.sum()] = 0
-    return {one: float(own / odds.sum()) for one, own in zip(fitted, odds, strict=True) if own}
+    return {fitted[at]: float(odds[at] / odds.sum()) for at in np.argsort(-odds, kind="stable") if odds[at]}
 
 
 def _likeliest_first(fitted: list[ClickChance]) -> list[ClickChance]:
@@ -297,7 +309,7 @@ def fit_aim(log: ScoredLists, shared: SharedTerms) -> ClickChance | None:
         shape = replace(best.shape, shift=None, **changes)
         return ClickChance.of(terms, shape, log, terms.design(log.slots), np.empty(0))
 
-    flat = refit(shared, slope_prior=1e-6, bend=None)
+    flat = refit(shared, slope_prior=_NO_EFFECT, bend=None)
     if best.fit.evidence < flat.fit.evidence + _STRONG_EVIDENCE:
         return None
     plain = refit(no_groups)

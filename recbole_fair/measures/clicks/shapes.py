@@ -94,6 +94,7 @@ class ScoreShape:
         bend: The line's bend, if it has one.
         bend_prior: The prior of that.
         shift: Given if the groups shift the score. Otherwise they multiply the chance.
+        groups_matter: False holds the groups' terms at 0.
     """
 
     reading: ScoreReading
@@ -102,6 +103,7 @@ class ScoreShape:
     bend: Bend | None = None
     bend_prior: float = 0.0
     shift: GroupShift | None = None
+    groups_matter: bool = True
 
     def bent(self, bend: Bend, slope: float) -> "ScoreShape":
         """This shape with the `bend`, where a straight line has the `slope`."""
