@@ -70,18 +70,22 @@ class UnderPolicy:
 
     @property
     def k(self) -> int:
+        """The length of a full list."""
         return self.policy.k
 
     @property
     def weights(self) -> np.ndarray:
+        """(k,): the attention that each rank receives."""
         return self.policy.weights
 
     @property
     def membership(self) -> Membership:
+        """Which of the main groups each item belongs to."""
         return self.policy.groups.membership
 
     @property
     def minority(self) -> int:
+        """The number of the main group that E_m and COV_m are about."""
         assert self.policy.groups.minority is not None
         return self.policy.groups.minority
 

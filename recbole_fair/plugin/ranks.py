@@ -50,7 +50,7 @@ def join_job(device: torch.device) -> None:
             )
         torch.cuda.set_device(device)
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
-    # Not after each run: a group that is made again can read its peers' old addresses.
+    # Leave at exit and not after each run: a group that is made again can read its peers' old addresses.
     atexit.register(_leave_job)
 
 

@@ -18,7 +18,7 @@ from recbole_fair.results import Row, SweepPoint
 
 
 @dataclass(frozen=True, eq=False)
-class Owners:
+class ListOwners:
     """Whose each list of one seed is. All methods share this.
 
     Attributes:
@@ -47,7 +47,7 @@ class UserValues:
         metrics: by key, (lists,) each list's value.
     """
 
-    owners: Owners
+    owners: ListOwners
     metrics: dict[str, np.ndarray]
 
     def of(self, column: ResultColumn) -> np.ndarray:
@@ -104,7 +104,7 @@ class UserReader:
         self._folder, self._groupings, self._index = folder, block.all_groupings, index or UserIndex()
         self._keys = {column.per_user_key for column in block.columns}
         self._grouped: dict[tuple[str | None, tuple[int, ...]], GroupedLists] = {}
-        self.owners: dict[int, Owners] = {}
+        self.owners: dict[int, ListOwners] = {}
 
     def read(self, stored: Mapping[int, Row | SweepPoint]) -> Seeds:
         """The file of each row or point in `stored`, by seed. One that has no file is left out."""
@@ -168,11 +168,11 @@ class UserReader:
         test.by_seed = (means.by_seed[: len(users), 0] - means.by_seed[len(users) :, 1]).tolist()
         return test
 
-    def _owners(self, table: pa.Table, ids: pa.ChunkedArray) -> Owners:
+    def _owners(self, table: pa.Table, ids: pa.ChunkedArray) -> ListOwners:
         """What the file `table` says of its users. A frontier's file of format 2 has only their `ids`."""
         users, groups = self._index.of(ids), {}
         if "user_group" not in table.column_names:
-            return Owners(ids, users, np.zeros(len(users), bool), np.zeros(len(users)), {}, {})
+            return ListOwners(ids, users, np.zeros(len(users), bool), np.zeros(len(users)), {}, {})
         for label, names in self._groupings.items():
             column = (
                 f"group: {label}" if f"group: {label}" in table.column_names else "user_group"
@@ -184,7 +184,7 @@ class UserReader:
             ]
             groups[label] = np.array(places, dtype=np.intp)[coded.indices.to_numpy()]
         advantaged = compute.equal(table["user_group"], "advantaged").to_numpy()
-        return Owners(ids, users, advantaged, table["history_length"].to_numpy(), groups, self._groupings)
+        return ListOwners(ids, users, advantaged, table["history_length"].to_numpy(), groups, self._groupings)
 
 
 def values_of(files: Seeds, column: ResultColumn) -> np.ndarray:

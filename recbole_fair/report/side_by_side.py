@@ -27,8 +27,8 @@ from recbole_fair.report.two_runs import (
     MOST_GROUPS,
     Blocks,
     ExposureMoves,
-    Match,
-    Shift,
+    MatchedMethod,
+    ValueChange,
     compare_runs,
     match_blocks,
 )
@@ -85,7 +85,7 @@ def write_side_by_side(
 
 
 def _chapter(
-    blocks: Blocks, matches: list[Match], moves: list[ExposureMoves]
+    blocks: Blocks, matches: list[MatchedMethod], moves: list[ExposureMoves]
 ) -> tuple[Chapter, list[TextTable]]:
     """The page's part on `blocks`, and the tables that the terminal shows of it."""
     judged = _rules_table(blocks[1], matches)
@@ -114,7 +114,7 @@ def _chapter(
     return Chapter(title, answer, figures[0] if figures else None, sections), printed
 
 
-def _differences(blocks: Blocks, matches: list[Match]) -> list[str]:
+def _differences(blocks: Blocks, matches: list[MatchedMethod]) -> list[str]:
     """What makes the numbers mean different things."""
     facts = {
         "length of the lists": [str(block.results.k) for block in blocks],
@@ -143,7 +143,7 @@ def _differences(blocks: Blocks, matches: list[Match]) -> list[str]:
     return found
 
 
-def _shifts_table(title: str, shifts: list[Shift], grouping: str = "") -> TextTable:
+def _shifts_table(title: str, shifts: list[ValueChange], grouping: str = "") -> TextTable:
     """Of metrics or, given their `grouping`, of user groups."""
     rows: list[list[str | Cell]] = []
     for shift in shifts:
@@ -157,7 +157,7 @@ def _shifts_table(title: str, shifts: list[Shift], grouping: str = "") -> TextTa
     return TextTable(title, ["Group" if grouping else "Metric", *RUNS, "Change", "p"], rows)
 
 
-def _changes_figure(matches: list[Match]) -> list[Figure]:
+def _changes_figure(matches: list[MatchedMethod]) -> list[Figure]:
     """The relative change of each tested metric of the first method, if there is any."""
     tested = [(s, s.test) for match in matches[:1] for s in match.metrics if s.test and s.before > 0]
     if not tested:
@@ -177,7 +177,7 @@ def _changes_figure(matches: list[Match]) -> list[Figure]:
     ]
 
 
-def _rules_table(block: ResultBlock, matches: list[Match]) -> list[TextTable]:
+def _rules_table(block: ResultBlock, matches: list[MatchedMethod]) -> list[TextTable]:
     """A row for each rule of either run, with both verdicts and the change."""
 
     def cell(rule: RuleResult | None, asked: bool) -> Cell:

@@ -43,7 +43,7 @@ _ALIKE_IN = (
 
 
 @dataclass(frozen=True, eq=False)
-class Shift:
+class ValueChange:
     """One number in both runs.
 
     Attributes:
@@ -62,7 +62,7 @@ class Shift:
 
 
 @dataclass(eq=False)
-class Match:
+class MatchedMethod:
     """One method in both runs.
 
     Attributes:
@@ -75,8 +75,8 @@ class Match:
 
     entries: tuple[Entry, Entry]
     runs: Runs
-    metrics: list[Shift] = field(default_factory=list)
-    user_groups: dict[str, list[Shift]] = field(default_factory=dict)
+    metrics: list[ValueChange] = field(default_factory=list)
+    user_groups: dict[str, list[ValueChange]] = field(default_factory=dict)
     rules: list[RuleChange] = field(default_factory=list)
 
     @property
@@ -125,7 +125,7 @@ class ExposureMoves:
 
 def compare_runs(
     pairs: Sequence[Blocks], folders: Sequence[Path]
-) -> list[tuple[Blocks, list[Match], list[ExposureMoves]]]:
+) -> list[tuple[Blocks, list[MatchedMethod], list[ExposureMoves]]]:
     """Each of the `pairs` of blocks, with its methods and its groups of items. `folders` are A's and B's.
 
     All tests are one family. So if nothing really changed, the chance that any is significant is under 5%.
@@ -141,7 +141,9 @@ def compare_runs(
     return found
 
 
-def _exposure_moves(blocks: Blocks, folders: Sequence[Path], matches: list[Match]) -> list[ExposureMoves]:
+def _exposure_moves(
+    blocks: Blocks, folders: Sequence[Path], matches: list[MatchedMethod]
+) -> list[ExposureMoves]:
     """In the untouched lists: the main grouping, and that of each rule which both runs have."""
     main_a, main_b = map(main_shares, blocks)
     first, second = ({s.label: s for s in rule_shares(*run)} for run in zip(blocks, folders, strict=True))
@@ -180,7 +182,7 @@ def _singled_out(blocks: list[ResultBlock], names: Sequence[str]) -> dict[tuple,
     return {key: blocks[keys.index(key)] for key, count in Counter(keys).items() if count == 1}
 
 
-def match_entries(blocks: tuple[ResultBlock, ResultBlock], folders: Sequence[Path]) -> list[Match]:
+def match_entries(blocks: tuple[ResultBlock, ResultBlock], folders: Sequence[Path]) -> list[MatchedMethod]:
     """The untouched lists, and each method that both ran. Their tests are not corrected yet."""
     first, second = blocks
     theirs = {(entry.steps, entry.variant): entry for entry in second.entries if entry is not second.base}
@@ -190,7 +192,7 @@ def match_entries(blocks: tuple[ResultBlock, ResultBlock], folders: Sequence[Pat
     def lists_of(entry: Entry, run: int) -> list[FoldedLists]:
         return [FoldedLists(row, blocks[run].results, folders[run]) for row in entry.rows.values()]
 
-    matches = [Match((a, b), (lists_of(a, 0), lists_of(b, 1))) for a, b in pairs if a and b]
+    matches = [MatchedMethod((a, b), (lists_of(a, 0), lists_of(b, 1))) for a, b in pairs if a and b]
 
     index = UserIndex()
     readers = [UserReader(folder, block, index) for folder, block in zip(folders, blocks, strict=True)]
@@ -222,7 +224,9 @@ def _test(means: ClusteredMeans, weights: np.ndarray) -> Difference | None:
     return means.contrast(weights) if np.all(means.users[weights != 0] > 1) else None
 
 
-def _add_metrics(match: Match, files: list[Seeds], columns: list[ResultColumn], same_sides: bool) -> None:
+def _add_metrics(
+    match: MatchedMethod, files: list[Seeds], columns: list[ResultColumn], same_sides: bool
+) -> None:
     """Add each of `columns` to `match`. Facets need the `same_sides` in both runs."""
     before, after = match.entries
     everyone = [[np.zeros_like(file.owners.users) for file in seeds.values()] for seeds in files]
@@ -235,7 +239,7 @@ def _add_metrics(match: Match, files: list[Seeds], columns: list[ResultColumn], 
             test = _test_by_folds(match.runs, column)
         if test and len(before.seeds_with(after)) > 1:
             test.by_seed = differences_by_seed(after, before, column)
-        match.metrics.append(Shift(column.title, column, before.mean(column), after.mean(column), test))
+        match.metrics.append(ValueChange(column.title, column, before.mean(column), after.mean(column), test))
 
 
 def _test_by_folds(runs: Runs, column: ResultColumn) -> Difference | None:
@@ -257,7 +261,9 @@ def _test_by_folds(runs: Runs, column: ResultColumn) -> Difference | None:
     return folded_change(before, after, sizes_of(runs))
 
 
-def _add_user_groups(match: Match, files: list[Seeds], blocks: tuple[ResultBlock, ResultBlock]) -> None:
+def _add_user_groups(
+    match: MatchedMethod, files: list[Seeds], blocks: tuple[ResultBlock, ResultBlock]
+) -> None:
     """Add each grouping that both runs have, under the first metric by which both compare users."""
     first, second = blocks
     shared = [
@@ -274,7 +280,7 @@ def _add_user_groups(match: Match, files: list[Seeds], blocks: tuple[ResultBlock
         means, count = _means(_grouped(files, groups, len(names)), files, column), len(names)
         before, after = means.means.reshape(2, count)
         shifts = match.user_groups[label] = [
-            Shift(name, column, before[g], after[g], _test(means, means.weights(count + g, g)))
+            ValueChange(name, column, before[g], after[g], _test(means, means.weights(count + g, g)))
             for g, name in enumerate(names)
         ]
         if count == 2:
@@ -282,4 +288,4 @@ def _add_user_groups(match: Match, files: list[Seeds], blocks: tuple[ResultBlock
             weights = means.weights(2 + high, 2 + low) - means.weights(high, low)
             gaps = before[high] - before[low], after[high] - after[low]
             title = f"Gap ({names[high]} − {names[low]})"
-            shifts.append(Shift(title, replace(column, direction=0), *gaps, _test(means, weights)))
+            shifts.append(ValueChange(title, replace(column, direction=0), *gaps, _test(means, weights)))

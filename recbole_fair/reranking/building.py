@@ -74,7 +74,7 @@ class ScoredSplit:
     def _pick(self, batch: Batch, kinds: list[Wanted], k: int, also: Callable[[Batch], Any]) -> "_Picked":
         """Each kind of candidates from one batch."""
         found, n_masked = [self._select(batch, kind, k) for kind in kinds], 0
-        # Looking for masks costs a pass of its own, so it waits for a sign of one.
+        # Looking for masks costs a pass, so do it only if the first row or a candidate has a very low score.
         signs = [replace(batch, scores=batch.scores[:1]).on_host(), *(kept.scores for kept in found)]
         if any(((scores <= HIGHEST_MASK) & (scores > -np.inf)).any() for scores in signs):
             n_masked = int(np.count_nonzero(find_masks(batch.on_host())))

@@ -14,7 +14,7 @@ from recbole_fair.errors import InputError, option
 from recbole_fair.registry import Options
 from recbole_fair.reranking.building import ScoredSplit, build_problem
 from recbole_fair.reranking.candidates import group_quota
-from recbole_fair.reranking.expected import check_measurable, expected_accuracy
+from recbole_fair.reranking.expected_accuracy import check_measurable, expected_accuracy
 from recbole_fair.reranking.fit import OptimalFit
 from recbole_fair.reranking.hit_chance import TOP, HitChance
 from recbole_fair.reranking.personal_targets import SolverOptions

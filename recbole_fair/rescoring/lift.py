@@ -14,7 +14,7 @@ from recbole_fair.errors import InputError, option, suggest
 from recbole_fair.parallel import map_blocks
 from recbole_fair.registry import Options
 from recbole_fair.rescoring.blend import Blend
-from recbole_fair.rescoring.model import LiftModel
+from recbole_fair.rescoring.lift_model import LiftModel
 from recbole_fair.rescoring.rescorer import Rescoring, RescoringContext, register_rescorer
 from recbole_fair.sharing.chances import ItemChances
 

@@ -23,7 +23,7 @@ from recbole_fair.registry import Options
 from recbole_fair.reranking.inputs import on_host
 from recbole_fair.rescoring.blend import Blend
 from recbole_fair.rescoring.lift import FittedLift
-from recbole_fair.rescoring.model import LiftModel
+from recbole_fair.rescoring.lift_model import LiftModel
 from recbole_fair.serving.catalogue import as_list
 from recbole_fair.sharing.chances import ItemChances
 

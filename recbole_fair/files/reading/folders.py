@@ -123,7 +123,7 @@ def _files_beneath(root: Path) -> list[Path]:
     real_root = root.resolve()
     for parent in real_root.parents:
         kind = _logged_table_at(parent)
-        # A folder called `metadata` is common, so it speaks only for the `data` beside it.
+        # A folder called `metadata` is common, so it marks only the `data` beside it as an Iceberg table.
         if kind and (kind != _ICEBERG or real_root.is_relative_to(parent / "data")):
             raise _logged_table_error(root, parent, kind)
     files, visited = [], set()

@@ -43,7 +43,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)  # odd, so that no two hashes have the sa
 
 
 @dataclass(eq=False)
-class Scan:
+class ScannedLog:
     """What a pass found. The scans of a log's partitions add up.
 
     Attributes:
@@ -64,7 +64,7 @@ class Scan:
     seen: dict[str, set[str]] = field(default_factory=dict)
     is_scattered: bool = False
 
-    def merge(self, other: "Scan") -> None:
+    def merge(self, other: "ScannedLog") -> None:
         """Add what `other` found in other lists."""
         self.tallies.merge(other.tallies)
         self.shapes.merge(other.shapes)
@@ -101,12 +101,14 @@ class LogScanner:
     lowest_score_first: bool
     has_cut_off: bool
 
-    def scan(self, batches: Iterable[tuple[pa.RecordBatch, RowPlaces]], *, regroup: bool = False) -> Scan:
+    def scan(
+        self, batches: Iterable[tuple[pa.RecordBatch, RowPlaces]], *, regroup: bool = False
+    ) -> ScannedLog:
         """Count the rows of `batches`, as `TableLayout.batches` gives them with their stored types.
 
         With `regroup`, each list's rows are first brought together, which takes disk space and more time.
         """
-        scan, keys = Scan(Tallies(self.plan)), self.layout.keys
+        scan, keys = ScannedLog(Tallies(self.plan)), self.layout.keys
         rows: Iterable[pa.RecordBatch] = filter(len, (self._checked(*one, scan) for one in batches))
         if regroup:
             rows = brought_together(rows, keys, self._uniform)
@@ -123,7 +125,7 @@ class LogScanner:
         roles = [USER, REQUEST, *(requests.roles[name] for name in self.layout.segments)]
         return [role for role in dict.fromkeys(roles) if role in self.layout.table.columns]
 
-    def _checked(self, batch: pa.RecordBatch, places: RowPlaces, scan: Scan) -> pa.RecordBatch:
+    def _checked(self, batch: pa.RecordBatch, places: RowPlaces, scan: ScannedLog) -> pa.RecordBatch:
         """The wanted rows of `batch`, with their items numbered and their ranks and clicks checked."""
         layout = self.layout
         scan.counts["rows"] += len(batch)
@@ -156,7 +158,7 @@ class LogScanner:
                 columns[CLICK] = click_counts(batch[CLICK])
         return pa.record_batch(columns)
 
-    def _item_numbers(self, cells: pa.Array, scan: Scan) -> np.ndarray:
+    def _item_numbers(self, cells: pa.Array, scan: ScannedLog) -> np.ndarray:
         """Each cell's number in `items`, or -1. Unknown ids are noted in `scan`."""
         numbers = self.items.numbers(cells)
         if numbers.min() < 0:
@@ -180,7 +182,9 @@ class LogScanner:
                 columns[role] = self.layout.requests.in_one_type(role, batch[role])
         return pa.record_batch(columns)
 
-    def _count(self, batch: pa.RecordBatch, starts: np.ndarray, scan: Scan, seen: SeenKeys | None) -> None:
+    def _count(
+        self, batch: pa.RecordBatch, starts: np.ndarray, scan: ScannedLog, seen: SeenKeys | None
+    ) -> None:
         """Add the whole lists of `batch`, which begin at `starts`, to `scan`, and their keys to `seen`."""
         batch, ranks = self._in_order(batch, starts)
         tops = starts[:-1]
@@ -224,7 +228,7 @@ class LogScanner:
         return batch, values
 
     def _visitors(
-        self, batch: pa.RecordBatch, tops: np.ndarray, scan: Scan, seen: SeenKeys | None
+        self, batch: pa.RecordBatch, tops: np.ndarray, scan: ScannedLog, seen: SeenKeys | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The fold and the number of each list's user, where a guest's is -1. `tops` are the lists' rows."""
         names, keys = batch.schema.names, self.layout.keys
@@ -265,7 +269,7 @@ class LogScanner:
         with self._naming_bad_cell(requests.roles[name]):
             return grouping_of_values(name, requests.values(name, cells.take(tops)))
 
-    def _measured(self, slots: Slots, scan: Scan) -> Slots:
+    def _measured(self, slots: Slots, scan: ScannedLog) -> Slots:
         """The entries of `slots` that are items, at ranks that count. The others are counted in `scan`."""
         n_items, k = self.plan.n_items, len(self.plan.weights)
         if slots.items.min() < 0 or slots.items.max() >= n_items:

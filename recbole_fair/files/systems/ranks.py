@@ -38,7 +38,7 @@ class ListShapes:
         for field in (last - first, sizes):
             packed = packed << _FIELD_BITS | np.minimum(field, _LARGEST_FIELD)
         distinct, counts = np.unique(packed, return_counts=True)
-        # So many shapes come only from ranks that count on, and those already held are enough to show it.
+        # Only ranks that count on from list to list give more shapes than this. Those held already show that.
         room = max(_MOST_SHAPES - len(self._counts), 0)
         self._counts.update(dict(zip(distinct[:room].tolist(), counts[:room].tolist(), strict=True)))
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading.formats import RowPlaces
 from recbole_fair.files.reading.typed import BATCH_VALUES, MemoryTable
-from recbole_fair.files.systems.log_scan import LogScanner, Scan
+from recbole_fair.files.systems.log_scan import LogScanner, ScannedLog
 
 SAMPLED_ROWS = 10_000
 _MERGING_TASKS = (16, 1)  # the scans are added up in two rounds, so that the driver receives only one
@@ -32,7 +32,7 @@ def first_rows(frame: Any) -> pa.Table:
     return pa.Table.from_batches([_unpacked(row.packed) for row in rows]).rename_columns(frame.columns)
 
 
-def scan_frame(frame: Any, scanner: LogScanner) -> Scan:
+def scan_frame(frame: Any, scanner: LogScanner) -> ScannedLog:
     """What `scanner` finds in all of `frame`. Spark brings each list's rows together."""
     from pyspark.sql import functions as sql
 
@@ -105,7 +105,7 @@ def _merge_scans(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         found = _unpacked(packed.as_py())
         if total is None or isinstance(found, str):
             total = found
-        elif isinstance(total, Scan):
+        elif isinstance(total, ScannedLog):
             try:
                 total.merge(found)
             except InputError as error:

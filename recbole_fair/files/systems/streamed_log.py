@@ -22,7 +22,7 @@ from recbole_fair.files.systems.id_index import IdIndex
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.log import MOST_REPEATED, say_guests, say_kept
 from recbole_fair.files.systems.log_layout import LogLayout
-from recbole_fair.files.systems.log_scan import LogScanner, Scan
+from recbole_fair.files.systems.log_scan import LogScanner, ScannedLog
 from recbole_fair.files.systems.ranks import counts_rows_alone, top_rank
 from recbole_fair.files.systems.reader import UsersAndItemsReader
 from recbole_fair.files.systems.request_columns import nothing_matches
@@ -36,8 +36,8 @@ MakeStudies = Callable[[UsersAndItems, Notes, list[int]], list[Study]]
 
 
 @dataclass(frozen=True)
-class _Guess:
-    """What a pass takes for granted. The fields are named as in `LogScanner`, `TallyPlan` and `Scan`."""
+class _PassAssumptions:
+    """What a pass assumes. The fields are named as in `LogScanner`, `TallyPlan` and `ScannedLog`."""
 
     first_rank: int | str
     per_row: bool
@@ -76,7 +76,7 @@ class StreamedLog:
         layout, given = self._layout, self._inputs
         first_rank, is_by_row = layout.first_rank(given), not layout.keys and not layout.table.nested
         per_row = given.exposure_per == "row" if given.exposure_per else is_by_row
-        guess = _Guess(1 if first_rank is None else first_rank, per_row)
+        guess = _PassAssumptions(1 if first_rank is None else first_rank, per_row)
 
         scanner = self._scanner(guess, None)
         scan = scanner.scan(islice(layout.table.batches(as_stored=True), 1))
@@ -99,7 +99,7 @@ class StreamedLog:
         has_clicks = CLICK in layout.table.columns
         return studies, TalliedLog(plan, scan.tallies, studies[0].known.item_ids, has_clicks, streamed=True)
 
-    def _scanner(self, guess: _Guess, earlier: Scan | None) -> LogScanner:
+    def _scanner(self, guess: _PassAssumptions, earlier: ScannedLog | None) -> LogScanner:
         """The scanner for `guess`. The `earlier` pass says which items were shown, to check their ids."""
         reader, layout = self._reader, self._layout
         if earlier is None or guess.unknown != self._unknown:
@@ -128,7 +128,7 @@ class StreamedLog:
             has_cut_off=self._k is not None,
         )
 
-    def _scan(self, scanner: LogScanner, guess: _Guess) -> Scan:
+    def _scan(self, scanner: LogScanner, guess: _PassAssumptions) -> ScannedLog:
         """One pass over all rows."""
         if self._frame is not None:
             return scan_frame(self._frame, scanner)
@@ -140,7 +140,7 @@ class StreamedLog:
                 "TMPDIR to a folder with room for them, or sort the log by request."
             ) from None
 
-    def _checked(self, guess: _Guess, scan: Scan, notes: Notes) -> _Guess:
+    def _checked(self, guess: _PassAssumptions, scan: ScannedLog, notes: Notes) -> _PassAssumptions:
         """What the `scan` under `guess` proves. The log is refused if it has no lists, or ambiguous ones."""
         layout, given, counts = self._layout, self._inputs, scan.counts
         if not counts["rows"]:
@@ -155,7 +155,7 @@ class StreamedLog:
         per_row = counts_rows_alone(self._path, scan.shapes, given.exposure_per, 1, notes)
         return replace(guess, per_row=per_row)
 
-    def _notes_on(self, scan: Scan) -> Notes:
+    def _notes_on(self, scan: ScannedLog) -> Notes:
         """What the user should know of the last `scan`, unless its counts show that the log was misread."""
         layout, path, counts, notes = self._layout, self._path, scan.counts, Notes()
         if not counts["entries"]:

@@ -110,6 +110,6 @@ class HookedLoss:
                 for term in self.recipe.terms:
                     value = term(step)
                     self.sums[term.name] += value.detach()
-                    # Not a further part: trainers drop the last one, or expect a single number.
+                    # Add it to the first part, since some trainers drop the last or expect only one.
                     parts[0] = parts[0] + value
         return parts

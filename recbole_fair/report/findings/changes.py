@@ -8,14 +8,14 @@ from recbole_fair.measures.significance import Difference
 from recbole_fair.report import names
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.changes import RuleChange
-from recbole_fair.report.two_runs import ExposureMoves, Match, Shift
+from recbole_fair.report.two_runs import ExposureMoves, MatchedMethod, ValueChange
 from recbole_fair.report.words import UNDEFINED, change, decimals, listed, number, signed
 
 MOST_TOLD = 3
 _JUDGED = {"better": ", which is better", "worse": ", which is worse", "changed": ""}
 
 
-def what_changed(block: ResultBlock, matches: list[Match], moves: list[ExposureMoves]) -> list[str]:
+def what_changed(block: ResultBlock, matches: list[MatchedMethod], moves: list[ExposureMoves]) -> list[str]:
     """The opening of the page: whether anything changed, and then the rules, the metrics and the groups."""
     tests = [test for match in matches for test in match.tests if test]
     tests += [test for one in moves for test in one.tests.values() if test]
@@ -35,12 +35,12 @@ def what_changed(block: ResultBlock, matches: list[Match], moves: list[ExposureM
     ]
 
 
-def under(match: Match, matches: list[Match]) -> str:
+def under(match: MatchedMethod, matches: list[MatchedMethod]) -> str:
     """Whose lists a sentence is about, where there are several."""
     return f" under {match.name}" if len(matches) > 1 else ""
 
 
-def outcome_of(shift: Shift) -> str:
+def outcome_of(shift: ValueChange) -> str:
     """Either "better", "worse" or "changed" for a significant change, and else empty."""
     if not (shift.test and shift.test.sign):
         return ""
@@ -54,7 +54,7 @@ def in_points(moved: float, test: Difference | None) -> str:
     return signed(100 * moved, 2) + (f" ± {100 * test.margin:.2f}" if test else "")
 
 
-def _rules_told(block: ResultBlock, matches: list[Match]) -> list[str]:
+def _rules_told(block: ResultBlock, matches: list[MatchedMethod]) -> list[str]:
     """The rules whose verdict changed, then those whose value did, then those that both runs miss."""
     told: list[tuple[int, str]] = []
     for match in matches:
@@ -107,14 +107,14 @@ def _verdict(rule: RuleResult) -> str:
     return f"by {rule.groups_missed:,} of {rule.groups:,}" if rule.groups > 1 else f"at {rule.reached}"
 
 
-def _went(shift: Shift) -> str:
+def _went(shift: ValueChange) -> str:
     """Such as "fell from 0.30 to 0.27 (−10.0%)"."""
     places, verb = decimals([shift.before, shift.after]), "rose" if shift.after > shift.before else "fell"
     ends = f"from {number(shift.before, places)} to {number(shift.after, places)}"
     return f"{verb} {ends} ({change(shift.before, shift.after)})"
 
 
-def _metrics_told(block: ResultBlock, matches: list[Match]) -> list[str]:
+def _metrics_told(block: ResultBlock, matches: list[MatchedMethod]) -> list[str]:
     """The metrics that changed beyond the noise, clicks and accuracy first."""
     moved = [(match, shift) for match in matches for shift in match.metrics if outcome_of(shift)]
     moved.sort(
@@ -134,7 +134,7 @@ def _metrics_told(block: ResultBlock, matches: list[Match]) -> list[str]:
     return [" ".join(["Some metrics changed beyond the noise.", *sentences])] if sentences else []
 
 
-def _users_told(matches: list[Match]) -> list[str]:
+def _users_told(matches: list[MatchedMethod]) -> list[str]:
     """The group of users whose accuracy changed most, of those where that is beyond the noise."""
     moved = [
         (match, label, shift)

@@ -15,7 +15,7 @@ MOST_TOLD = 2  # proposed methods that get a sentence
 
 
 @dataclass(frozen=True, eq=False)
-class Duel:
+class HeadToHead:
     """Our method against the best baseline, at one level of fairness.
 
     Attributes:
@@ -29,14 +29,14 @@ class Duel:
     lead: Difference
 
 
-def duels(table: EqualFairness) -> list[Duel]:
+def duels(table: EqualFairness) -> list[HeadToHead]:
     """One for each level of `table` at which our method was tested against a baseline, the fairest last."""
     found = []
     for level in table.levels:
         rival = table.best(level, baselines=True)
         if rival and (test := level.standings[rival].against_ours):
             lead = replace(test, mean=-test.mean, by_seed=[-one for one in test.by_seed])
-            found.append(Duel(level, rival, lead))
+            found.append(HeadToHead(level, rival, lead))
     return found
 
 

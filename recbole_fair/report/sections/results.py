@@ -73,7 +73,7 @@ def results_table(
         name = method_name(block, entry)
         if repeats_status and entry.warnings:
             name += f" [{', '.join(entry.warnings)}]"
-        # That a line below the rule met its target goes without saying.
+        # In a paper, only an audit says "met". Elsewhere a row's place below the dividing line says it.
         if medium == "paper" and entry.status and (entry.status != "met" or block.kind == "audit"):
             name += f" ({entry.status})"
         status = [_status_cell(entry)] if has_status else []

@@ -24,7 +24,7 @@ def section(analysis: Analysis) -> Section:
         items.append(equal_fairness_table(analysis.equal_fairness))
     if frontier:
         items += [_figure(frontier), Folded("Every point", [_points_table(frontier)])]
-    # One that nobody asked for is only a sketch.
+    # A frontier that was not asked for has few points and no tests, so its section starts folded.
     return Section("frontier", "Accuracy against fairness", items, LEAD, folded=not analysis.equal_fairness)
 
 

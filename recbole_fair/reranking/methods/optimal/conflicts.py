@@ -28,7 +28,7 @@ def find_conflicts(task: OptimalTask, solution: Solution) -> list[Conflict]:
         if not verdict.met
     }
     prices = {rule: np.abs(own).max() for rule, own in task.prices(solution.free).items()}
-    # A rule that cannot hold alone has no opponent to blame.
+    # Other rules can only be in the way of a rule that holds when it is alone.
     opposed = min((prices[rule] for rule, verdict in alone.items() if verdict.met), default=np.inf)
     in_the_way = [rule for rule in rules if prices[rule] > OPPOSING_PRICE * opposed]
     if opposed < np.inf:

@@ -151,7 +151,7 @@ class PriceSearch:
                     now, way, duals = further, 2 * way, [further.dual]
             tried = self._step(now, np.sign(now.misses) * sizes)
             kept, turned = tried.misses * now.misses > 0, tried.misses * now.misses < 0
-            # The way on or back to a miss of zero, as a part of the step, if the miss is linear.
+            # How far the miss is from zero, forwards or back, in steps of this size, if it changes linearly.
             secant = np.abs(tried.misses) / np.maximum(np.abs(now.misses - tried.misses), 1e-300)
             if tried.dual > max(duals[-MEMORY:]) + NOISE * self.limits.level(tried.pricing):
                 sizes *= np.where(turned, np.clip(1 - secant, 0.2, 0.5), 0.8)

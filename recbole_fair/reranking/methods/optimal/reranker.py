@@ -7,7 +7,7 @@ from pydantic import Field
 
 from recbole_fair.core.exposure import NO_ITEM
 from recbole_fair.registry import Options
-from recbole_fair.reranking.expected import check_measurable
+from recbole_fair.reranking.expected_accuracy import check_measurable
 from recbole_fair.reranking.fit import Cost, Scale
 from recbole_fair.reranking.hit_chance import HitChance
 from recbole_fair.reranking.methods.optimal.fetching import solve_with_enough_candidates

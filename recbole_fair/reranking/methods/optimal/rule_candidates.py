@@ -163,7 +163,7 @@ def _best_pairs(problem: Problem, groups: np.ndarray, offers: np.ndarray) -> lis
     edges = top.min(axis=1, where=top > -np.inf, initial=np.finfo(top.dtype).max)
     groups, floors = np.append(groups, -1), np.append(np.full(len(offers), -np.inf), np.inf)
     by_row, by_item = (random.random(n, np.float32) for n in (len(top), len(groups)))
-    # The more offers there are to a rank, the less they may gather on the same users, as tied pairs would.
+    # Tied items would all be offered to the same users. So scatter them, the more the more offers there are.
     scatter = np.float32(np.clip(offers.sum() / top.size, 0.002, 1))
     found: list[list[np.ndarray]] = []
 

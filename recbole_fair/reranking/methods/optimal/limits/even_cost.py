@@ -101,7 +101,7 @@ class EvenCost(KeptShares):
         if self.is_held:
             return np.zeros(len(self))
         point, fractions = self.point(prices), self._fractions(prices)
-        # Each row implies a constant c. The rows whose weights can still move have the say in it.
+        # Each row implies a constant c. Average these, mostly over the rows whose weights can still move.
         constant = np.average(totals + SOFTNESS * point, weights=self.stakes * fractions * (1 - fractions))
         misses = constant - totals - SOFTNESS * point
         return np.where(np.sign(misses) * point > SATURATED, 0, misses)
