@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numba
+import pytest
 from numba.core import event
 
 import recbole_fair
@@ -103,3 +104,18 @@ def test_a_cache_that_cannot_be_written_is_still_read(tmp_path):
     )
     finished = python(f"{read_only}{CALLS}; print(twice.stats.cache_path)", tmp_path)
     assert (finished.stdout.split(), finished.stderr) == (["4", "0.5", "None"], "")
+
+
+@pytest.mark.slow
+def test_after_the_compile_command_a_fit_and_its_server_compile_nothing(tmp_path):
+    root, cache = PACKAGE.parent, {"NUMBA_CACHE_DIR": str(tmp_path)}
+    python("from recbole_fair.cli.main import main; assert main(['compile']) == 0", root, **cache)
+    work = """
+import recbole_fair as rf
+from tests.serving import shop
+from tests.serving.test_list_rules import RULES
+
+for rules in (shop.RULES, RULES):
+    shop.serve(rf.Controller(shop.fitted(rules)), shop.catalogue(), 50, history=["i1", "unknown"])
+"""
+    assert "Compiling" not in python(work, root, **cache).stderr

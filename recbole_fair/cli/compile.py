@@ -26,7 +26,7 @@ def main(argv: Sequence[str]) -> None:
 
     if serve.stats.cache_path is None:
         raise InputError("No folder for the compiled kernels can be written. Name one in NUMBA_CACHE_DIR.")
-    print("Compiling. This takes a minute or two, unless it has been done.", flush=True)
+    print("Compiling. This takes a few minutes, unless it has been done.", flush=True)
     logging.disable(logging.WARNING)  # about the made-up data, and about compiling
     try:
         _serve()
@@ -38,16 +38,32 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _serve() -> None:
-    """A few requests, which reach all of serving's kernels whatever the prices."""
+    """A few requests that reach all of serving's kernels: with and without list rules, and behind `lift`."""
+    import pandas as pd
+
     from recbole_fair.serving.controller import MEASURE_EVERY, Controller
+    from recbole_fair.serving.lift import Lift
     from recbole_fair.serving.prices import Prices
 
     settings = {"kl_weight": 1, "k": 2, "weighting": "log", "scale": "none", "tie_width": 0}
-    groups = {"group_names": ["a", "b"], "prices": [0, 1], "target": {"low": [0, 0.5], "high": [1, 1]}}
-    items = {"ids": ["x", "y"], "groups": [[0, 1]]}
-    server = Controller(Prices.parse(settings | groups | {"items": items}, "prices"))
-    for _ in range(MEASURE_EVERY):
-        server.recommend(["x", "y"], [2, 1], history=[])
+    groups = {"group_names": ["a", "b"], "prices": [0, 0]}
+    on_users = {"grouping": "all", "definition": None, "longest": None, "names": ["x"], "weights": [0]}
+    plain = Prices.parse(
+        settings
+        | groups
+        | {"target": {"low": [0, 0.5], "high": [1, 1]}, "items": {"ids": ["1", "2"], "groups": [[0, 1]]}}
+        | {"user_groups": [on_users | {"rule": "loss", "max_loss": [0.1]}]},
+        "prices",
+    )
+    cap = groups | {"label": "cap", "grouping": "group", "on": "list", "per_list": {"max": 1}}
+    items = {"ids": ["1", "2"], "groups": [[0, 1], [0, 1]]}
+    capped = plain.changed({"rules": [cap | {"low": [0, 0], "high": [0, 0]}], "items": items})
+    users, steps = np.indices((_N_USERS, 8)).reshape(2, -1)
+    history = pd.DataFrame({"user_id": users, "item_id": (users + steps) % _N_ITEMS, "timestamp": steps})
+    for prices in (plain, capped, plain.with_lift(Lift.fit(history, candidates=2))):
+        server = Controller(prices)
+        for _ in range(MEASURE_EVERY):
+            server.recommend(["1", "2"], [2, 1], history=["0"], user={"all": "x"})
 
 
 def _compare_and_audit() -> None:
@@ -67,6 +83,7 @@ def _compare_and_audit() -> None:
     tables = {"history": liked[part < 2], "held_out": liked[part == 2]}
 
     rules = [{"field": "brand", "max": 0.1}, {"field": "brand", "coverage": 1}]
+    in_each_list = {"field": "brand", "per_list": {"max": 1}}
     blocks = [
         {"target": "equal", "rerank": sorted(rerankers.built_in), "rescore": ["none", "lift"]},
         {"target": "equal", "item_groups": {"field": "brand"}, "rerank": ["pct", "optimal"]},
@@ -76,4 +93,4 @@ def _compare_and_audit() -> None:
     ]
     for fair in blocks:
         results = compare(scores, items, validation=liked[part == 3], fair=fair, **tables)
-    audit(results.lists(results.rows[-1]), items, fair={"rules": rules}, **tables)
+    audit(results.lists(results.rows[-1]), items, fair={"rules": [*rules, in_each_list]}, **tables)

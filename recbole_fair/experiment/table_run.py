@@ -172,6 +172,7 @@ class TableRun:
         inputs, settings = self.inputs, self.settings
         model, dataset = (one.path.absolute().name.partition(".")[0] for one in (inputs.main, inputs.items))
         system = System(model, dataset, reported, validation, settings.keys.seed)
+        system = replace(system, lowest_is_best=inputs.best_score == "lowest")
         return replace(system, keep_seen=inputs.keep_seen, separators=inputs.separators)
 
     def _empty_results(self, system: System, topk: list[int]) -> Results:

@@ -28,6 +28,7 @@ def save_prices(assessment: Assessment, rescored: Rescored, lists: Reranked, pat
         item_ids=assessment.study.known.item_ids,
         separators=assessment.system.separators,
         keep_seen=assessment.system.keep_seen,
+        lowest_is_best=assessment.system.lowest_is_best,
         lift=None if rescored.fitted_lift is None else Lift.of(rescored.fitted_lift),
     ).save(path)
 

@@ -81,7 +81,8 @@ class System:
     swept: dict[str, Any] = field(default_factory=dict)  # the training options that set its rows apart
     about: dict[str, Any] = field(default_factory=dict)  # further fields of its rows, such as `checkpoint`
     own_metrics: dict[str, float] = field(default_factory=dict)  # of its whole ranking, so of no changed list
-    # Saved prices keep these two, so that a server reads items and hides them as the run did.
+    # Saved prices keep these three, so that a server reads scores and items, and hides items, as the run did.
+    lowest_is_best: bool = False  # its scores were distances, and have been negated
     keep_seen: bool = False  # its lists may show items of the user's history
     separators: Mapping[str, str] = field(default_factory=dict)  # between a cell's values, by item column
 

@@ -98,6 +98,7 @@ class Prices(PricesFile):
         *,
         separators: Mapping[str, str] | None = None,
         keep_seen: bool = False,
+        lowest_is_best: bool = False,
         lift: "Lift | None" = None,
     ) -> Self:
         """The prices of lists that `optimal` has made. A fit that missed a rule is refused.
@@ -108,6 +109,7 @@ class Prices(PricesFile):
             item_ids: (items,) each one's id. They are needed to serve by id.
             separators: By column of the items' table, the text that parted the values in a cell.
             keep_seen: Whether the fit could show items from a user's history.
+            lowest_is_best: Whether the fit had the model's scores negated. Requests then are too.
             lift: What had rescored the scores of the fit. Requests then go through it too.
         """
         fit, policy, traffic = result.fit, result.policy, result.audience.traffic
@@ -141,6 +143,7 @@ class Prices(PricesFile):
         if traffic is not None:
             fields["mean_traffic"] = float(traffic[result.slots.lengths > 0].mean())
         fields |= {"separators": dict(separators or {}), "keep_seen": keep_seen, "lift": lift}
+        fields["lowest_is_best"] = lowest_is_best
         return cls.parse(fields | _rule_fields(rules, prices, ids), "prices")
 
     @classmethod

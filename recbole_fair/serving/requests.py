@@ -161,7 +161,7 @@ class RequestMaker:
                 "`recommend`, or give lifted scores to prices.with_lift(None)."
             )
         try:
-            scores, table = _as_scores(scores), np.array(on_host(item_groups), order="C")
+            scores, table = self._as_scores(scores), np.array(on_host(item_groups), order="C")
             history = _EMPTY if history is None else np.array(on_host(history), float)
             length = np.nan if history_length is None else float(history_length)
         except (TypeError, ValueError):
@@ -203,7 +203,7 @@ class RequestMaker:
         shown = [] if shown is None else as_list(shown, "shown")
         user = None if user is None else self._split(user)
         try:
-            scores = _as_scores(scores)
+            scores = self._as_scores(scores)
         except (TypeError, ValueError):
             raise InputError("scores must be a list of numbers, one for each of item_ids.") from None
         if scores.shape != (len(ids),):
@@ -296,6 +296,15 @@ class RequestMaker:
             )
         return request
 
+    def _as_scores(self, scores: Any) -> np.ndarray:
+        """The scores with the highest as the best. They are a copy, since the kernels write -inf into it."""
+        values = np.array(on_host(scores), float)
+        if self._fitted.lowest_is_best:
+            values = np.where(values == -np.inf, values, -values)
+        if isinstance(scores, np.ma.MaskedArray):
+            values[np.ma.getmaskarray(scores)] = -np.inf
+        return values
+
     def _split(self, user: Any) -> Mapping[str, Any]:
         """A user's columns, with each cell that the fit would have parted as a list."""
         if not hasattr(user, "keys"):
@@ -333,10 +342,3 @@ class RequestMaker:
             f"item_groups needs {self._width} columns and has {given}: {', then '.join(parts)}. "
             "Prices.groups_of gives them."
         )
-
-
-def _as_scores(scores: Any) -> np.ndarray:
-    """A copy, since the kernels write -inf into it."""
-    if isinstance(scores, np.ma.MaskedArray):
-        scores = np.ma.filled(scores.astype(float), -np.inf)
-    return np.array(on_host(scores), float)

@@ -173,6 +173,7 @@ class PricesFile(Options):
     fit_summary: FitSummary = Field(description="What the fitted scores were like.")
     mean_traffic: float | None = Field(None, gt=0, description="Of the fitted users, if they had weights.")
     keep_seen: bool = Field(False, description="Whether items from a user's history may be shown.")
+    lowest_is_best: bool = Field(False, description="Whether scores are distances, and so are negated first.")
     separators: dict[str, str] = Field({}, description="By column of the items: what parts a cell's values.")
     rules: tuple[StoredRule, ...] = Field((), description="The further rules on items.")
     user_groups: tuple[StoredUserGroups, ...] = Field((), description="The weights on users' values.")

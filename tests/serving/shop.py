@@ -43,7 +43,9 @@ def long_scores(items, count, seed=1):
 
 def fit(items, *flags, seed=0, **tables):
     with TemporaryDirectory() as folder:
-        tables = {"items": items, "scores": long_scores(items, 400, seed), **tables}
+        tables["items"] = items
+        if "scores" not in tables:
+            tables["scores"] = long_scores(items, 400, seed)
         for name, table in tables.items():
             table.to_csv(Path(folder, f"{name}.csv"), index=False)
         files = [f"--{name}={folder}/{name}.csv" for name in tables]

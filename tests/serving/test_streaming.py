@@ -12,6 +12,8 @@ import recbole_fair as rf
 from recbole_fair.cli.rerank import main
 from recbole_fair.files.writing.recommendations import read_lists
 from recbole_fair.serving import shuffling
+from tests.rescoring import shop as ring
+from tests.serving import shop
 from tests.serving.test_prices import RELEASED
 from tests.serving.traffic import BRANDS, GROUPS, N_ITEMS, requests
 
@@ -183,8 +185,79 @@ def test_bad_batches(folder, caplog):
     assert "no user had rows marked 'seen'" in caplog.text
 
 
+def test_prices_fitted_on_distances_take_distances(run):
+    items = shop.catalogue()
+    distances = shop.long_scores(items, 400, 0).assign(score=lambda rows: 10 - rows.score)
+    prices = shop.fit(items, *shop.RULES, "--best-score=lowest", scores=distances)
+    own = distances[:60]
+    expected = prices.recommend(own.item_id, own.score, key="u0")
+    assert own.score[own.item_id.isin(expected)].mean() < own.score.mean() - 0.5
+    prices.save("p.json")
+    own.to_csv("s.csv", index=False)
+    for flags in ([], ["--best-score=lowest"]):
+        assert run(*flags, scores="s.csv", history=None, prices="p.json")[1].item_id.tolist() == expected
+
+
+@pytest.fixture(scope="module")
+def lifted():
+    """Prices with a lift and a rule by sex, today's tables, and the lists that single requests get."""
+    tables = {
+        "scores": ring.SCORES,
+        "history": ring.HISTORY,
+        "validation": ring.VALIDATION,
+        "users": ring.USERS,
+    }
+    rules = "--rule=group=small>=45% by sex", "--rule=group<=3 per list"
+    prices = shop.fit(
+        ring.ITEMS, *rules, "--k=5", "--fair.rescore=lift", "--fair.lift.candidates=5", **tables
+    )
+    prices = prices.with_items(ring.ITEMS[:70])
+    scores = ring.SCORES.query("user_id < 60 and item_id < 70").sort_values("item_id")
+    # The latest item is one that the user did not like.
+    history = pd.concat([ring.HISTORY.assign(label=1), ring.VALIDATION.assign(label=0)])
+    expected = []
+    for user, own in scores.groupby("user_id"):
+        past = history[history.user_id == user].sort_values("timestamp").item_id.tolist()
+        asked = own.item_id, own.score.where(own.item_id != past[-1], -np.inf), past[:-1], user
+        ids = prices.recommend(*asked, user={"sex": ring.USERS.sex[user]})
+        expected += [(str(user), rank, str(item)) for rank, item in enumerate(ids, 1)]
+    return prices, {"scores": scores, "history": history, "users": ring.USERS}, sorted(expected)
+
+
+def as_rows(lists):
+    return list(in_order(lists)[["user_id", "rank", "item_id"]].itertuples(index=False, name=None))
+
+
+def test_streams_apply_the_lift_to_the_history_in_its_order(lifted, run):
+    prices, tables, expected = lifted
+    offered = {(str(user), str(item)) for user, item in tables["scores"][["user_id", "item_id"]].to_numpy()}
+    added = [int(item) for user, _, item in expected if (user, item) not in offered]
+    assert added and max(added) < 70
+
+    prices.save("p.json")
+    for name, table in tables.items():
+        table.to_csv(f"{name}.csv", index=False)
+    assert as_rows(run(prices="p.json", **{name: f"{name}.csv" for name in tables})[1]) == expected
+    parts = [tables["scores"], tables["history"].assign(seen=True), tables["users"]]
+    batches = [batch for part in parts for batch in pa.table(part).to_batches(999)]
+    assert as_rows(pa.Table.from_batches(rf.rerank_batches(batches, prices)).to_pandas()) == expected
+
+
+def test_prices_open_only_with_their_own_lift(lifted, tmp_path):
+    lifted[0].save(tmp_path / "p.json")
+    with pytest.raises(rf.InputError, match="Use `recommend`"):
+        lifted[0].rerank([1], [[0, 0, 0]], None)
+    with (tmp_path / "p.lift.npz").open("ab") as file:
+        file.write(b" ")
+    with pytest.raises(rf.InputError, match="is not the lift that these prices"):
+        rf.Prices.load(tmp_path / "p.json")
+    (tmp_path / "p.lift.npz").unlink()
+    with pytest.raises(rf.InputError, match="which is missing"):
+        rf.Prices.load(tmp_path / "p.json")
+
+
 @pytest.mark.slow
-def test_spark_returns_the_lists_of_one_process(folder, tmp_path, monkeypatch):
+def test_spark_returns_the_lists_of_one_process(folder, lifted, tmp_path, monkeypatch):
     sql = pytest.importorskip("pyspark.sql")
     monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
     monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
@@ -209,3 +282,10 @@ def test_spark_returns_the_lists_of_one_process(folder, tmp_path, monkeypatch):
         assert in_order(lists.toPandas()).equals(expected)
         with pytest.raises(Exception, match="rows lie in two partitions"):
             scattered.mapInArrow(partial(rf.rerank_batches, prices=prices), lists.schema).collect()
+
+        prices, given, expected = lifted
+        frames = {}
+        for name, table in given.items():
+            table.to_parquet(tmp_path / f"{name}.parquet", index=False)
+            frames[name] = spark.read.parquet(str(tmp_path / f"{name}.parquet"))
+        assert as_rows(rf.rerank_spark(prices=prices, **frames).toPandas()) == expected

@@ -1,6 +1,7 @@
 """A table of scores of any size, reranked from saved prices."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import chain, starmap
 from pathlib import Path
@@ -47,6 +48,9 @@ def stream_table(
     if inputs.items is not None:
         prices, update = prices.with_table(inputs.items, inputs.separators, notes, group_column)
         notes.add(update.describe())
+    if prices.lowest_is_best:  # the reader negates them, unless it is told that these scores are otherwise
+        inputs = replace(inputs, best_score=inputs.best_score or "lowest")
+        prices = prices.changed({"lowest_is_best": False})
     stream = Stream(Controller(prices, adapt=adapt), keep_seen=inputs.keep_seen)
     padding = padding_ids(inputs.padding, pa.array(prices.ranker.requests.catalogue.ids))
     scores = ScoreColumn.of(inputs, notes, prices.user_fields)
