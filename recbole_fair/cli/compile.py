@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -83,8 +84,7 @@ def _compare_and_audit() -> None:
     tables = {"history": liked[part < 2], "held_out": liked[part == 2]}
 
     rules = [{"field": "brand", "max": 0.1}, {"field": "brand", "coverage": 1}]
-    in_each_list = {"field": "brand", "per_list": {"max": 1}}
-    blocks = [
+    blocks: list[dict[str, Any]] = [
         {"target": "equal", "rerank": sorted(rerankers.built_in), "rescore": ["none", "lift"]},
         {"target": "equal", "item_groups": {"field": "brand"}, "rerank": ["pct", "optimal"]},
         {"rules": rules, "optimal": {"max_c_kl": "least"}},
@@ -93,4 +93,4 @@ def _compare_and_audit() -> None:
     ]
     for fair in blocks:
         results = compare(scores, items, validation=liked[part == 3], fair=fair, **tables)
-    audit(results.lists(results.rows[-1]), items, fair={"rules": [*rules, in_each_list]}, **tables)
+    audit(results.lists(results.rows[-1]), items, fair={"rules": [*rules, "brand<=2 per list"]}, **tables)

@@ -251,7 +251,7 @@ def _formula_of(rule: Rule) -> BoundsFormula | None:
     low, high = rule.low[present], rule.high[present]
     if not present.any() or np.ptp(low) > 0 or np.ptp(high) > 0:
         return None
-    return BoundsFormula(min=low[0], max=high[0])
+    return BoundsFormula(shares=None, min=low[0], max=high[0], relative_to=None)
 
 
 def by_name(values: np.ndarray, old: Grouping, new: Grouping, default: float) -> np.ndarray:

@@ -64,8 +64,8 @@ def _look_up(text: bytes, known: bytes, known_starts: np.ndarray, known_slots: n
 def _split(text: bytes) -> tuple[np.ndarray, np.ndarray]:
     """Where each id of a joined `text` starts, and last its length; and a hash of each id."""
     codes, n_ids = np.frombuffer(text, np.uint8), 0
-    for at in range(len(codes)):
-        n_ids += codes[at] == 0
+    for place in range(len(codes)):
+        n_ids += codes[place] == 0
     starts, hashes = np.zeros(n_ids + 1, np.uint64), np.empty(n_ids, np.uint32)
     at = np.uint64(0)
     for number in range(n_ids):

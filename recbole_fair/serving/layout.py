@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,8 @@ class PriceLayout:
     def __init__(self, fitted: PricesFile, rules: Sequence[Rule]) -> None:
         self.rules, self.n_clocks, self.width = rules, 0, 0
         self.runs: list[dict[str | None, PriceRun]] = []
-        prices, banned, rows, n_places = [], [], [], 0
+        prices: list[Any] = []
+        banned, rows, n_places = list[Any](), [], 0
         for rule, stored in zip(rules, fitted.stored_rules, strict=True):
             bans = replace(rule, by=None).banned  # a ban in every segment holds outside them too
             runs = {}

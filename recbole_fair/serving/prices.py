@@ -27,7 +27,7 @@ from recbole_fair.files.reading.columns import ITEM, USUAL
 from recbole_fair.files.reading.labels import LabelTable
 from recbole_fair.files.reading.source import Source
 from recbole_fair.reranking import api
-from recbole_fair.reranking.fit import GroupWeights, RulePrices
+from recbole_fair.reranking.fit import GroupWeights, RulePrices, SegmentPrices
 from recbole_fair.reranking.inputs import as_target
 from recbole_fair.reranking.labelled import LabelOrder
 from recbole_fair.reranking.solving import Reranked
@@ -404,9 +404,10 @@ def _as_served(rule: Rule, priced: RulePrices, main: Grouping) -> tuple[Rule, _B
         # The rule was given as a mask. With the other items as group 0, a request can give that very mask.
         groups = replace(groups, names=(OTHER, FOCUS), membership=Membership(groups.membership.groups + 1, 2))
         rule, n_added = replace(rule, low=np.append(0, rule.low), high=np.append(1, rule.high)), 1
-    prices = {}
-    for segment, sparse in [(None, priced), *((one.segment, one) for one in priced.by_segment)]:
-        prices[segment] = np.zeros(len(groups.names))
+    given: dict[str | None, RulePrices | SegmentPrices] = {None: priced}
+    given.update((one.segment, one) for one in priced.by_segment)
+    prices = {segment: np.zeros(len(groups.names)) for segment in given}
+    for segment, sparse in given.items():
         prices[segment][n_added:][sparse.groups] = sparse.prices
     return replace(rule, grouping=groups), prices
 

@@ -129,7 +129,7 @@ class RequestMaker:
             for groups, places in zip(fitted.user_groups, layout.user_places, strict=True)
         ]
         self._segmented = [
-            (row, rule, runs)
+            (row, rule.label, rule.by, {name: run for name, run in runs.items() if name is not None})
             for row, (rule, runs) in enumerate(zip(layout.rules, layout.runs, strict=True))
             if rule.by is not None
         ]
@@ -230,15 +230,15 @@ class RequestMaker:
                 request.new_segments.append((groups.rule, name))
         if self._segmented:
             request.layout = request.layout.copy()
-        for row, rule, runs in self._segmented:
-            if user is None or rule.by not in user:
+        for row, label, column, runs in self._segmented:
+            if user is None or column not in user:
                 request.is_unplaced = True
-            elif segment := "|".join(values_of(user[rule.by], runs)):
+            elif segment := "|".join(values_of(user[column], runs)):
                 if segment in runs:
                     request.layout[row, CLOCK], places = runs[segment]
                     request.layout[row, FIRST_PRICE] = places.start
                 else:
-                    request.new_segments.append((rule.label, segment))
+                    request.new_segments.append((label, segment))
 
     def _looked_up(
         self,

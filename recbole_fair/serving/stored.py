@@ -118,7 +118,9 @@ class StoredUserGroups(UserPlacement):
         if name in (*self.names, UNLABELLED) or is_full or len(set(ceilings)) != 1:
             return self
         more = {"names": name, "weights": 0.0, "max_loss": ceilings[0]}
-        return type(self)(**self.model_dump() | {key: [*getattr(self, key), more[key]] for key in more})
+        return self.model_validate(
+            self.model_dump() | {key: [*getattr(self, key), more[key]] for key in more}
+        )
 
 
 class StoredItems(Options):
@@ -204,7 +206,9 @@ class PricesFile(Options):
     def stored_rules(self) -> tuple[StoredRule, ...]:
         """The target, which may bound nothing, and then `rules`: the order of the items' columns."""
         count = len(self.prices)
-        bounds = self.target or StoredBounds(low=(0.0,) * count, high=(1.0,) * count, divides=True)
+        bounds = self.target or StoredBounds(
+            low=(0.0,) * count, high=(1.0,) * count, divides=True, formula=None
+        )
         groups = {name: getattr(self, name) for name in MAIN_GROUP_FIELDS}
         return StoredRule(label="target", **dict(bounds), **groups), *self.rules
 
