@@ -258,6 +258,12 @@ def paired_test(differences: np.ndarray, lists: GroupedLists | None = None) -> D
     return means.contrast(np.ones(1), witnesses=int(means.nonzero[0]))
 
 
+def normal_test(mean: float, margin: float) -> Difference:
+    """The test of a normal estimate `mean` of which only the `margin` is known. Without a margin, p is 1."""
+    standard_errors = scipy.special.ndtri((1 + CONFIDENCE) / 2) * abs(mean) / margin if margin else 0.0
+    return Difference(mean, margin, float(2 * scipy.special.ndtr(-standard_errors)), users=0)
+
+
 def _quantile(freedom: float, confidence: float = CONFIDENCE) -> float:
     """How many standard errors Student's interval reaches to each side."""
     return float(scipy.special.stdtrit(freedom, (1 + confidence) / 2))

@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy
 
 from recbole_fair.core.verdicts import RuleResult
 from recbole_fair.measures.resampling import pseudo_values
-from recbole_fair.measures.significance import CONFIDENCE, Difference, paired_test
+from recbole_fair.measures.significance import Difference, normal_test, paired_test
 from recbole_fair.report.folded_lists import FoldedLists, FoldedVerdict
 
 _FEWEST_FOLDS = 5
@@ -179,5 +178,4 @@ def _from_intervals(runs: Runs, label: str) -> Difference | None:
     change = found[1].verdict.value - found[0].verdict.value
     lower, higher = found if change > 0 else found[::-1]
     margin = float(np.hypot(lower.high - lower.verdict.value, higher.verdict.value - higher.low))
-    distance = scipy.special.ndtri((1 + CONFIDENCE) / 2) * abs(change) / margin if margin else 0.0
-    return Difference(change, margin, float(2 * scipy.special.ndtr(-distance)), 0)
+    return normal_test(change, margin)

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-import scipy
-
-from recbole_fair.core.click_estimate import STANDARD_ERRORS, ClickEstimate
-from recbole_fair.measures.significance import Difference
+from recbole_fair.core.click_estimate import ClickEstimate
+from recbole_fair.measures.significance import Difference, normal_test
 from recbole_fair.report import rule_costs
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.entries import Entry
@@ -52,8 +50,7 @@ def click_difference(entry: Entry, other: Entry) -> Difference | None:
     if not (ours and theirs and theirs.clicks and (found := ours.against(theirs))):
         return None
     change, margin = found
-    p = 2 * scipy.special.ndtr(-STANDARD_ERRORS * abs(change) / margin) if margin else 1.0
-    return Difference(change * theirs.clicks, margin * theirs.clicks, float(p), users=0)
+    return normal_test(change * theirs.clicks, margin * theirs.clicks)
 
 
 def by_method(block: ResultBlock) -> list[ClickChange]:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from recbole_fair.core.verdicts import Conflict
 from recbole_fair.report.columns import ResultColumn
 from recbole_fair.results import Identity, Row, RuleResult
 
@@ -121,9 +121,12 @@ class Entry:
         return sum(row.details.get("feasible") is False for row in self.rows.values())
 
     @property
-    def conflicts(self) -> list[dict[str, Any]]:
+    def conflicts(self) -> list[Conflict]:
         """The rules that the reranker found it cannot meet, in the first seed where there are any."""
-        return next((found for row in self.rows.values() if (found := row.details.get("conflicts"))), [])
+        for row in self.rows.values():
+            if stored := row.details.get("conflicts"):
+                return [Conflict(**conflict) for conflict in stored]
+        return []
 
     @property
     def eligible(self) -> bool:

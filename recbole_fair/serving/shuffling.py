@@ -48,7 +48,7 @@ def whole_users(batches: Iterable[pa.RecordBatch], folder: Path | None, depth: i
 
 
 def hashes(users: pa.Array) -> np.ndarray:
-    """They rise from one table of `whole_users` to the next."""
+    """(users,): 32 bits for each id. The tables of `whole_users` come in rising order of these hashes."""
     return np.fromiter(map(zlib.crc32, users.cast(pa.binary()).to_numpy(False)), np.uint32)
 
 

@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from recbole_fair.measures.significance import Difference, GroupedLists, correct, margin, paired_test
+from recbole_fair.measures.significance import (
+    Difference,
+    GroupedLists,
+    correct,
+    margin,
+    normal_test,
+    paired_test,
+)
 
 
 def clustered(by_seed, users):
@@ -92,3 +99,8 @@ def test_a_test_without_a_p_value_is_no_part_of_its_family(infinite):
     correct([broken, *family])
     assert [test.adjusted_p for test in family] == expected
     assert [test.sign for test in (broken, *family)] == [0, 0, 1]
+
+
+def test_an_estimate_whose_interval_ends_at_zero_has_a_p_of_five_percent():
+    assert normal_test(-0.3, 0.3).p == pytest.approx(0.05)
+    assert normal_test(0.3, 0.0).p == 1

@@ -1,6 +1,5 @@
 """Sentences on which method to use, what that gains and costs, and which methods fall short."""
 
-from recbole_fair.core.verdicts import Conflict
 from recbole_fair.report import names
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.columns import ResultColumn
@@ -163,7 +162,7 @@ def misses(comparison: Comparison) -> list[str]:
         if missed := [e for e in block.entries if e.aims and label in e.rules and not e.rules[label].met]:
             sentences.append(f"The rule “{names.rule_in_words(block, label)}” is missed by {_names(missed)}.")
     for entry in block.entries:
-        sentences += [Conflict(**conflict).sentence(entry.name) for conflict in entry.conflicts]
+        sentences += [conflict.sentence(entry.name) for conflict in entry.conflicts]
     return [" ".join(sentences)] if sentences else []
 
 

@@ -1,12 +1,12 @@
 """Sentences on what the methods and the rules change in clicks."""
 
+from recbole_fair.core.verdicts import ROUNDING
 from recbole_fair.report import names
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.click_costs import ClickChange, by_method, by_rule
 from recbole_fair.report.words import change, listed
 
 MOST_TOLD = 3
-_ROUNDING = 1e-9
 
 
 def size(one: ClickChange) -> str:
@@ -56,7 +56,7 @@ def _change_in_words(one: ClickChange, subject: str) -> str:
     """A sentence on the change in clicks that `subject` makes."""
     if one.change is None:
         return f"{subject} changes the clicks by an amount that the log cannot tell."
-    if abs(one.change) + one.margin < _ROUNDING:
+    if abs(one.change) + one.margin < ROUNDING:
         return f"{subject} leaves the clicks as they are."
     remark = "" if one.sign else ", within the noise"
     return f"{subject} changes the clicks by an estimated {size(one)} (95% interval {ends(one)}{remark})."
