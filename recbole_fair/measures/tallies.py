@@ -116,7 +116,7 @@ class Tallies:
         n_groups, n_ranks = sum(membership.n_groups for membership, _ in plan.views), len(plan.weights)
         n_covered = plan.n_items if any(rule.on == "coverage" for rule in plan.rules) else 0
         self.cells: dict[Cell, int] = {}
-        self.by_cell = {
+        self.by_cell: dict[str, np.ndarray] = {
             "totals": np.zeros((0, FOLDS, 4)),
             "exposure": np.zeros((0, FOLDS, n_groups)),
             "shown": np.zeros((0, n_covered), np.uint32),

@@ -46,7 +46,7 @@ class Shares:
     values: dict[Entry, np.ndarray]
     missed: dict[Entry, np.ndarray]
 
-    @property
+    @cached_property
     def bounded(self) -> bool:
         """Whether any group has a floor or a ceiling."""
         return bool(np.any(self.low > 0) or np.any(self.high < 1))

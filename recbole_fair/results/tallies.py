@@ -139,5 +139,11 @@ class StoredTallies:
         exposure = np.zeros((FOLDS, len(about["item_ids"])))
         exposure[:, arrays["shown"] > 0] = arrays["exposure"]
         return cls(
-            about["item_ids"], exposure, *(arrays[name] for name in _COUNTS[1:]), groups=groups, rules=rules
+            about["item_ids"],
+            exposure,
+            arrays["shown"],
+            arrays["lists"],
+            arrays["clicks"],
+            groups=groups,
+            rules=rules,
         )

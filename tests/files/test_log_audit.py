@@ -116,6 +116,14 @@ def test_days_weeks_and_months_come_from_any_time_column(written, stream):
     ]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_logs_own_days_come_before_those_of_its_times(stream):
+    local = (LOG["timestamp"] + pd.Timedelta(hours=9)).dt.floor("D")
+    found = audit(LOG.assign(day=local), by="day", stream=stream).slices()
+    expected = LOG.groupby(local.astype(str))["request_id"].nunique()
+    assert found.groupby("day")["lists"].first().to_dict() == expected.to_dict()
+
+
 def test_a_time_may_also_tell_a_users_requests_apart():
     log = LOG.dropna()
     by_time = audit(log.drop(columns="request_id"), by="day", columns={"request_id": "timestamp"})

@@ -148,6 +148,7 @@ def test_a_stream_reads_a_log_as_memory_does(case):
         (lambda log: log.assign(rank=log["rank"] - log["request_id"] % 2), "count their ranks from 1, and"),
         (lambda log: log.assign(item_id=log["item_id"].map("0{}".format)), "ids mostly fail to match"),
         (lambda log: log.assign(rank=log["rank"] * 500), "the limit is 1,000"),
+        (lambda log: log.assign(timestamp=45321.5), "holds 45321.5, which is no Unix time"),
         (lambda log: log[:0], "no rows"),
     ],
 )

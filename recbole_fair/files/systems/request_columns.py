@@ -21,6 +21,8 @@ from recbole_fair.files.systems.id_index import IdIndex
 from recbole_fair.files.systems.layout import TableLayout
 
 PERIODS = ("day", "week", "month")
+_MIDNIGHT = r"^(\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?(Z|[-+]\d\d:?\d\d)?$"
+_MOST_SERIAL_DAYS = 100_000  # times that are all below this count days, as a spreadsheet does, or events
 _SECONDS_PER_DAY = 86_400
 _UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _LAST_DAY = np.datetime64("2200-01-01").astype(int)
@@ -71,6 +73,9 @@ class RequestColumns:
             coded = by_user.take(index.numbers(cells))  # the last value, an empty one, is that of user -1
         else:
             coded = coded_text(cells)
+            # pandas keeps a column of days as times at midnight.
+            plain = pc.replace_substring_regex(coded.values, _MIDNIGHT, r"\1").dictionary_encode()
+            coded = CodedColumn(plain.indices.to_numpy()[coded.codes], plain.dictionary)
         return CodedColumn(coded.codes, pc.if_else(pc.equal(coded.values, ""), UNLABELLED, coded.values))
 
     def in_one_type(self, role: str, cells: pa.Array) -> pa.Array:
@@ -161,7 +166,8 @@ def _days_of_numbers(numbers: np.ndarray) -> np.ndarray:
     """
     units = 1000 ** np.searchsorted([10**11, 10**14, 10**17], numbers, side="right")
     days = numbers // (_SECONDS_PER_DAY * units)
-    if not (is_time := (numbers >= 0) & (days < _LAST_DAY)).all():
+    is_time = (numbers >= 0) & (days < _LAST_DAY)
+    if not is_time.all() or numbers.max() < _MOST_SERIAL_DAYS:
         row = int(is_time.argmin())
         raise BadCell(row, f"holds {numbers[row]}, which is no Unix time. Write it like 2024-01-31 18:05:00.")
     days = days.astype(np.int64)

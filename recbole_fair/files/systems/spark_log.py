@@ -80,7 +80,8 @@ def _read(
     batches: Iterable[pa.RecordBatch], scanner: LogScanner
 ) -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
     """Spark's small `batches`, gathered into larger ones and read as any table in memory is."""
-    layout, held, n_rows = scanner.layout.table, [], 0
+    layout, n_rows = scanner.layout.table, 0
+    held: list[pa.RecordBatch] = []
 
     def read_held() -> Iterator[tuple[pa.RecordBatch, RowPlaces]]:
         rows = pa.Table.from_batches(held).rename_columns(layout.source.data.column_names)

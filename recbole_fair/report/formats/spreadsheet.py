@@ -4,8 +4,6 @@ import csv
 import io
 from collections import defaultdict
 from collections.abc import Iterator
-from math import isnan
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -214,11 +212,9 @@ def as_csv(records: list[list]) -> str:
     joined = compute.binary_join(pa.ListArray.from_arrays(pieces.offsets, guarded(pieces.values)), ";")
     safe = dict(zip(texts, joined.to_pylist(), strict=True))
 
-    def field(cell: Any) -> Any:
-        if isinstance(cell, str):
-            return safe[cell]
-        return None if cell is None or isnan(cell) else cell
+    def fields(record: list) -> list:
+        return [safe.get(cell, cell) if cell == cell else None for cell in record]  # only NaN is unequal
 
     written = io.StringIO()
-    csv.writer(written, lineterminator="\n").writerows(map(field, record) for record in records)
+    csv.writer(written, lineterminator="\n").writerows(map(fields, records))
     return BYTE_ORDER_MARK + written.getvalue()

@@ -49,7 +49,8 @@ def group_label(block: ResultBlock, share: ClickShare) -> str:
 
 def _table(block: ResultBlock, side: str, grouping: str, shares: list[ClickShare]) -> TextTable:
     """A row for each rank or group in `shares`, with its exposure and its clicks."""
-    shown, places, rows = shares[:MOST_LISTED], decimals(share.per_list for share in shares), []
+    shown, places = shares[:MOST_LISTED], decimals(share.per_list for share in shares)
+    rows: list[list[str | Cell]] = []
     for share in shown:
         per_list = Cell(number(share.per_list, places), number(share.margin, places) if share.margin else "")
         of_clicks = UNDEFINED if share.click_share is None else percent(share.click_share)

@@ -77,7 +77,9 @@ def _verdict_cell(rule: RuleInSlice) -> Cell:
 
 def _whole_table(rules: list[SlicedRule]) -> TextTable:
     """Each rule's value, interval and verdict over the whole log."""
-    rows = [[rule.label, *value_and_interval(rule.whole), _verdict_cell(rule.whole)] for rule in rules]
+    rows: list[list[str | Cell]] = [
+        [rule.label, *value_and_interval(rule.whole), _verdict_cell(rule.whole)] for rule in rules
+    ]
     note = "The interval is over users. A rule is missed whether or not its miss is beyond the noise."
     return TextTable("", ["Rule", "Value", _INTERVAL, "Verdict"], rows, note)
 
@@ -86,7 +88,8 @@ def _table(
     block: ResultBlock, title: str, lines: list[tuple[SlicedRule, LogSlice, RuleInSlice]], most: int
 ) -> TextTable:
     """The first `most` of `lines`, each of which is one rule in one slice."""
-    log, rows = block.results.log, []
+    log = block.results.log
+    rows: list[list[str | Cell]] = []
     assert log is not None
     for rule, one, judged in lines[:most]:
         groups = [shortened(names.rule_in_words(block, group), 24) for group in judged.missed_by[:3]]
@@ -103,7 +106,7 @@ def _table(
 
 def _sizes_table(log: LogFindings) -> TextTable:
     """Each slice's lists and clicks."""
-    rows = []
+    rows: list[list[str | Cell]] = []
     for one in log.slices[:MOST_LISTED]:
         margin = number(one.clicks_margin, 4) if one.clicks_margin else ""
         clicks = Cell("") if one.clicks is None else Cell(number(one.clicks, 4), margin)
