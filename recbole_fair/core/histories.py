@@ -35,7 +35,7 @@ class Histories:
 
     @classmethod
     def of_users(cls, events: Events, n_users: int) -> Self:
-        """Each user's events by time. Events with equal times, or with none, stay in the order given."""
+        """The `events` of each of `n_users` users, by time. With equal times or none, their order is kept."""
         if events.times is None:
             order = np.argsort(events.users, kind="stable")
         else:

@@ -25,10 +25,10 @@ Count = Annotated[int, BeforeValidator(_no_truth_value), Field(le=MOST_RANKS)]
 class PerList(Options):
     """What every list must hold of each group that a rule is about."""
 
-    min: Count = Field(0, ge=0, description="The fewest items of the group in a list.")
-    max: Count | None = Field(None, ge=0, description="The most items of the group in a list.")
+    min: Count = Field(default=0, ge=0, description="The fewest items of the group in a list.")
+    max: Count | None = Field(default=None, ge=0, description="The most items of the group in a list.")
     within: Count | None = Field(
-        None, ge=1, description="Only so many first ranks count. With 1, `min` pins."
+        default=None, ge=1, description="Only so many first ranks count. With 1, `min` pins."
     )
 
     @model_validator(mode="after")

@@ -199,8 +199,8 @@ class Rule:
         if self.per_list is not None:
             assert lists is not None
             by_group, broken = self.per_list.breaks(lists.slots, membership, self.bounded)
-            n_lists = max(np.count_nonzero(lists.slots.lengths), 1)
-            return Verdict(self, by_group / n_lists, broken=np.count_nonzero(broken) / n_lists)
+            n_lists = max(int(np.count_nonzero(lists.slots.lengths)), 1)
+            return Verdict(self, by_group / n_lists, broken=int(np.count_nonzero(broken)) / n_lists)
         if self.by is not None:
             assert lists is not None
             return Verdict.of_segments(self, *lists.by_segment(self.by, membership, self.divides))

@@ -52,7 +52,7 @@ class AuditRun(TableRun):
     ) -> None:
         """Add the rows, and then what the log's tallies say of its slices and clicks."""
         super()._record(results, assessments, folder, display)
-        log = TalliedLog.of([one.study for one in assessments], assessments[0].rescored[0].stage)
+        log = TalliedLog.of([one.study for one in assessments], assessments[0].rescored[0].prepared)
         log.record(results, folder, self.inputs.by, self.inputs.where)
 
     def _prepare_streamed(self, display: Display) -> tuple[Results, Callable[[Path], object]]:

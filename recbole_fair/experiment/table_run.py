@@ -108,12 +108,12 @@ class TableRun:
         if (rescored.variant.method, variant.method) != ("none", "none"):
             compared.append((rescored, variant))
         for scores, method in compared:
-            lists = scores.stage.rerank(method)
-            measured = scores.stage.measure(lists, assessment.choice.columns, assessment.reference)
+            lists = scores.prepared.rerank(method)
+            measured = scores.prepared.measure(lists, assessment.choice.columns, assessment.reference)
             results.rows.append(row_of(assessment, scores, method, lists, measured))
         results.describe_metrics({key: assessment.choice.describe(key) for key in results.rows[-1].metrics})
         results.complete = True
-        for note in [*study.notes, *rescored.stage.notes, *_write(lists, variant, assessment, output)]:
+        for note in [*study.notes, *rescored.prepared.notes, *_write(lists, variant, assessment, output)]:
             recorder.note(note)
         print_results(results, display.console)
         for verdict in lists.verdicts:

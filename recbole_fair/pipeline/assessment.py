@@ -43,14 +43,14 @@ class Rescored:
 
     Attributes:
         variant: the rescorer and its options.
-        stage: the reported split's candidates, which lead on to those of the validation split.
+        prepared: the reported split's candidates, which lead on to those of the validation split.
         details: what the rescorer fitted.
         seconds: the time taken by "rescore" and "score".
         fitted_lift: what a server needs to give the same scores, if the rescorer is `lift`.
     """
 
     variant: Variant
-    stage: PreparedSplit
+    prepared: PreparedSplit
     details: dict[str, object]
     seconds: dict[str, float] = field(default_factory=dict)
     fitted_lift: FittedLift | None = None
@@ -85,31 +85,30 @@ class Assessment:
         for variants in study.fair.rescorers.values():
             tried = [self._rescore(variant) for variant in variants]
             if self._selects(variants):
-                settings = [(one.stage, UNCHANGED, study.policy) for one in tried]
+                settings = [(one.prepared, UNCHANGED, study.policy) for one in tried]
                 tried = [tried[self._select(rescorers[variants[0].method], variants, {}, settings)]]
             self.rescored += tried
 
     @cached_property
     def reference(self) -> dict[str, float]:
         """P_A on the reported split, by accuracy key."""
-        own = (
-            self.rescored[0].stage.reference(self.choice.columns) if self.base is None else self.base.reported
-        )
+        untouched = self.rescored[0].prepared
+        own = untouched.reference(self.choice.columns) if self.base is None else self.base.reported
         return {**(own or {}), **self.study.fair.reference}
 
     @cached_property
     def valid_reference(self) -> Mapping[str, float]:
         """P_A on the validation split, by accuracy key."""
-        stage = self.rescored[0].stage.validation
+        prepared = self.rescored[0].prepared.validation
         if self.base is not None:
             return self.base.valid or {}
-        return stage.reference(self.choice.columns) if stage else {}
+        return prepared.reference(self.choice.columns) if prepared else {}
 
     def choose(self, rescored: Rescored, variants: list[Variant], policy: Policy) -> list[Variant]:
         """Those of one reranker's `variants` that get a row, on the scores `rescored` under `policy`."""
         if not self._selects(variants):
             return variants
-        settings = [(rescored.stage, variant, policy) for variant in variants]
+        settings = [(rescored.prepared, variant, policy) for variant in variants]
         before = {"rescore": rescored.variant.method}
         return [variants[self._select(rerankers[variants[0].method], variants, before, settings)]]
 
@@ -129,14 +128,14 @@ class Assessment:
             fitted = time.perf_counter()
             rerankings = [one for variants in study.fair.rerankers.values() for one in variants]
             validation = system.validation if study.fair.reads_validation else None
-            stage = prepare(
+            prepared = prepare(
                 study, system.reported, validation, rerankings, rescoring, self.choice.needs_ranking
             )
         seconds = {"score": time.perf_counter() - fitted}
         if rescoring is None:
-            return Rescored(variant, stage, {}, seconds)
+            return Rescored(variant, prepared, {}, seconds)
         seconds["rescore"] = fitted - started
-        return Rescored(variant, stage, rescoring.details, seconds, rescoring.fitted_lift)
+        return Rescored(variant, prepared, rescoring.details, seconds, rescoring.fitted_lift)
 
     def _select(
         self,
@@ -162,17 +161,19 @@ class Assessment:
             judge = FairnessJudge(study, self.choice, method.knob.metric if method.knob else "")
 
         tried = []
-        for stage, reranker, policy in settings:
-            assert stage.validation is not None
-            reranked = stage.validation.rerank(reranker, policy)
+        for prepared, reranker, policy in settings:
+            assert prepared.validation is not None
+            reranked = prepared.validation.rerank(reranker, policy)
             columns = study.columns(goal.names)
-            measured = stage.validation.measure(reranked, columns, self.valid_reference, topk=[goal.k or 1])
+            measured = prepared.validation.measure(
+                reranked, columns, self.valid_reference, topk=[goal.k or 1]
+            )
             one = ValidatedSetting(
                 goal.value(measured.metrics, policy),
                 feasible=reached_its_aims(reranked),
                 complies=not is_reranker or all(verdict.met for verdict in reranked.rules),
             )
-            tried.append(judge.judged(one, stage.validation, reranked) if judge else one)
+            tried.append(judge.judged(one, prepared.validation, reranked) if judge else one)
 
         untouched = -np.inf
         if judge and is_reranker and (earlier := settings[0][0].validation):
@@ -207,19 +208,21 @@ class FairnessJudge:
     choice: ColumnChoice
     own_metric: str = ""
 
-    def judged(self, tried: ValidatedSetting, stage: PreparedSplit, reranked: Reranked) -> ValidatedSetting:
-        """`tried`, with the fairness of its lists `reranked` on `stage`.
+    def judged(
+        self, tried: ValidatedSetting, prepared: PreparedSplit, reranked: Reranked
+    ) -> ValidatedSetting:
+        """`tried`, with the fairness of its lists `reranked` on `prepared`.
 
         Lists that meet all that is asked of them are fair enough, and are not compared any further.
         """
         if self.own_metric:
-            return replace(tried, unfairness=self.unfairness(stage, reranked))
+            return replace(tried, unfairness=self.unfairness(prepared, reranked))
         if reranked.verdicts and reranked.complies:
             return replace(tried, complies=True)
-        return replace(tried, complies=False, unfairness=self.unfairness(stage, reranked))
+        return replace(tried, complies=False, unfairness=self.unfairness(prepared, reranked))
 
-    def unfairness(self, stage: PreparedSplit, reranked: Reranked) -> float:
-        """A number that is smaller the fairer the lists `reranked` on `stage` are."""
+    def unfairness(self, prepared: PreparedSplit, reranked: Reranked) -> float:
+        """A number that is smaller the fairer the lists `reranked` on `prepared` are."""
         study = self.study
         # A gap between users says nothing of how near the lists are to what is asked for items.
         by_frontier = study.fair.frontier and not self.choice.fairness.is_gap
@@ -228,7 +231,7 @@ class FairnessJudge:
         column = self.choice.fairness
         if self.own_metric:
             column = column_named(study, self.own_metric, self.choice.leading)
-        value = stage.measure(reranked, [column], None, topk=[study.k]).metrics[f"{column.key}@{study.k}"]
+        value = prepared.measure(reranked, [column], None, topk=[study.k]).metrics[f"{column.key}@{study.k}"]
         return -column.direction * value if column.direction else distance_from_target(value, reranked.policy)
 
 

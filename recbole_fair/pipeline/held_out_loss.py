@@ -11,13 +11,13 @@ from recbole_fair.pipeline.prepared import UNCHANGED, PreparedSplit
 from recbole_fair.reranking.solving import Reranked
 
 
-def with_held_out_losses(stage: PreparedSplit, reranked: Reranked) -> list[Verdict]:
+def with_held_out_losses(prepared: PreparedSplit, reranked: Reranked) -> list[Verdict]:
     """The verdicts of the further rules on `reranked`. Those on users also get each group's loss of NDCG."""
-    if not reranked.policy.loss_rules or not stage.split.judged.any():
+    if not reranked.policy.loss_rules or not prepared.split.judged.any():
         return reranked.rules
-    untouched = stage.rerank(UNCHANGED, replace(reranked.policy, all_rules=()))
-    own, kept = (ndcg(stage.lists(lists)) for lists in (untouched, reranked))
-    users = stage.split.users
+    untouched = prepared.rerank(UNCHANGED, replace(reranked.policy, all_rules=()))
+    own, kept = (ndcg(prepared.lists(lists)) for lists in (untouched, reranked))
+    users = prepared.split.users
     return [
         _with_losses(verdict, users, own, kept) if verdict.rule.on == "loss" else verdict
         for verdict in reranked.rules

@@ -94,7 +94,7 @@ class Recorder:
         first_rows: dict[str, Row] = {}
         n_earlier = len(results.rows)
         for rescored in assessment.rescored:
-            study.notes.extend(rescored.stage.notes)
+            study.notes.extend(rescored.prepared.notes)
             for policy in study.policies:
                 for method, variants in study.fair.rerankers.items():
                     with self.display.step(f"Reranking {assessment.title(rescored.variant.method, method)}"):

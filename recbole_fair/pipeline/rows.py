@@ -37,18 +37,18 @@ def make_row(
 ) -> Row:
     """Rerank, measure, and write the row's files into `folder`, with `number` in their names."""
     system, started = assessment.system, time.perf_counter()
-    reranked = rescored.stage.rerank(variant, policy)
+    reranked = rescored.prepared.rerank(variant, policy)
     seconds = {**system.about.get("seconds", {}), **rescored.seconds, "rerank": time.perf_counter() - started}
     methods = [system.train, *({rescored.variant.method} - {"none"}), variant.method]
     mark = "reads_test_labels" if rerankers[variant.method].reads_test_labels else ""
     name = file_name(f"{number:03d}", system.model, system.dataset, system.seed, *methods, mark)
-    measured, paths = _measure_and_write(assessment, rescored.stage, reranked, folder, name)
+    measured, paths = _measure_and_write(assessment, rescored.prepared, reranked, folder, name)
     if assessment.study.fair.block.save_for_serving:
         paths |= save_for_serving(assessment, rescored, variant.method, reranked, folder, name)
     row = row_of(assessment, rescored, variant, reranked, measured)
-    stage = rescored.stage
+    prepared = rescored.prepared
     left_out = without_each_fold(
-        stage.lists(reranked), stage.folds, assessment.choice.columns, measured, reranked.rules
+        prepared.lists(reranked), prepared.folds, assessment.choice.columns, measured, reranked.rules
     )
     resampled = {key: list(map(_number, values)) for key, values in left_out.items()}
     return row.model_copy(update={**paths, "seconds": seconds, "resampled": resampled})
@@ -58,7 +58,7 @@ def row_of(
     assessment: Assessment, rescored: Rescored, variant: Variant, reranked: Reranked, measured: Measured
 ) -> Row:
     """The row of the lists `reranked`, which `variant` made from `rescored`. It points to no files."""
-    study, system, stage = assessment.study, assessment.system, rescored.stage
+    study, system, prepared = assessment.study, assessment.system, rescored.prepared
     reranker, policy = rerankers[variant.method], reranked.policy
     if variant.method == rescored.variant.method == "none":
         measured.metrics.update(system.own_metrics)
@@ -87,16 +87,16 @@ def row_of(
         target=target.label if target else "",
         user_groups=study.user_label,
         variant=", ".join(f"{k}={v}" for k, v in swept.items()),
-        protocol=stage.split.protocol,
+        protocol=prepared.split.protocol,
         metrics=defined(measured.metrics),
-        clicks=stage.estimate_clicks(reranked.slots, study.k),
-        exposure=_item_groups(stage, reranked),
+        clicks=prepared.estimate_clicks(reranked.slots, study.k),
+        exposure=_item_groups(prepared, reranked),
         minority=groups.names[groups.minority or 0],
         target_met=reranked.target_met,
         target_rule=reranked.verdicts[0].summary if target else None,
-        rules=[verdict.summary for verdict in with_held_out_losses(stage, reranked)],
+        rules=[verdict.summary for verdict in with_held_out_losses(prepared, reranked)],
         obeys_rules=reranker.takes_rules if policy.rules and variant.method != "none" else None,
-        user_means=_user_means(assessment, stage, measured),
+        user_means=_user_means(assessment, prepared, measured),
         reads_test_labels=reranker.reads_test_labels,
         rescore_options=rescored.variant.options.model_dump(mode="json"),
         rerank_options=variant.options.model_dump(mode="json"),
@@ -120,10 +120,10 @@ def file_name(*parts: object) -> str:
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", "-".join(str(part) for part in parts if part != ""))[:120]
 
 
-def _item_groups(stage: PreparedSplit, reranked: Reranked) -> list[GroupExposure]:
+def _item_groups(prepared: PreparedSplit, reranked: Reranked) -> list[GroupExposure]:
     """Each main group's exposure, its verdict under the target, and the accuracy on its items."""
     target = reranked.policy.target
-    held_out, recall, discounted = accuracy_by_item_group(stage.lists(reranked))
+    held_out, recall, discounted = accuracy_by_item_group(prepared.lists(reranked))
     return [
         GroupExposure(
             group=name,
@@ -139,14 +139,14 @@ def _item_groups(stage: PreparedSplit, reranked: Reranked) -> list[GroupExposure
     ]
 
 
-def _user_means(assessment: Assessment, stage: PreparedSplit, measured: Measured) -> list[UserGroupMeans]:
+def _user_means(assessment: Assessment, prepared: PreparedSplit, measured: Measured) -> list[UserGroupMeans]:
     """Each user group's mean of the metrics by which users are compared."""
     compared = dict.fromkeys(column.metric.key for column in assessment.choice.columns if column.facet)
     keys = [f"{name}@{k}" for name in compared for k in assessment.study.topk]
     found = []
-    for grouping in stage.audience.groupings if keys else ():
+    for grouping in prepared.audience.groupings if keys else ():
         means = {key: means_by_group(measured.per_user[key], grouping) for key in keys}
-        counts = grouping.membership.totals(stage.split.judged, split=False)
+        counts = grouping.membership.totals(prepared.split.judged, split=False)
         found += [
             UserGroupMeans(
                 grouping=grouping.label,
@@ -161,46 +161,46 @@ def _user_means(assessment: Assessment, stage: PreparedSplit, measured: Measured
 
 
 def _measure_and_write(
-    assessment: Assessment, stage: PreparedSplit, reranked: Reranked, folder: Path, name: str
+    assessment: Assessment, prepared: PreparedSplit, reranked: Reranked, folder: Path, name: str
 ) -> tuple[Measured, dict[str, Any]]:
     """Measure the lists and write their files. Returns the values, and the paths by their fields in `Row`."""
-    known, split = stage.study.known, stage.split
+    known, split = prepared.study.known, prepared.split
     suffix = ".parquet" if split.served is not None and len(split.served.items) > LARGE_AUDIT else ".csv"
     paths = {"recommendations": f"lists/{name}{suffix}", "per_user": f"users/{name}{suffix}"}
     user_ids, labels = known.user_ids.take(split.users), reranked.policy.groups.member_labels
     lists = reranked.slots, user_ids, known.item_ids, labels, split.request_ids
     with ThreadPoolExecutor(1) as worker:  # writing the lists takes as long as measuring them
         writing = worker.submit(write_lists, folder / paths["recommendations"], *lists)
-        measured = stage.measure(reranked, assessment.choice.columns, assessment.reference)
-        notes = write_per_user(folder / paths["per_user"], stage, measured.per_user) + writing.result()
+        measured = prepared.measure(reranked, assessment.choice.columns, assessment.reference)
+        notes = write_per_user(folder / paths["per_user"], prepared, measured.per_user) + writing.result()
     if reranked.rules:
         paths["rule_values"] = f"rules/{name}.csv"
-        notes += write_rule_values(folder / paths["rule_values"], with_held_out_losses(stage, reranked))
+        notes += write_rule_values(folder / paths["rule_values"], with_held_out_losses(prepared, reranked))
     if split.served is None and kept_rules(reranked.policy.rules):  # an audit writes tallies of its own
         paths["tallies"] = f"rules/{name}.npz"
-        _tallies(stage, reranked).save(folder / paths["tallies"])
+        _tallies(prepared, reranked).save(folder / paths["tallies"])
     if notes:
-        stage.study.notes.add(
+        prepared.study.notes.add(
             "In the CSV files, ids or labels that a spreadsheet would run have an apostrophe in front."
         )
     return measured, paths
 
 
-def _tallies(stage: PreparedSplit, reranked: Reranked) -> StoredTallies:
+def _tallies(prepared: PreparedSplit, reranked: Reranked) -> StoredTallies:
     """What another run needs to be checked against the rules of these lists, and tested against them."""
-    policy, item_ids = reranked.policy, pa.array(stage.study.known.item_ids).cast(pa.string()).to_pylist()
-    counted = reranked.slots, stage.folds, policy.weights, stage.audience.traffic
+    policy, item_ids = reranked.policy, pa.array(prepared.study.known.item_ids).cast(pa.string()).to_pylist()
+    counted = reranked.slots, prepared.folds, policy.weights, prepared.audience.traffic
     return StoredTallies.of_lists(*counted, item_ids, policy.groups, policy.all_rules)
 
 
-def write_per_user(path: Path, stage: PreparedSplit, values: Mapping[str, np.ndarray]) -> list[str]:
-    """Write a line for each list of `stage`: whose it is, and its `values`. Returns the writer's notes."""
-    split, audience = stage.split, stage.audience
+def write_per_user(path: Path, prepared: PreparedSplit, values: Mapping[str, np.ndarray]) -> list[str]:
+    """Write a line for each list of `prepared`: whose it is, and its `values`. Returns the writer's notes."""
+    split, audience = prepared.split, prepared.audience
     side = np.full(len(audience), 2) if audience.advantaged is None else audience.advantaged.astype(int)
     about = {
-        "user_id": stage.study.known.user_ids.take(split.users),
+        "user_id": prepared.study.known.user_ids.take(split.users),
         "user_group": pa.array(["disadvantaged", "advantaged", ""]).take(side),
-        "history_length": np.diff(stage.study.known.history.indptr)[split.users],
+        "history_length": np.diff(prepared.study.known.history.indptr)[split.users],
         "held_out": split.n_relevant,
         **{f"group: {g.label}": pa.array(g.names).take(g.membership.labels) for g in audience.groupings},
     }

@@ -35,8 +35,8 @@ def segments_of(
             segments = replace(own, membership=Membership.from_labels(labels, len(own.names)))
         else:
             segments = of_users(rule.by).take(split.users)
-        check_segments(rule, np.count_nonzero(segments.labelled))
-        n_placed = np.count_nonzero(segments.labelled[segments.membership.labels[:n_lists]])
+        check_segments(rule, int(segments.labelled.sum()))
+        n_placed = int(segments.labelled[segments.membership.labels[:n_lists]].sum())
         if not n_placed:
             raise InputError(f"fair.rules: no list has a value in '{rule.by}', which “{rule.label}” goes by.")
         if n_placed < n_lists:

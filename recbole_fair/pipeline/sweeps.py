@@ -89,15 +89,15 @@ def _measure_step(
     assessment: Assessment, step: SweepStep, folder: Path | None, validates: bool
 ) -> SweepPoint:
     """Rerank and measure one `step` of a sweep, on the validation split too if it `validates`."""
-    study, stage, columns = assessment.study, step.rescored.stage, assessment.choice.columns
+    study, prepared, columns = assessment.study, step.rescored.prepared, assessment.choice.columns
     judged_by = study.policy if step.judged_by_study else None
 
-    def rerank(stage: PreparedSplit) -> Reranked:
-        policy = _part_way(stage, step.policy or study.policy, step.part)
-        return stage.rerank(step.variant if policy.all_rules or step.policy is None else UNCHANGED, policy)
+    def rerank(prepared: PreparedSplit) -> Reranked:
+        policy = _part_way(prepared, step.policy or study.policy, step.part)
+        return prepared.rerank(step.variant if policy.all_rules or step.policy is None else UNCHANGED, policy)
 
-    reranked = rerank(stage)
-    measured = stage.measure(reranked, columns, assessment.reference, policy=judged_by)
+    reranked = rerank(prepared)
+    measured = prepared.measure(reranked, columns, assessment.reference, policy=judged_by)
     point = SweepPoint(
         **assessment.system.identity,
         **step.about,
@@ -107,23 +107,23 @@ def _measure_step(
         metrics=defined(measured.metrics),
     )
     if point.without:
-        point.clicks = stage.estimate_clicks(reranked.slots, study.k)
-    if validates and (earlier := stage.validation):
+        point.clicks = prepared.estimate_clicks(reranked.slots, study.k)
+    if validates and (earlier := prepared.validation):
         found = earlier.measure(rerank(earlier), columns, assessment.valid_reference, policy=judged_by)
         point.validation = defined(found.metrics)
     if folder is not None and measured.per_user:
         number = len(list(folder.glob("sweeps/*"))) + 1
         names = point.model, point.dataset, point.seed, point.train, point.rescore, point.rerank
         point.per_user = f"sweeps/{file_name(f'{number:04d}', *names)}.parquet"
-        write_per_user(folder / point.per_user, stage, measured.per_user)
+        write_per_user(folder / point.per_user, prepared, measured.per_user)
     return point
 
 
-def _part_way(stage: PreparedSplit, policy: Policy, part: float) -> Policy:
+def _part_way(prepared: PreparedSplit, policy: Policy, part: float) -> Policy:
     """The policy that asks for `part` of the change that `policy` asks of the untouched lists."""
     if part == 1:
         return policy
-    verdicts = stage.rerank(UNCHANGED, policy).verdicts
+    verdicts = prepared.rerank(UNCHANGED, policy).verdicts
     return replace(policy, all_rules=tuple(one.rule.part_way(one.values, part) for one in verdicts))
 
 
@@ -163,11 +163,11 @@ def cost_curve(assessment: Assessment, chosen: Mapping[str, Variant]) -> list[Sw
     """
     study, rescored = assessment.study, assessment.rescored[0]
     policy, groups = study.policy, study.item_groups
-    own = groups.membership.totals(rescored.stage.rerank().reach.exposure, split=True)
+    own = groups.membership.totals(rescored.prepared.rerank().reach.exposure, split=True)
     low, high = minority_bounds(policy)
     policy_at: Callable[[float], Policy]
     if policy.target is not None and policy.target.divides:
-        n_lists = len(rescored.stage.split.users)
+        n_lists = len(rescored.prepared.split.users)
         bound, policy_at = "exactly", lambda share: _with_exact_share(policy, share, own, n_lists)
     elif high < 1 and (low == 0 or own[groups.minority or 0] > high):
         bound, policy_at = "at most", lambda share: _with_minority_bounds(policy, 0, share)

@@ -58,15 +58,15 @@ class TalliedLog:
     streamed: bool = False
 
     @classmethod
-    def of(cls, studies: Sequence[Study], stage: PreparedSplit) -> Self:
-        """Count the served lists of `stage`, which are in memory, for the `studies`."""
-        split, traffic = stage.split, studies[0].traffic
+    def of(cls, studies: Sequence[Study], prepared: PreparedSplit) -> Self:
+        """Count the served lists of `prepared`, which are in memory, for the `studies`."""
+        split, traffic = prepared.split, studies[0].traffic
         assert split.served is not None and split.guests is not None
         listed = np.arange(len(split.guests))
         users = split.users[listed]
         block = ListBlock(
             split.served.take(listed) if split.n_unscored else split.served,
-            stage.folds[listed],
+            prepared.folds[listed],
             list(split.segments.values()),
             np.where(split.guests, -1, users),
             None if traffic is None else traffic[users],

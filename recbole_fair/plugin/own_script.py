@@ -73,14 +73,16 @@ class ScriptEvaluation(ValidationMixin):
         )
         choice = choose_columns(study, split)
         rescoring = fit_rescorer(study, self.rescorer, validation, self.config["seed"])
-        stage = prepare(study, split, validation, [self.reranker], rescoring, choice.needs_ranking)
-        self.reranked = stage.rerank(self.reranker)
+        prepared = prepare(study, split, validation, [self.reranker], rescoring, choice.needs_ranking)
+        self.reranked = prepared.rerank(self.reranker)
 
         reference = (self.test_reference if phase == "test" else self.valid_reference) or {}
         if self.method == "base":
-            plain = stage if rescoring is None else PreparedSplit(study, split, ranked=choice.needs_ranking)
+            plain = (
+                prepared if rescoring is None else PreparedSplit(study, split, ranked=choice.needs_ranking)
+            )
             reference = {**plain.reference(choice.columns), **reference}
-        measured = stage.measure(self.reranked, choice.columns, reference)
+        measured = prepared.measure(self.reranked, choice.columns, reference)
         if self.reranker.method == self.rescorer.method == "none":
             measured.metrics.update(scenario.own_metrics(split, choice.columns))
         result = self.rounded(measured)
@@ -141,10 +143,10 @@ def fair_trainer(
     test_reference: dict[str, float] = {}
     if base_model is not None:
         valid_reference = scenario.validate(base_model, None).reference if len(splits.valid) else {}
-        stage = PreparedSplit(
+        prepared = PreparedSplit(
             scenario.study, scenario.split(splits.test, base_model), ranked=choice.needs_ranking
         )
-        test_reference = stage.reference(choice.columns)
+        test_reference = prepared.reference(choice.columns)
     test_reference |= fair.reference
     if not is_base:
         notes.extend(scenario.missing_reference(choice.columns, test_reference))

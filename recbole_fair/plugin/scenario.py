@@ -115,8 +115,8 @@ class Scenario:
                 weighting = "log"
             policy = replace(policy, weights=rank_weights(max(topk), weighting))
         ranked = any("ranking" in column.metric.needs for column in columns)
-        stage = PreparedSplit(study, split, ranked=ranked, policy=policy)
-        measured = stage.measure(stage.rerank(), columns, reference, topk=sorted(topk))
+        prepared = PreparedSplit(study, split, ranked=ranked, policy=policy)
+        measured = prepared.measure(prepared.rerank(), columns, reference, topk=sorted(topk))
         measured.metrics.update(self.own_metrics(split, columns))
         return measured
 

@@ -126,8 +126,9 @@ def _own_verdicts(seeds: list[FoldedLists]) -> dict[str, RuleResult]:
 
 
 def _judged(lists: FoldedLists, label: str, owner: FoldedLists) -> FoldedVerdict | None:
+    """The verdict on `lists` under the rule `label` of `owner`. None if that cannot be told."""
     rule = owner.rule(label)
-    return rule and lists.judged(rule, owner)
+    return None if rule is None else lists.judged(rule, owner)
 
 
 def _rule_change(runs: Runs, label: str, own: tuple[RuleResult | None, RuleResult | None]) -> RuleChange:

@@ -103,9 +103,8 @@ class FoldedLists:
             for name in ([label] if label in numbers else label.split("|"))
             if name in numbers
         ]
-        members = Membership.from_pairs(
-            *np.reshape(pairs, (-1, 2)).T.astype(int), len(lists.labels), len(names)
-        )
+        items, group_numbers = np.reshape(pairs, (-1, 2)).T.astype(int)
+        members = Membership.from_pairs(items, group_numbers, len(lists.labels), len(names))
         weighting = self.results.settings.get("fair", {}).get("weighting", "log")
         weights, groups = rank_weights(self.results.k, weighting), Grouping("", tuple(names), members)
         tallies = StoredTallies.of_lists(lists.slots, lists.folds, weights, None, lists.item_ids, groups, [])
@@ -136,7 +135,9 @@ class FoldedLists:
             low, high = np.array([(group.low, group.high) for group in self.row.exposure]).T
             return Rule(label, self.tallies.groups, low, high, divides=bool(np.all(low == high)))
         verdict = next((one for one in self.row.rules if one.rule == label), None)
-        return stored or (verdict and self._on_main_groups(verdict, self.tallies))
+        if stored is None and verdict is not None:
+            return self._on_main_groups(verdict, self.tallies)
+        return stored
 
     @staticmethod
     def _on_main_groups(verdict: RuleResult, tallies: StoredTallies) -> Rule | None:

@@ -77,7 +77,7 @@ class Shares:
                 return order.tolist()
             named = order[self.labelled[order]].tolist()
             return named[: count - count // 2] + named[-(count // 2) :]
-        # A reranker's miss is small beside the base's, and matters more.
+        # The groups that a method misses come first, though the untouched lists miss others by more.
         misses = [self.excess(entry) for entry in self.values if entry.misses]
         missed = np.max([np.zeros(len(self.names)), *misses], axis=0)
         return np.lexsort([-self.excess(self.first), -missed])[:count].tolist()

@@ -22,7 +22,7 @@ from recbole_fair.report.formats.page import as_html
 from recbole_fair.report.formats.terminal import Terminal
 from recbole_fair.report.per_user import folder_of
 from recbole_fair.report.sections.exposure import FEWEST_FOR_LORENZ, lorenz_figure
-from recbole_fair.report.table import Cell, TextTable
+from recbole_fair.report.table import Cell, TextTable, Tone
 from recbole_fair.report.two_runs import (
     MOST_GROUPS,
     Blocks,
@@ -146,12 +146,13 @@ def _differences(blocks: Blocks, matches: list[MatchedMethod]) -> list[str]:
 def _shifts_table(title: str, shifts: list[ValueChange], grouping: str = "") -> TextTable:
     """Of metrics or, given their `grouping`, of user groups."""
     rows: list[list[str | Cell]] = []
+    tones: dict[str, Tone] = {"worse": "bad", "better": "good"}
     for shift in shifts:
         places, outcome = decimals([shift.before, shift.after]), outcome_of(shift)
         moved = signed(shift.after - shift.before, places)
         if shift.before > 0 and not isnan(shift.after):
             moved += f" ({change(shift.before, shift.after)})"
-        tested = Cell(_tested(shift.test, outcome), tone={"worse": "bad", "better": "good"}.get(outcome, ""))
+        tested = Cell(_tested(shift.test, outcome), tone=tones.get(outcome, ""))
         label = names.user_group_label(grouping, shift.label) if grouping else shift.label
         rows.append([label, number(shift.before, places), number(shift.after, places), moved, tested])
     return TextTable(title, ["Group" if grouping else "Metric", *RUNS, "Change", "p"], rows)

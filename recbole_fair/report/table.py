@@ -9,6 +9,8 @@ from typing import Literal
 import numpy as np
 
 # A number, perhaps with another in brackets; or the dash of a missing value; or nothing.
+Tone = Literal["", "good", "bad"]
+
 _NUMBER = re.compile(r"[-+−<]?[\d,.]+%?( \(\S+\))?|–|")
 
 
@@ -28,7 +30,7 @@ class Cell:
     margin: str = ""
     marks: str = ""
     best: bool = False
-    tone: Literal["", "good", "bad"] = ""
+    tone: Tone = ""
 
     def __str__(self) -> str:
         return f"{self.text}{self.marks} ±{self.margin}" if self.margin else self.text + self.marks

@@ -17,7 +17,7 @@ from recbole_fair.registry import Options
 from recbole_fair.reranking import inputs
 from recbole_fair.reranking.building import ScoredSplit
 from recbole_fair.reranking.candidates import as_scores
-from recbole_fair.reranking.labelled import LabelOrder, by_number
+from recbole_fair.reranking.pandas_labels import LabelOrder, by_number
 from recbole_fair.reranking.personal_targets import SolverOptions, solve_targets
 from recbole_fair.reranking.problem import check_k, rerankers
 from recbole_fair.reranking.solving import Reranked, check_reranker, ignored_inputs, solve

@@ -14,7 +14,7 @@ from recbole_fair.core.per_list import PerList
 from recbole_fair.core.rules import Bounds, Rule
 from recbole_fair.errors import InputError
 from recbole_fair.reranking.candidates import as_scores
-from recbole_fair.reranking.labelled import LabelOrder, axis_of, by_group, by_number
+from recbole_fair.reranking.pandas_labels import LabelOrder, axis_of, by_group, by_number
 
 SUM_TOLERANCE = 1e-5  # float32 shares pass
 

@@ -34,7 +34,7 @@ def check_protected(options: ProtectingOptions, policy: Policy, audience: Audien
 
 def equal_shares(groups: Grouping) -> np.ndarray:
     """The same share for each group that has items."""
-    return np.where(groups.sizes > 0, 1 / max(np.count_nonzero(groups.sizes), 1), 0)
+    return np.where(groups.sizes > 0, 1 / max(int(np.count_nonzero(groups.sizes)), 1), 0)
 
 
 def due_shares(problem: Problem, default: np.ndarray) -> np.ndarray:

@@ -108,8 +108,8 @@ class LiftModel:
             found[:, 1:][found[:, 1:] == found[:, :-1]] = NO_ITEM
             found_scores = np.take_along_axis(scores, found, axis=1)
         else:
-            best = top_k(scores, min(n_given, scores.shape[1]), items=items)
-            found, found_scores = best.items, best.scores
+            leading = top_k(scores, min(n_given, scores.shape[1]), items=items)
+            found, found_scores = leading.items, leading.scores
             if self.n_added:
                 hidden = None if validation.hidden is None else validation.hidden[rows]
                 items, scores = self.add_candidates(histories, items, scores, hidden)

@@ -29,7 +29,7 @@ from recbole_fair.files.reading.source import Source
 from recbole_fair.reranking import api
 from recbole_fair.reranking.fit import GroupWeights, RulePrices, SegmentPrices
 from recbole_fair.reranking.inputs import as_target
-from recbole_fair.reranking.labelled import LabelOrder
+from recbole_fair.reranking.pandas_labels import LabelOrder
 from recbole_fair.reranking.solving import Reranked
 from recbole_fair.serving import stored
 from recbole_fair.serving.catalogue import CatalogueUpdate, as_list, by_name
@@ -378,6 +378,7 @@ def lift_path(prices_path: str | PathLike[str]) -> Path:
 
 
 def _load_lift(folder: Path, beside: StoredLift) -> "Lift":
+    """The `lift` that was saved in `folder` beside the prices. Another file in its place is refused."""
     from recbole_fair.serving.lift import Lift  # prices without one need not import it
 
     path = folder / beside.file

@@ -177,7 +177,7 @@ class RequestMaker:
         if len(table) and table.dtype.kind not in "iub":
             raise InputError(f"item_groups must be whole numbers that index group_names, not {table.dtype}.")
         if len(table) and table.shape[1] != self._width:
-            raise self._wrong_width(table.shape[1])
+            raise self._wrong_width_error(table.shape[1])
         if history is not _EMPTY and history.shape != (self._n_groups,):
             raise InputError(f"history must have a share for each of the {self._n_groups} groups.")
         if length < 0 or length == np.inf:
@@ -316,6 +316,7 @@ class RequestMaker:
         return user
 
     def _page(self, first: int, k: Any) -> Page:
+        """The `k` ranks from the rank `first` on. By default `k` is that of the fit."""
         fitted = self._fitted
         if k is None and not first:
             return self._usual_page
@@ -335,7 +336,7 @@ class RequestMaker:
             raise InputError(f"traffic must be a finite number and not negative; got {traffic!r}.")
         return float(traffic) / self._fitted.mean_traffic
 
-    def _wrong_width(self, given: int) -> InputError:
+    def _wrong_width_error(self, given: int) -> InputError:
         main, *others = self._fitted.stored_rules
         parts = [f"{main.columns} for the main groups", *(f"{one.columns} for {one.label}" for one in others)]
         return InputError(

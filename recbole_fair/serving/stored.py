@@ -218,6 +218,7 @@ MAIN_GROUP_FIELDS = ("grouping", "definition", "group_names", "prices", "columns
 
 
 def _are_indices(columns: Sequence[Sequence[int]], sizes: list[int]) -> bool:
+    """Whether each of the `columns` holds only -1 and numbers below its entry in `sizes`."""
     return len(columns) == len(sizes) and all(
         min(column, default=0) >= -1 and max(column, default=0) < size
         for column, size in zip(columns, sizes, strict=True)
@@ -352,6 +353,7 @@ def read_state(path: str | PathLike[str], prices: PricesFile) -> StateFile:
 
 
 def _state_from_format_1(old: _StateFormat1, prices: PricesFile) -> StateFile:
+    """The state `old` in today's format. It is refused unless it was saved under these `prices`."""
     rules = prices.stored_rules
     described = [(rule.label, rule.group_names, rule.prices, rule.low, rule.high) for rule in rules]
     if old.prices_digest != hashlib.sha256(ascii(described).encode()).hexdigest():

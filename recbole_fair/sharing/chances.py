@@ -90,6 +90,7 @@ class ItemChances:
             seed: Chooses the hidden items, the decoys and the network's first weights.
         """
         rng = np.random.default_rng(seed)
+        memory: tuple[float, ...]
         if timed:
             memory = MEMORY_FOR_NEXT if next_item else MEMORY_FOR_ANY
         else:
@@ -106,7 +107,7 @@ class ItemChances:
                 chosen = np.sort(rng.permutation(np.flatnonzero(asked.lengths[rows]))[:MOST_HIDDEN])
                 examples.append(_examples(links, by_age, asked.take(rows[chosen]), answers[chosen], rng))
             inputs, labels, repeats = map(np.concatenate, zip(*examples, strict=True))
-            network = _train_network(inputs, labels, np.count_nonzero(~repeats), rng)
+            network = _train_network(inputs, labels, int(np.count_nonzero(~repeats)), rng)
         repeat_share = np.float32((repeats.sum() + 0.01) / (len(repeats) + 1))
         return cls(links, by_age, network, float(repeat_share))
 
@@ -141,7 +142,8 @@ class ItemChances:
             read[name].shape != shape or not np.isfinite(read[name]).all() for name, shape in shapes.items()
         ):
             raise ValueError("an array has the wrong shape, or is not finite")
-        links, network = (kind(*(read[name] for name in kind._fields)) for kind in (Links, Network))
+        links = Links(*(read[name] for name in Links._fields))
+        network = Network(*(read[name] for name in Network._fields))
         if links.starts.max() > n_links or (links.targets >= n_items).any():
             raise ValueError("a link lies outside the tables")
         return cls(links, read["by_age"], network, float(read["repeat_share"][0]))

@@ -46,9 +46,9 @@ class RequestColumns:
         self._users: dict[str, tuple[IdIndex, CodedColumn]] = {}  # by name: the users' ids, and their values
         for name in dict.fromkeys(names):
             if (position := layout.header.find([name])) is not None:
-                self._read(name, f"request's {len(self.roles)}", position)
+                self._add_column(name, f"request's {len(self.roles)}", position)
             elif name.lower() in PERIODS:
-                self._read(name, TIME, _time_position(layout, name))
+                self._add_column(name, TIME, _time_position(layout, name))
             elif users and USER in layout.columns and users.header.find([name]) is not None:
                 self.roles[name] = USER
                 labels = ["|".join(sorted(values)) for values in users.labels(name)]
@@ -95,7 +95,8 @@ class RequestColumns:
             f"rows that have one of its values, give {option('where', {name: 'VALUE'})}."
         )
 
-    def _read(self, name: str, role: str, position: int) -> None:
+    def _add_column(self, name: str, role: str, position: int) -> None:
+        """Also read the column `name`, which is at `position`, under `role`."""
         # The column may have another role too, as a time that tells a user's requests apart does.
         self.roles[name] = role
         self.layout = replace(self.layout, columns={**self.layout.columns, role: position})

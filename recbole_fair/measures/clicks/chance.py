@@ -124,6 +124,7 @@ class SharedTerms:
 
     @cached_property
     def n_rank_terms(self) -> int:
+        """How many coefficients the ranks have."""
         return int(rank_terms(np.array(len(self.by_rank) - 1))) + 1 if self.fits_ranks else 1
 
     def design(self, slots: Slots) -> Design:
@@ -234,6 +235,7 @@ class ClickChance:
 
 
 def _with_shape(base: Design, shared: SharedTerms, shape: ScoreShape, lists: ScoredLists) -> Design:
+    """The design `base`, with the terms that `shape` makes of the scores of `lists`."""
     slots = lists.slots
     assert slots.scores is not None
     terms, factor, offset = shape.terms(slots.scores, slots.items, slots.rows, lists.scales)

@@ -88,6 +88,8 @@ def gaps_csv(comparisons: list[Comparison]) -> str:
 
 
 def _gap_records(comparison: Comparison, breakdown: Breakdown, entry: Entry) -> Iterator[list]:
+    """The lines of gaps.csv for `entry` under one `breakdown`: each group's mean, and then the gap."""
+
     def changed(change: Difference | None, told: str = "") -> list:
         return [*_tested(change), change and change.seeds_agreeing, told]
 

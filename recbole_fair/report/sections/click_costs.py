@@ -7,10 +7,10 @@ from recbole_fair.report import names
 from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.click_costs import ClickChange, by_method, by_rule
-from recbole_fair.report.document import Section
+from recbole_fair.report.document import Item, Section
 from recbole_fair.report.figure import GUIDE_LOOK, Axis, Figure, Look, Series
 from recbole_fair.report.findings.click_costs import ends, size
-from recbole_fair.report.table import Cell, TextTable
+from recbole_fair.report.table import Cell, TextTable, Tone
 
 LEAD = (
     "The chance of a click is fitted on the log, from the rank, the score and the item's groups, and is then "
@@ -21,7 +21,7 @@ LEAD = (
 
 def section(analysis: Analysis) -> Section:
     """The changes as a figure and as a table. It is empty without a log."""
-    items = [*_figure(analysis.block), *click_tables(analysis.block)]
+    items: list[Item] = [*_figure(analysis.block), *click_tables(analysis.block)]
     return Section("click-costs", "The change in clicks", items, LEAD)
 
 
@@ -29,8 +29,9 @@ def click_tables(block: ResultBlock) -> list[TextTable]:
     """One table with a row for each method and each rule, or none without a log."""
     changes = _changes(block)
     rows: list[list[str | Cell]] = []
+    tones: dict[int, Tone] = {1: "good", 0: "", -1: "bad"}
     for one in changes:
-        moved = Cell(size(one), tone={1: "good", 0: "", -1: "bad"}[one.sign])
+        moved = Cell(size(one), tone=tones[one.sign])
         unknown = "" if one.rule or one.estimate.unknown is None else percent(one.estimate.unknown)
         rows.append([_change_name(block, one), moved, ends(one), unknown])
     notes = list(dict.fromkeys(one.reason for one in changes if one.reason))

@@ -21,8 +21,9 @@ def lacking_candidates(task: OptimalTask, solution: Solution, missed: list[Rule]
     n_scores = 0
     for batch in task.problem.scores:
         has_score = batch.on_host() > -np.inf
-        offered[has_score.any(axis=0).nonzero() if batch.items is None else batch.items[has_score]] = True
-        n_scores += np.count_nonzero(has_score)
+        items = np.flatnonzero(has_score.any(axis=0)) if batch.items is None else batch.items[has_score]
+        offered[items] = True
+        n_scores += int(np.count_nonzero(has_score))
     if n_scores >= NEARLY_ALL * len(task.users) * np.count_nonzero(is_item):
         return []
     if not (_one_list_fits(task) and _shares_fit(task)):
