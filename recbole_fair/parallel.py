@@ -17,9 +17,10 @@ BLOCK_COST = 1 << 20  # simple operations in a block: enough to be worth handing
 
 
 def map_blocks(function: Callable[[slice], T], n_rows: int, row_cost: int) -> list[T]:
-    """`function` of each block of rows, in order, on `NUMBA_NUM_THREADS` threads.
+    """`function` of each block of the `n_rows` rows, in order, on `NUMBA_NUM_THREADS` threads.
 
-    The blocks do not depend on the number of threads, so neither does a sum over them.
+    `row_cost` is about how many simple operations one row takes, and decides the size of a block. The blocks
+    do not depend on the number of threads, so neither does a sum over them.
     """
     count = -(-n_rows // max(BLOCK_COST // max(row_cost, 1), 1))
     size = -(-n_rows // count) if count else 1  # even, or of two threads one may get nearly all

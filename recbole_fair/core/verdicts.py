@@ -13,7 +13,7 @@ Quantity = Literal["exposure", "coverage", "loss", "list"]
 
 
 def percent(share: float, low: float = 0, high: float = 1) -> str:
-    """`share` as a percentage, with the decimals that it takes to tell it from a bound that it misses."""
+    """`share` as a percentage, with enough decimals to tell it from `low` or `high` if it misses one."""
     if isnan(share):
         return "–"
     places = 1

@@ -33,12 +33,19 @@ def install() -> None:
 
 
 class ScriptEvaluation(ValidationMixin):
-    """`evaluate` as RecBole's trainer has it, on reranked lists."""
+    """`evaluate` as RecBole's trainer has it, on reranked lists.
+
+    Attributes:
+        rescorer: What is done to the model's scores first.
+        reranker: What makes the lists.
+        test_reference: P_A on the test split, by accuracy key.
+        reranked: The lists of the last `evaluate`.
+    """
 
     rescorer: Variant
     reranker: Variant
     test_reference: Mapping[str, float]
-    reranked: Reranked  # the lists of the last `evaluate`
+    reranked: Reranked
 
     def evaluate(
         self,

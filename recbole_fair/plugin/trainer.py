@@ -28,7 +28,17 @@ else:
 
 
 class ValidationMixin(_Trainer):
-    """Validates on the batched path, and keeps the best epoch's state in the CPU's memory, on every rank."""
+    """Validates on the batched path, and keeps the best epoch's state in the CPU's memory, on every rank.
+
+    Attributes:
+        scenario: The splits and the study.
+        method: The name of the training method.
+        goal: What `valid_metric` asks for.
+        valid_reference: P_A on the validation split, by accuracy key.
+        saved_model_file: Where the best epoch is also saved, if anywhere.
+        best_state: The checkpoint of the best epoch so far.
+        best_accuracy: The best accuracy on the validation split, under a goal that is no accuracy.
+    """
 
     scenario: Scenario
     method: str
@@ -36,7 +46,7 @@ class ValidationMixin(_Trainer):
     valid_reference: Mapping[str, float] | None
     saved_model_file: str | None
     best_state: dict[str, Any] | None = None
-    best_accuracy: float = -np.inf  # on the validation split, under a goal that is no accuracy
+    best_accuracy: float = -np.inf
 
     def restore_best(self) -> None:
         """Give the model the weights of its best epoch."""
@@ -115,7 +125,18 @@ def make_trainer(
     tensorboard: Path | None,
     bases: tuple[type, type] | None = None,
 ) -> Any:
-    """`valid_reference` is P_A on validation data. `bases` replaces the validation mixin and the trainer."""
+    """The model's own RecBole trainer, with our validation and the training method mixed in.
+
+    Args:
+        config: RecBole's config.
+        model: The model to train.
+        scenario: The splits and the study.
+        variant: The training method and its options.
+        valid_reference: P_A on the validation split, by accuracy key.
+        plan_folder: Where the method's plans are stored, if anywhere.
+        tensorboard: The folder for TensorBoard's logs, if any.
+        bases: Classes to use in place of the validation mixin and the model's trainer.
+    """
     validation, own = bases or (ValidationMixin, trainer_class_for(config, model))
     with tensorboard_in(tensorboard if ranks.rank() == 0 else None):
         trainer = type(f"Fair{own.__name__}", (validation, TrainingHooks, own), {})(config, model)

@@ -60,7 +60,7 @@ def sizes_of(runs: Runs) -> list[float]:
 
 
 def picked_from(test: Difference | None, count: float) -> Difference | None:
-    """`test`, of a group that was picked from so many."""
+    """`test` with its p corrected for a group that was picked from `count` groups."""
     return test and replace(test, p=min(test.p * count, 1.0))
 
 

@@ -145,7 +145,10 @@ def _side(column: ResultColumn) -> str:
 
 
 def named(columns: list[ResultColumn], name: str) -> list[ResultColumn]:
-    """As in `metrics`, such as NDCG or UOF, at the largest K; or by key, such as `hit_dis@5`."""
+    """The `columns` that `name` means.
+
+    It is a metric's name, such as NDCG or UOF, which means the largest K, or a key such as `hit_dis@5`.
+    """
 
     def spellings(column: ResultColumn) -> set[str]:
         plain = {column.key.lower().removesuffix(column.cutoff)}
@@ -160,7 +163,7 @@ def named(columns: list[ResultColumn], name: str) -> list[ResultColumn]:
 
 
 def headline(columns: list[ResultColumn]) -> list[Panel]:
-    """The first panel on each side."""
+    """The first panel of `columns` that compares user groups, and the first that does not."""
     first: dict[bool, Panel] = {}
     for panel in panels(columns):
         first.setdefault(panel.by_user_group, panel)

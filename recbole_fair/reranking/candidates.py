@@ -21,11 +21,18 @@ SAMPLE_SIZE = 384  # columns from which the scan guesses each row's cut-off
 
 @dataclass(frozen=True, eq=False)
 class ScanPlan:
-    """What to keep of each row."""
+    """What to keep of each row of scores.
 
-    groups: np.ndarray  # as in `Membership`
-    quotas: np.ndarray  # how many of its best items each group keeps
-    depth: int  # how many of the overall best are kept
+    Attributes:
+        groups: each item's groups, as in `Membership`.
+        quotas: (groups,) how many of its best items each group keeps.
+        depth: how many of the overall best items are kept.
+        width: the most candidates that a row can then have.
+    """
+
+    groups: np.ndarray
+    quotas: np.ndarray
+    depth: int
     width: int  # the most candidates that this gives a row
 
 
@@ -81,7 +88,10 @@ def needs_top_n(membership: Membership, k: int) -> bool:
 
 
 def as_scores(scores: Any) -> Any:
-    """A matrix of real numbers: an array, or a tensor if it lies on an accelerator. Masked is -inf."""
+    """`scores` as a matrix of real numbers, with -inf for masked entries.
+
+    It is an array, or a tensor if it lies on an accelerator.
+    """
     if _is_tensor(scores):
         scores = scores.detach()
         if scores.is_floating_point() and scores.element_size() < 4:

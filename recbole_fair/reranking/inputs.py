@@ -20,7 +20,7 @@ SUM_TOLERANCE = 1e-5  # float32 shares pass
 
 
 def as_history(history: Any) -> np.ndarray:
-    """Users × groups, where each row sums to 1 or is all zeros."""
+    """The caller's `history`, checked: users × groups, where each row sums to 1 or is all zeros."""
     shares = _non_negative(history, "history")
     if shares.ndim != 2 or not shares.size:
         raise InputError(f"history must be users × groups, and not empty, but its shape is {shares.shape}.")
@@ -28,7 +28,10 @@ def as_history(history: Any) -> np.ndarray:
 
 
 def as_target(target: Any, history: np.ndarray, overlapping: bool = False) -> np.ndarray | Bounds:
-    """Bounds, one distribution, or one for each user."""
+    """The caller's `target`, checked: `Bounds`, shares (groups,), or users × groups as `history` is.
+
+    `overlapping` says whether an item may be in several groups.
+    """
     n_users, n_groups = history.shape
     if isinstance(target, Bounds):
         low, high = target.low, target.high
@@ -52,7 +55,10 @@ def as_target(target: Any, history: np.ndarray, overlapping: bool = False) -> np
 
 
 def as_membership(item_groups: Any, n_groups: int) -> Membership:
-    """From one integer per item, an items × groups matrix of 0 and 1, or a `Membership`."""
+    """The caller's `item_groups` as a `Membership` of `n_groups` groups.
+
+    It may be one integer for each item, an items × groups matrix of 0 and 1, or a `Membership` already.
+    """
     if isinstance(item_groups, Membership):
         if item_groups.n_groups != n_groups:
             raise InputError(f"item_groups has {item_groups.n_groups} groups, but history has {n_groups}.")
@@ -197,7 +203,10 @@ def as_loss_rule(users: Any, max_loss: Any, label: str) -> Rule:
 
 
 def as_validation(validation: Any, axes: LabelOrder, shape: tuple[int, ...]) -> tuple[Any, csr_array]:
-    """The earlier scores, and what was chosen then."""
+    """The caller's pair `validation`, in the order `axes`: the earlier scores, and what was chosen then.
+
+    Both must have the `shape` of the scores, which is users × items.
+    """
     if not (isinstance(validation, tuple | list) and len(validation) == 2):
         raise InputError("validation must be a pair: the scores, and a users × items matrix of 0 and 1.")
     scores, chosen = (axes.like_scores(part, "validation") for part in validation)
@@ -208,7 +217,7 @@ def as_validation(validation: Any, axes: LabelOrder, shape: tuple[int, ...]) -> 
 
 
 def as_weights(values: Any, n_users: int, name: str) -> np.ndarray | None:
-    """One number for each user, or None. `name` is the argument's, for messages."""
+    """`values` as (n_users,) weights, or None. `name` is the argument's, for messages."""
     if values is None:
         return None
     weights = _non_negative(values, name)
@@ -218,7 +227,7 @@ def as_weights(values: Any, n_users: int, name: str) -> np.ndarray | None:
 
 
 def as_count(value: Any, name: str) -> int:
-    """A whole number from 0. `name` is the argument's, for messages."""
+    """`value` as a whole number from 0. `name` is the argument's, for messages."""
     if np.ndim(value) or np.asarray(value).dtype.kind not in "iu" or value < 0:
         raise InputError(f"{name} must be a whole number and not negative; got {value!r}.")
     return int(value)

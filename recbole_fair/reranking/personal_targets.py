@@ -54,7 +54,15 @@ def solve_targets(
     options: SolverOptions,
     traffic: np.ndarray | None = None,
 ) -> np.ndarray:
-    """q̂_u, users × groups. A user with no history gets q̂, and one with no traffic their own history."""
+    """q̂_u, users × groups. A user with no history gets q̂, and one with no traffic their own history.
+
+    Args:
+        history: users × groups: each user's own mix, p_u.
+        target: (groups,) the overall target q̂.
+        user_weights: (users,) w_u, if the users do not all count alike.
+        options: which solver to use.
+        traffic: (users,) how much each user's list counts in exposure, if not all count alike.
+    """
     targets = np.tile(target, (len(history), 1))
     if options.solver == "global":
         return targets
@@ -84,9 +92,8 @@ def lp_targets(
     The constraint only fixes Σ γ_u, so the program is a fractional knapsack: the lightest users take their
     whole step l_u, and those at the last weight needed share the rest evenly.
     """
-    direction = (
-        np.average(history, axis=0, weights=counts) - target
-    )  # g, scaled so that the steps must average 1
+    # This is g, scaled so that the steps must average 1.
+    direction = np.average(history, axis=0, weights=counts) - target
     moving = np.abs(direction) > 1e-12
     if not moving.any():
         return history.copy()

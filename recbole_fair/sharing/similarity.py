@@ -37,12 +37,12 @@ def as_disliked(disliked: csr_array | None, history: csr_array) -> csr_array:
 
 
 def lengths(history: csr_array) -> np.ndarray:
-    """The number of items of each user."""
+    """(users,): each user's number of items in `history`, which is users × items."""
     return np.diff(history.indptr)
 
 
 def popularity(history: csr_array) -> np.ndarray:
-    """The number of users of each item."""
+    """(items,): each item's number of users in `history`, which is users × items."""
     return np.bincount(history.indices, minlength=history.shape[1])
 
 

@@ -21,7 +21,14 @@ GROUP_COLUMN = "group"
 
 
 class RunKeys(Options):
-    """The keys beside `fair` that mean something without a model."""
+    """The keys beside `fair` that mean something without a model.
+
+    Attributes:
+        topk: The lengths at which lists are measured. Empty for the default.
+        metrics: The metrics' names. Empty for those that fit the tables.
+        seed: The random seed.
+        output: The folder for the results, if any.
+    """
 
     topk: Annotated[list[Annotated[int, Field(ge=1, le=MAX_K)]], BeforeValidator(by_commas)] = []
     metrics: Names = []

@@ -36,7 +36,7 @@ def what_changed(block: ResultBlock, matches: list[MatchedMethod], moves: list[E
 
 
 def under(match: MatchedMethod, matches: list[MatchedMethod]) -> str:
-    """Whose lists a sentence is about, where there are several."""
+    """Words that say whose lists a sentence is about. Empty if `match` is the only one of the `matches`."""
     return f" under {match.name}" if len(matches) > 1 else ""
 
 

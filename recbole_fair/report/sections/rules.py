@@ -42,9 +42,8 @@ def section(analysis: Analysis) -> Section:
         if shares.measure == "exposure":
             with_lorenz.append(shares)
     if block.results.log is None:  # an audit's intervals stand with its slices
-        items += sorted(
-            in_detail, key=lambda item: not isinstance(item, Figure)
-        )  # figures stand two in a row
+        # The figures come first and together, since the page sets them two in a row.
+        items += sorted(in_detail, key=lambda item: not isinstance(item, Figure))
     items.append(Folded("How sure these values are", _intervals(comparison)))
     if len(wide) > MOST_IN_DETAIL:
         items.append(Note("groups.csv has every group under every rule."))
@@ -94,7 +93,10 @@ def verdict_cell(result: RuleResult) -> Cell:
 
 
 def rules_table(block: ResultBlock, *, misses_only: bool = False) -> TextTable | None:
-    """Each rule under each method of `block`, in its worst seed. None if there is nothing to show."""
+    """Each rule under each method of `block`, in its worst seed. None if there is nothing to show.
+
+    With `misses_only`, the rules that are met are left out.
+    """
     results, methods = [], []
     for label in block.rules:
         for entry in block.entries:
@@ -137,6 +139,7 @@ def costs_table(comparison: Comparison, *, who_pays: bool = True) -> TextTable |
 
 
 def _cost_name(block: ResultBlock, cost: RuleCost, costs: Sequence[RuleCost]) -> str:
+    """The rule of `cost`, followed by its method if the `costs` are of several."""
     rule = names.rule_in_words(block, cost.rule)
     return rule if all(other.entry is cost.entry for other in costs) else f"{rule} ({cost.entry.name})"
 
@@ -153,7 +156,7 @@ def _who_pays(cost: RuleCost) -> str:
 
 
 def _costs_figure(comparison: Comparison) -> list[Figure]:
-    """For several rules whose costs were tested: each cost, with its interval."""
+    """Each rule's cost with its interval. Empty unless the costs of several rules were tested."""
     block, accuracy = comparison.block, comparison.block.accuracy
     if not accuracy:
         return []

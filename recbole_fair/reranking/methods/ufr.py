@@ -76,9 +76,11 @@ def ufr_oracle(problem: Problem, options: UfrOptions) -> Selection:
 def hit_chances(
     validation: Labelled, ranks: np.ndarray, n_held_out: np.ndarray, advantaged: np.ndarray, top_n: int
 ) -> np.ndarray:
-    """The chance of a hit at each of `ranks`, for rows with `n_held_out` items.
+    """The chance of a hit at each of `ranks` (users × candidates), fitted on the `top_n` of `validation`.
 
-    Per user group, a logistic regression on the logarithms of the rank and of the number of held-out items.
+    It is a logistic regression on the logarithms of the rank and of `n_held_out` (users,), each user's number
+    of held-out items. The `advantaged` users and the others get one each. UFR needs chances by rank and by
+    user group, so it does not use the `HitChance` of `optimal`, which goes by score.
     """
     from scipy.optimize import minimize  # slow to import
     from scipy.special import expit
