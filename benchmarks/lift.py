@@ -64,9 +64,13 @@ def one_request(lift: rf.Lift) -> None:
     rng, ids = np.random.default_rng(0), np.array(lift.item_ids)
     past, scores = rng.choice(ids, 20, replace=False).tolist(), rng.random(500)
     likeliest = ids[np.argsort(-lift.rescore(ids, None, past))[:500]].tolist()
-    floor = min(timeit.repeat(lambda: np.argsort(scores), number=200, repeat=20)) / 200
+    floor = (
+        min(timeit.repeat(lambda: np.argsort(scores), timer=time.process_time, number=200, repeat=20)) / 200
+    )
     for kind, candidates in {"random": rng.choice(ids, 500).tolist(), "likeliest": likeliest}.items():
-        timer = timeit.Timer(lambda candidates=candidates: lift.rescore(candidates, scores, past))
+        timer = timeit.Timer(
+            lambda candidates=candidates: lift.rescore(candidates, scores, past), timer=time.process_time
+        )
         seconds = min(timer.repeat(number=200, repeat=20)) / 200
         print(f"500 {kind} candidates: {seconds * 1e6:.0f} µs, {seconds / floor:.0f}× argsort (goal: 30×)")
 

@@ -18,9 +18,13 @@ PRIOR = 10.0
 class ScoreScale(Options):
     """A way to put a model's scores on the scale of logits, which keeps their order."""
 
-    name: Literal["as given", "log", "log odds"] = Field("as given", description="The transformation.")
-    above_zero: float = Field(0.0, description="Added before a logarithm is taken, so that 0 has one.")
-    below_one: float = Field(0.0, description="The same for the distance from 1, in the log odds.")
+    name: Literal["as given", "log", "log odds"] = Field(
+        default="as given", description="The transformation."
+    )
+    above_zero: float = Field(
+        default=0.0, description="Added before a logarithm is taken, so that 0 has one."
+    )
+    below_one: float = Field(default=0.0, description="The same for the distance from 1, in the log odds.")
 
     @classmethod
     def possible(cls, scores: np.ndarray) -> list[Self]:
@@ -66,13 +70,13 @@ class BlendTerms:
 class Blend(Options):
     """A lifted score is `intercept` plus the weighted terms. By default it is the log chance alone."""
 
-    scale: ScoreScale = Field(ScoreScale(), description="How the model's score is read.")
-    score: float = Field(0.0, ge=0, description="The weight of the model's score.")
-    log_chance: float = Field(1.0, ge=0, description="The weight of lift's own log chance.")
-    popularity: float = Field(0.0, description="The weight of popularity, which both of those count.")
-    seen: float = Field(0.0, description="Added for an item of the user's history.")
-    added: float = Field(0.0, description="Added for a candidate that lift brought in.")
-    intercept: float = Field(0.0, description="Brings the result to the level of the model's scores.")
+    scale: ScoreScale = Field(default=ScoreScale(), description="How the model's score is read.")
+    score: float = Field(default=0.0, ge=0, description="The weight of the model's score.")
+    log_chance: float = Field(default=1.0, ge=0, description="The weight of lift's own log chance.")
+    popularity: float = Field(default=0.0, description="The weight of popularity, which both of those count.")
+    seen: float = Field(default=0.0, description="Added for an item of the user's history.")
+    added: float = Field(default=0.0, description="Added for a candidate that lift brought in.")
+    intercept: float = Field(default=0.0, description="Brings the result to the level of the model's scores.")
 
     @classmethod
     def fit(cls, terms: BlendTerms, gains: np.ndarray) -> Self:

@@ -198,12 +198,12 @@ def _read_history(
                 for feature in range(N_TRAITS, N_OF_CANDIDATE):
                     evidence[feature, n_reached] = 0
                 n_reached += 1
-            column = np.uint32(columns[target])
+            own = np.uint32(columns[target])
             for way in range(N_WEIGHINGS):
                 for table in range(N_TABLES):
                     feature = N_TRAITS + way * N_TABLES + table
-                    before, value = evidence[feature, column], weights[way] * strengths[link, table]
-                    evidence[feature, column] = max(before, value) if way == STRONGEST else before + value
+                    before, value = evidence[feature, own], weights[way] * strengths[link, table]
+                    evidence[feature, own] = max(before, value) if way == STRONGEST else before + value
 
     per_vote = (1 - BY_POPULARITY) * VOTE_UNIT / np.sqrt(totals[0])
     for column in range(n_reached):
