@@ -7,6 +7,9 @@ learning_rate: 0.003
 train_batch_size: 4096
 stopping_step: 5
 fair:
-  train: [ii_goot, soft_sharing]
+  items_are: films
+  target: equal    # the least popular 80% get half of the exposure
+  train: [ii_goot]
   rescore: [lift]
   rerank: [pct, optimal]
+  combine: false   # ii_goot gets one row, and only base is rescored and reranked

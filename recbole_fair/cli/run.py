@@ -3,6 +3,7 @@
 import argparse
 import gc
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from recbole_fair import __version__
@@ -36,15 +37,20 @@ def main(argv: Sequence[str]) -> None:
         if getattr(arguments, key):
             typed[key] = _names_given(key, getattr(arguments, key))
     files = config_files_of(arguments)
-    if not (arguments.model or arguments.dataset or files or arguments.checkpoint):
-        files = ["demo"]
+    is_demo = not (arguments.model or arguments.dataset or files or arguments.checkpoint)
 
     with garbage_collection_paused():  # RecBole takes seconds to import
+        from recbole_fair.experiment.demo import audit_and_meet_a_list_rule
         from recbole_fair.experiment.run import run
 
         gc.freeze()  # the collection after each model need not walk the libraries
+    files = ["demo"] if is_demo else files
     _refuse_unknown_flags(files, typed)
-    run(config_file_list=files, config_dict=typed, output=arguments.output, checkpoint=arguments.checkpoint)
+    results = run(
+        config_file_list=files, config_dict=typed, output=arguments.output, checkpoint=arguments.checkpoint
+    )
+    if is_demo and not typed:
+        audit_and_meet_a_list_rule(results, Path(arguments.output or DEFAULT_OUTPUT).expanduser())
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -15,6 +15,7 @@ from recbole_fair.pipeline.prepared import UNCHANGED, PreparedSplit
 from recbole_fair.pipeline.recording import Recorder
 from recbole_fair.pipeline.rows import defined
 from recbole_fair.pipeline.selection import ValidatedSetting, best_setting
+from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.sweeps import SweepStep, frontier_points, knob_values
 from recbole_fair.pipeline.system import System
 from recbole_fair.plugin import ranks
@@ -44,6 +45,8 @@ class ModelRunner:
             for method in job.fair.trainings:
                 for contest in job.contests(method):
                     best = self._best(job, scenario, contest, base or References())
+                    if method != "base" and not job.fair.block.combine:
+                        best.scenario = replace(scenario, study=_training_alone(scenario.study))
                     references = self._assess(best, None if method == "base" else base)
                     base = references if method == "base" else base
                 if job.fair.block.frontier and method != "base" and scenario is scenarios[0]:
@@ -125,8 +128,7 @@ class ModelRunner:
         """A training method's frontier takes one training for each value of its knob."""
         variant, display = chosen.variant, self.recorder.display
         knob = training_methods[variant.method].knob
-        plain = replace(job.fair, rescorers={"none": job.fair.rescorers["none"]}, rerankers={})
-        study = replace(scenario.study, fair=plain)
+        study = _training_alone(scenario.study)
         for value in knob_values(knob, job.fair.trainings[variant.method]) if knob else [None]:
             setup = replace(chosen, variant=variant.with_option(knob.option, value)) if knob else chosen
             trained = obtain(job, scenario, setup, base, self.store, display)
@@ -167,6 +169,12 @@ class ModelRunner:
             keep_seen=scenario.config["repeatable"] and not job.fair.block.hide_seen,
             own_metrics=scenario.own_metrics(reported, choose_columns(scenario.study, reported).columns),
         )
+
+
+def _training_alone(study: Study) -> Study:
+    """The same study without its rescorers and rerankers."""
+    rescorers, rerankers = {"none": study.fair.rescorers["none"]}, {"none": study.fair.rerankers["none"]}
+    return replace(study, fair=replace(study.fair, rescorers=rescorers, rerankers=rerankers))
 
 
 def _strength_judge(job: ModelJob, scenario: Scenario, variant: Variant) -> FairnessJudge | None:

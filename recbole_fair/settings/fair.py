@@ -65,6 +65,9 @@ class FairBlock(Options):
     train: Names = Field([], description="Training methods. `base` is always run.")
     rescore: Names = Field([], description="Rescorers, applied before the rerankers. `none` is always run.")
     rerank: Names = Field([], description="Rerankers, applied to each trained model. `none` is always run.")
+    combine: bool = Field(
+        True, description="Rescore and rerank the model of every training method. If false, only `base`."
+    )
     seeds: Annotated[list[Seed], BeforeValidator(by_commas)] = Field(
         [], description="One split and one set of trainings for each. By default, RecBole's `seed`."
     )

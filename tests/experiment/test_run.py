@@ -366,3 +366,9 @@ def test_own_checkpoint_keeps_its_method_and_numbers(finished, tmp_path):
     other_data = {"data_path": write_dataset(tmp_path / "other", seed=3)}
     with pytest.raises(rf.InputError, match="is not what"):
         rf.run(config_dict=other_data, checkpoint=checkpoint, output=tmp_path, quiet=True)
+
+
+def test_without_combine_only_base_is_reranked(data_path, tmp_path):
+    results = run(data_path, tmp_path, fair={"train": ["s_dro"], "rerank": ["pct"], "combine": False})
+    assert list(by_method(results)) == [("base", "none"), ("base", "pct"), ("s_dro", "none")]
+    assert results.rows[-1].target == "equal"
