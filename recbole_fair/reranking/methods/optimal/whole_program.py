@@ -39,16 +39,19 @@ def program_lists(limits: LimitSet, like: ListBatch) -> ListBatch | None:
         parts.append(_list_rule_rows(limits, like, *choices))
     least = users.values[users.everyone, users.counts - 1].astype(float)
     values = users.weights[rank] * (users.values[user, column] - least[user])
-    found = scipy.optimize.milp(
-        -values / (values.max() or 1),
-        constraints=parts,
-        integrality=np.ones(len(user)),
-        bounds=(0, 1),
-        options={"node_limit": MAX_NODES, "mip_rel_gap": VALUE_GAP},
-    )
-    if found.x is None:
+
+    def solved(costs: np.ndarray) -> np.ndarray | None:
+        options = {"node_limit": MAX_NODES, "mip_rel_gap": VALUE_GAP}
+        return scipy.optimize.milp(costs, constraints=parts, integrality=1, bounds=(0, 1), options=options).x
+
+    # The search is many times quicker without the values, so that one finds out whether there are any lists.
+    if (any_choices := solved(np.zeros(len(user)))) is None:
         return None
-    columns, taken = np.full_like(like.columns, NO_ITEM), found.x > 0.5
+    valuable = solved(-values / (values.max() or 1))
+    columns, taken = (
+        np.full_like(like.columns, NO_ITEM),
+        (any_choices if valuable is None else valuable) > 0.5,
+    )
     columns[user[taken], rank[taken]] = column[taken]
     return limits.maker.describe(users.everyone, columns)
 
