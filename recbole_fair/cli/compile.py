@@ -94,3 +94,4 @@ def _compare_and_audit() -> None:
     for fair in blocks:
         results = compare(scores, items, validation=liked[part == 3], fair=fair, **tables)
     audit(results.lists(results.rows[-1]), items, fair={"rules": [*rules, "brand<=2 per list"]}, **tables)
+    audit(scores, items, fair={"rules": rules}, stream=True)
