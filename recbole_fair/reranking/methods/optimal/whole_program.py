@@ -14,6 +14,7 @@ from recbole_fair.reranking.methods.optimal.list_maker import ListBatch
 
 MAX_CHOICES = 10_000  # users × candidates × ranks
 MAX_NODES = 300  # a limit on time would make the lists depend on the machine
+FIRST_EFFORT = 3_000_000  # nodes × choices, in the search for any lists at all
 VALUE_GAP = 0.02  # of the value above the user's least candidate
 MARGIN = 2e-6  # inside each bound, as HiGHS allows itself a miss of 1e-6
 
@@ -40,14 +41,14 @@ def program_lists(limits: LimitSet, like: ListBatch) -> ListBatch | None:
     least = users.values[users.everyone, users.counts - 1].astype(float)
     values = users.weights[rank] * (users.values[user, column] - least[user])
 
-    def solved(costs: np.ndarray) -> np.ndarray | None:
-        options = {"node_limit": MAX_NODES, "mip_rel_gap": VALUE_GAP}
+    def solved(costs: np.ndarray, nodes: int) -> np.ndarray | None:
+        options = {"node_limit": nodes, "mip_rel_gap": VALUE_GAP}
         return scipy.optimize.milp(costs, constraints=parts, integrality=1, bounds=(0, 1), options=options).x
 
     # The search is many times quicker without the values, so that one finds out whether there are any lists.
-    if (any_choices := solved(np.zeros(len(user)))) is None:
+    if (any_choices := solved(np.zeros(len(user)), FIRST_EFFORT // len(user))) is None:
         return None
-    valuable = solved(-values / (values.max() or 1))
+    valuable = solved(-values / (values.max() or 1), MAX_NODES)
     columns, taken = (
         np.full_like(like.columns, NO_ITEM),
         (any_choices if valuable is None else valuable) > 0.5,
