@@ -10,7 +10,8 @@ fair:
   item_groups: {field: category, contains: Makeup}
   target: [avg_equal, equal]
   rerank: [calibrated, boosting, tfrom, regexp, pct, optimal]
-  optimal: {max_c_kl: least}   # the closest calibration, which is what PCT aims at
+  # The closest calibration, which is what PCT aims at. Like PCT, it does not even out the users' losses.
+  optimal: {cost: least_total, max_c_kl: least}
   backbone:
     - model: [BPR, LightGCN]
       set: {learning_rate: 0.01, train_batch_size: 16384, epochs: 200, eval_step: 10, stopping_step: 3}

@@ -10,7 +10,8 @@ fair:
   item_groups: {field: item_score3, at_least: 7}
   target: [avg_equal, equal]
   rerank: [calibrated, boosting, tfrom, regexp, pct, optimal]
-  optimal: {max_c_kl: least}   # the closest calibration, which is what PCT aims at
+  # The closest calibration, which is what PCT aims at. Like PCT, it does not even out the users' losses.
+  optimal: {cost: least_total, max_c_kl: least}
   seeds: [2020, 2021, 2022, 2023, 2024]
   backbone:
     - {model: BPR, tune: {weight_decay: [0.0, 1e-6, 1e-5]}}

@@ -13,7 +13,8 @@ fair:
   table: [NDCG, GroupGini, MMF]
   train: [ips, pop_reg, fair_dual]
   rerank: [optimal, pct, boosting, tfrom, regexp, cpfair, welf, p_mmf, fairrec, fa_ir, det_const_sort]
-  optimal: {max_c_kl: 100}  # no budget for calibration, as the baselines have none
+  # Mean NDCG is compared, and the baselines have no budget for calibration.
+  optimal: {cost: least_total, max_c_kl: 100}
   ips: {by: group}
   backbone:
     - dataset: steam-small
