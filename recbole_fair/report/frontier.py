@@ -154,12 +154,13 @@ class Frontier:
 
     @cached_property
     def span(self) -> tuple[float, float]:
-        """The fairness of the base, and the fairest of any setting, on validation data if there is any.
+        """The fairness of the base, and the fairest of any setting, on the split where levels are matched.
 
+        That is the reported split, unless the metric reads labels and there is validation data.
         E_m has no better side of its own. Its fairest is where the target lies, or else the furthest point.
         """
         base = next(filter(self.is_base, self.curves), self.curves[0])
-        validation = bool(base.first.validation)
+        validation = bool(base.first.validation) and not self.fairness.label_free
         start = float(base.band(self.fairness, validation=validation).mean[0])
         values = np.concatenate([c.band(self.fairness, validation=validation).mean for c in self.curves])
         values = values[np.isfinite(values)]

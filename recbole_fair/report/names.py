@@ -112,7 +112,11 @@ def user_group(grouping: str, name: str) -> str:
     field = user_grouping(grouping)
     if name == UNLABELLED:
         return f"users with no {field}"
-    return f"users with a history of {name}" if grouping == "activity" else f"users whose {field} is “{name}”"
+    if grouping == "activity":
+        return f"users with a history of {name}"
+    if " by " in field:  # crossed columns
+        return f"users in the group “{name}” of {field}"
+    return f"users whose {field} is “{name}”"
 
 
 def user_group_label(grouping: str, name: str) -> str:

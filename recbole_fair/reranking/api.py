@@ -139,8 +139,9 @@ def rerank(
     for message in ignored_inputs(method, settings, policy, split.audience):
         logger.warning(message)
     result = solve(method, settings, policy, split, earlier)
-    if result.fit is not None and result.fit.cost_note:  # a warning only for those who asked for it by name
-        logger.log(logging.WARNING if "cost" in options else logging.INFO, result.fit.cost_note)
+    if result.fit is not None and result.fit.cost_note:
+        expects_even = "cost" in options or user_groups is not None or history_length is not None
+        logger.log(logging.WARNING if expects_even else logging.INFO, result.fit.cost_note)
     _log_misses(result, method, split.n_masked)
     return result
 

@@ -205,6 +205,20 @@ def test_the_findings_name_the_user_group_that_lost_most(metrics):
     assert "region is “south” lose most (−" in sentence and " items (−" in sentence
 
 
+def test_without_held_out_data_the_findings_name_the_largest_expected_loss(tmp_path):
+    tables = {name: table for name, table in SHOP.items() if name != "held_out"}
+    fair = {"target": {"fake": {"max": 0.1}}, "user_groups": {"field": "region"}, "cost_curve": []}
+    results = rf.compare(**tables, fair=KIND | fair, k=5, output=tmp_path)
+    (sentence,) = [text for text in findings(analyse(results, tmp_path)[0]).answer if "lose most" in text]
+    most = max(loss for groups in results.rows[-1].details["group_weights"] for loss in groups["losses"])
+    assert f"region is “south” are expected to lose most ({most:.1%})" in sentence
+
+
+def test_lists_that_stay_as_they_are_have_no_group_that_gains_least():
+    _, analysis = study(**KIND, target={"fake": {"min": 0.01}}, cost_curve=[])
+    assert "Under optimal, no group of users loses." in findings(analysis).answer
+
+
 def test_each_rules_cost_and_value_are_tested(tmp_path):
     rules = [{"field": "kind", "contains": "fake", "max": 0.1}, {"field": "brand", "max": 0.45}]
     _, analysis = study(

@@ -99,6 +99,11 @@ def test_fairness_that_reads_no_labels_is_equal_on_the_reported_split(tmp_path):
     )
 
 
+def test_levels_that_read_no_labels_start_from_the_reported_lists(tmp_path):
+    path = store(tmp_path, on_test=lambda method, seed: (-0.2 if method == "none" else 0, 0))
+    assert [level.value for level in table_of(path).levels] == [0.72, 0.56, 0.32, 0.08]
+
+
 @pytest.mark.parametrize(("off", "shown"), [(0.2, "0.4985 (0.85)"), (0.019, "0.4985 (0.71)")])
 def test_cells_that_end_up_unequal_say_so_and_are_not_tested(tmp_path, off, shown):
     path = store(

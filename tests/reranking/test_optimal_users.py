@@ -190,6 +190,13 @@ def test_signed_scores_or_no_groups_keep_the_plain_aim_and_say_so(caplog):
         rerank(signed, groups, history, FLOOR, "optimal", rules=[rule(users=quartile, max_loss=0.1)])
 
 
+def test_groups_that_signed_scores_leave_unguarded_get_a_warning(caplog):
+    (scores, groups, history), quartile = uneven(200)
+    with caplog.at_level(logging.WARNING, "recbole_fair"):
+        rerank(scores - np.median(scores), groups, history, FLOOR, "optimal", user_groups=quartile)
+    assert "kept the plain aim" in caplog.text
+
+
 def test_a_mask_is_no_negative_score():
     (scores, groups, history), quartile = uneven(200)
     scores[:, :5] = -1e9

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from recbole_fair.core.grouping import UNLABELLED
 from recbole_fair.report import names
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.columns import ITEM_BY_ITEM, WHY_ITEM_BY_ITEM
@@ -14,6 +15,7 @@ from recbole_fair.report.who_pays import GroupChange, lost_most
 from recbole_fair.report.words import change, listed, noise, number, places_for
 
 MOST_METHODS = 2  # of which a paragraph tells
+LEAST_TOLD_LOSS = 0.0005  # a smaller share would be shown as 0.0%
 # By the sign of a change: the words for all groups, for one, and for several.
 _MOVES = (1, "everybody rose", "rose", "rose"), (-1, "everybody fell", "was pulled down", "were pulled down")
 
@@ -58,6 +60,8 @@ def gaps(comparison: Comparison) -> list[str]:
 def who_lost_most(comparison: Comparison) -> list[str]:
     """The group of users that lost most under the proposed methods, or else under the one to use."""
     block, worst = comparison.block, _worst_off(comparison)
+    if not worst:
+        return _expected_losses(block)
     told = [entry for entry in worst if is_proposed(block, entry)]
     told = told or [entry for entry in recommended(comparison) if entry in worst][:1]
     told = told or sorted(worst, key=lambda entry: worst[entry][0].relative)[:1]
@@ -72,6 +76,22 @@ def largest_loss(comparison: Comparison) -> list[str]:
         return []
     loss = _loss(comparison.block, entry, worst[entry])
     return [f"No method is harder on a group of users than {entry.name}. {loss}"]
+
+
+def _expected_losses(block: ResultBlock) -> list[str]:
+    """Where no accuracy is measured: the group that is expected to lose most, if a reranker has said so."""
+    sentences = []
+    for entry in block.entries:
+        losses = [
+            (loss, names.user_group(groups["grouping"], name))
+            for groups in entry.first.details.get("group_weights", [])
+            for name, loss in zip(groups["names"], groups["losses"], strict=True)
+            if name != UNLABELLED and loss >= LEAST_TOLD_LOSS
+        ]
+        if losses:
+            loss, group = max(losses)
+            sentences.append(f"Under {entry.name}, {group} are expected to lose most ({loss:.1%}).")
+    return [" ".join(sentences[:MOST_METHODS])] if sentences else []
 
 
 def _worst_off(comparison: Comparison) -> dict[Entry, list[GroupChange]]:
@@ -90,6 +110,8 @@ def _loss(block: ResultBlock, entry: Entry, worst: list[GroupChange]) -> str:
 
     group = names.user_group(first.grouping, first.group)
     detail = f"{size(first)} in {accuracy.title}, {noise(first.change)}"
+    if not any(one.change.mean for one in worst):
+        return f"Under {entry.name}, no group of users loses."
     if first.relative >= 0:
         return f"Under {entry.name}, no group of users loses; {group} gain least ({detail})."
     if not any(one.change.sign < 0 for one in worst):
