@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 STANDARD_ERRORS = 1.96  # in half a 95% interval
 
@@ -41,7 +41,7 @@ class ClickEstimate(BaseModel):
     unknown: float | None = None
     unbiased: bool = False
     reason: str = ""
-    errors: list[float] = []
+    errors: list[float] = Field(default=[], repr=False)
 
     def against(self, other: "ClickEstimate") -> tuple[float, float] | None:
         """The change from `other` of the same run, and half its interval; None without numbers."""

@@ -42,9 +42,12 @@ def bounds_in_words(low: float, high: float) -> str:
 
 
 def plural(field: str) -> str:
-    """What the values of a column are called together: "brands", "categories", or "values of maker_id"."""
-    if not (field.isascii() and field.isalpha()):
+    """What the values of a column are called together: "brands", "release years", "values of maker_id"."""
+    words = field.split("_")
+    is_noun = all(word.isascii() and word.isalpha() for word in words)
+    if not is_noun or words[0] in ("is", "has") or words[-1].lower() == "id":
         return f"values of {field}"
+    field = " ".join(words)
     if field.endswith(("ss", "us", "x", "ch", "sh")):
         return field + "es"
     if field.endswith("s"):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recbole_fair.core.grouping import FOCUS, UNLABELLED
+from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED
 from recbole_fair.pipeline.study import Study
 from recbole_fair.pipeline.system import Split
 from recbole_fair.reranking.problem import rerankers
@@ -30,9 +30,9 @@ def group_sizes(study: Study, dataset: str, seed: int) -> list[GroupSize]:
 
 
 def groups_in_words(sizes: list[GroupSize], focus: str, minority: str | None) -> list[str]:
-    """A line for each grouping in `sizes`, with its largest groups under the names that settings use.
+    """A line for each grouping in `sizes`, with its largest groups and the names that settings use for them.
 
-    `focus` says what the item group of that name holds, and `minority` names the item group to mark.
+    `focus` says what the item group of that name holds, and `minority` names an item group to list always.
     """
     lines = []
     for side in dict.fromkeys(size.side for size in sizes):
@@ -40,21 +40,26 @@ def groups_in_words(sizes: list[GroupSize], focus: str, minority: str | None) ->
         marked = minority if side == "items" else None
         if len(groups) > _MOST_SHOWN:
             groups.sort(key=lambda size: (size.group != marked, -size.size))
-        told = [_group_in_words(size, focus, size.group == marked) for size in groups[:_MOST_SHOWN]]
+        told = [_group_in_words(size, focus) for size in groups[:_MOST_SHOWN]]
         if len(groups) > len(told):
             told.append(f"{len(groups) - len(told):,} more")
-        lines.append(f"{'Items' if side == 'items' else f'Users by {side}'}: {'; '.join(told)}.")
+        users = "Users" if side.startswith("top ") else f"Users by {side}"
+        lines.append(f"{'Items' if side == 'items' else users}: {'; '.join(told)}.")
     return lines
 
 
-def _group_in_words(size: GroupSize, focus: str, is_minority: bool) -> str:
-    """Such as "2,626 in 'Makeup' (the minority) with 20.9% of the history"."""
-    remarks = [focus] if size.side == "items" and size.group == FOCUS and focus else []
-    if is_minority:
-        remarks.append("the minority")
-    name = f"'{size.group}' ({', '.join(remarks)})" if remarks else f"'{size.group}'"
-    history = "" if size.history_share is None else f" with {size.history_share:.1%} of the history"
-    return f"{size.size:,} in {name}{history}"
+def _group_in_words(size: GroupSize, focus: str) -> str:
+    """Such as "2,626 in 'Makeup' with 20.9% of the history". A name that we gave the group is explained."""
+    meanings = {}
+    if size.side == "items" and focus:
+        meanings = {FOCUS: focus, OTHER: "the rest"}
+    elif size.side.startswith("top "):
+        meanings = {"advantaged": f"the most active {size.side.removeprefix('top ')}"}
+        meanings["disadvantaged"] = "the rest"
+    group = f"{size.size:,} in '{size.group}'"
+    if size.group in meanings:
+        group = f"{meanings[size.group]} ({group})"
+    return group if size.history_share is None else f"{group} with {size.history_share:.1%} of the history"
 
 
 def notes_on(study: Study, split: Split) -> list[str]:

@@ -76,7 +76,8 @@ class Recorder:
         if dataset not in {dataset for dataset, _ in known}:
             groups = study.item_groups
             minority = groups.names[groups.minority or 0] if study.has_minority else None
-            for line in groups_in_words(sizes, spec.focus, minority):
+            focus = spec.focus if spec.tail is None else f"the least popular {spec.tail * 100:g}%"
+            for line in groups_in_words(sizes, focus, minority):
                 self.display.say(line)
         if (dataset, seed) not in known:
             results.groups += sizes

@@ -77,7 +77,7 @@ def in_words(block: ResultBlock, verdict: RuleResult) -> RuleResult:
 
 
 def plain_heading(block: ResultBlock, column: ResultColumn, *, short: bool = False) -> str:
-    """What `column` is, in a few plain words. Unless `short`, the minority group is spelt out."""
+    """What `column` is, in a few plain words. If `short`, a tail of the items is named without its noun."""
     if column.facet in ("adv", "dis"):
         grouping = block.main_grouping
         groups = block.groupings[grouping]
@@ -86,7 +86,10 @@ def plain_heading(block: ResultBlock, column: ResultColumn, *, short: bool = Fal
     if column.facet:
         return _FACET_HEADINGS[column.facet]
     heading = column.heading.replace("groups", plural(item_field(block, block.item_groups)))
-    return heading if short else heading.replace("the minority", item_group(block, block.minority))
+    minority = item_group(block, block.minority)
+    if short:
+        minority = minority.removesuffix(f" of {items_noun(block)}")
+    return heading.replace("the minority", minority)
 
 
 def metric(block: ResultBlock, column: ResultColumn) -> str:

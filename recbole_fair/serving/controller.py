@@ -275,10 +275,11 @@ class Controller:
         counts["dropped_scores"] += request.n_dropped
         if request.is_unplaced:
             if not counts["unplaced_users"]:
+                fields = ", ".join(self.prices.user_fields)
                 logger.warning(
-                    "A request could not be put into the fit's groups or segments, so their rules miss "
-                    "it. Each request needs a history if the fit had histories, and a `user` with: %s.",
-                    ", ".join(self.prices.user_fields) or "nothing",
+                    "A request could not be put into the fit's groups of users or its segments, so their "
+                    "rules do not count it. Each request needs a history if the fit had histories%s.",
+                    f", and a `user` with: {fields}" if fields else "",
                 )
             counts["unplaced_users"] += 1
         if request.n_unknown and request.numbers is not None:

@@ -73,7 +73,15 @@ def test_groups_have_the_users_words(tmp_path):
 
 @pytest.mark.parametrize(
     ("field", "plural"),
-    [("brand", "brands"), ("category", "categories"), ("genres", "genres"), ("class", "classes")],
+    [
+        ("brand", "brands"),
+        ("category", "categories"),
+        ("genres", "genres"),
+        ("class", "classes"),
+        ("release_year", "release years"),
+        ("maker_id", "values of maker_id"),
+        ("is_new", "values of is_new"),
+    ],
 )
 def test_plurals(field, plural):
     assert names.plural(field) == plural

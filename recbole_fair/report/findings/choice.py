@@ -106,7 +106,7 @@ def gain_and_cost(comparison: Comparison) -> list[str]:
         return _moves(block, base, one, accuracy, estimate.against_base if estimate else None)
 
     if not (own and entry.aims):
-        return [f"From {base.name} to {entry.name}, {metric} goes {from_base(entry)}."]
+        return [f"Under {entry.name}, {metric} goes {from_base(entry)}."]
     cost = _moves(block, own, entry, accuracy, comparison.demand_costs.get((entry, accuracy)))
     if own is base:
         return [f"Under {entry.name}, {metric} goes {cost}."]

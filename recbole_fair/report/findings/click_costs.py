@@ -40,8 +40,8 @@ def in_clicks(block: ResultBlock) -> list[str]:
         )
     if best.estimate.unknown:
         sentences.append(
-            f"The log says nothing about {best.estimate.unknown:.0%} of the entries in the lists of "
-            f"{best.entry.name}, so their clicks are inferred from their scores and groups."
+            f"The log says nothing about {best.estimate.unknown:.0%} of the recommendations that "
+            f"{best.entry.name} makes, so their clicks are inferred from their scores and groups."
         )
     rules = sorted(
         (one for one in by_rule(block) if one.entry is best.entry), key=lambda one: one.change or 0

@@ -58,7 +58,7 @@ def at_equal_fairness(table: EqualFairness | None) -> list[str]:
             levels = f"{count}" if told else f"{count} of {total} level{'s' if total > 1 else ''}"
             told.append(f"{outcome.format('it' if told else 'the best baseline')} at {levels}")
     if unreached:
-        told.append(f"does not reach {unreached}")
+        told.append(f"does not reach the other {'level' if unreached == 1 else f'{unreached} levels'}")
 
     last, places = found[-1], places_for(block, accuracy)
     own, theirs = (last.level.standings[curve].accuracy for curve in (ours, last.rival))
@@ -69,7 +69,7 @@ def at_equal_fairness(table: EqualFairness | None) -> list[str]:
     )
     for level in table.levels:
         rival = table.best(level, baselines=True)
-        value = number(level.value, table.places)
+        value = f"a {fairness.title} of {number(level.value, table.places)}"
         if rival and ours not in level.standings:
             detail += f" It does not reach {value}, which {rival.name} does."
         elif ours in level.standings and not rival:

@@ -63,7 +63,8 @@ def spread(comparison: Comparison) -> list[str]:
     block, shares = comparison.block, comparison.exposure
     if not shares:
         return []
-    is_judged = block.target or any(rule.group == block.item_groups for rule in shares.first.rules.values())
+    main = block.item_groups, f"{block.item_groups} = {block.minority}"
+    is_judged = block.target or any(rule.group in main for rule in shares.first.rules.values())
     if is_judged and len(shares.names) <= 2:
         return []
     if np.count_nonzero(shares.labelled) <= 2 and block.minority in shares.names:

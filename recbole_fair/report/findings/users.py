@@ -116,7 +116,8 @@ def _loss(block: ResultBlock, entry: Entry, worst: list[GroupChange]) -> str:
         return f"Under {entry.name}, no group of users loses; {group} gain least ({detail})."
     if not any(one.change.sign < 0 for one in worst):
         return (
-            f"Under {entry.name}, {group} lose most, though not clearly ({size(first)} in {accuracy.title})."
+            f"Under {entry.name}, no group of users loses more than chance can explain. The largest drop is "
+            f"for {group} ({size(first)} in {accuracy.title})."
         )
     also = [
         f"{names.user_group(one.grouping, one.group)} ({size(one)})" for one in others if one.change.sign < 0

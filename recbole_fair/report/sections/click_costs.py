@@ -37,8 +37,8 @@ def click_tables(block: ResultBlock) -> list[TextTable]:
     notes = list(dict.fromkeys(one.reason for one in changes if one.reason))
     if any(one.estimate.unknown is not None for one in changes):
         notes.append(
-            "An entry is unknown to the log if that never showed its item, or hardly ever a score so low or "
-            "so high."
+            "A recommendation is unknown to the log if its item was never shown, or if so low or so high a "
+            "score was hardly ever shown."
         )
     if any(one.rule for one in changes):
         notes.append("Each rule is added to all the others, so the changes need not add up.")

@@ -196,7 +196,7 @@ def group_notes(block: ResultBlock, columns: Sequence[ResultColumn] = ()) -> lis
     """Which groups `columns` speak of: by default all columns that are shown."""
     notes, columns = [], columns or [column for column in block.columns if column.shown]
     if any(column.metric in ("e_m", "cov_m") for column in columns):
-        notes.append(f"The minority group (m) is {names.item_group(block, block.minority)}.")
+        notes.append(f"The letter m stands for {names.item_group(block, block.minority)}.")
     facets, grouping = {column.facet for column in columns}, block.main_grouping
     if facets - {"", "worst"} and any(column.facet == "adv" for column in block.columns):
         advantaged = names.user_group(grouping, block.groupings[grouping][0])
