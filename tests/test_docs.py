@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -37,8 +38,16 @@ def registries_restored():
         registry.update(entries)
 
 
+@pytest.fixture(scope="module")
+def sample_tables(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample")
+    runpy.run_path(str(ROOT / "examples/movielens.py"))["write_tables"](folder)
+    return folder
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_python_examples_run(page, tmp_path, monkeypatch, registries_restored):
+def test_python_examples_run(page, tmp_path, monkeypatch, registries_restored, sample_tables):
+    shutil.copytree(sample_tables, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", ["example.py"])
     Path("example.py").write_text("\n".join(blocks(page, "python")))
