@@ -5,12 +5,13 @@ import re
 import pytest
 from scipy import stats
 
+import recbole_fair as rf
 from recbole_fair.report import names, write_report
 from recbole_fair.report.sections.methods import DESCRIPTIONS
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.rescoring.rescorer import rescorers
 from recbole_fair.results import Results, SweepPoint
-from tests.report.reading import figures, found, printed, prose, said
+from tests.report.reading import figures, found, printed, prose, read, said
 from tests.report.stored import METHODS, Method, add_rule, make_row, save, store, store_audit
 from tests.report.test_comparison import per_user
 from tests.report.test_levels import store as store_frontier
@@ -94,6 +95,15 @@ def test_an_audit_names_every_brand_over_its_cap(tmp_path):
     assert re.findall(r"brand (\d+) \(", second) == list("01234567")
     assert figures(path)[0].title == "Brands under the rule “each brand ≤ 1.5%”"
     assert " ".join(printed(path).split()).startswith(f"Audit of BPR {first} {second}")
+
+
+def test_a_real_audit_opens_with_the_missed_rule_and_lets_one_look_a_brand_up(tmp_path):
+    items = [{"item_id": item, "brand": f"b{item}", "group": "ab"[item % 2]} for item in range(30)]
+    log = [{"user_id": user, "item_id": max(user % 60 - 30, 0), "rank": 1} for user in range(120)]
+    rf.audit(log, items, fair={"rules": ["brand<=10%"]}, output=tmp_path)
+    path = tmp_path / "results.json"
+    assert figures(path)[0].title == "Brands under the rule “each brand ≤ 10%”"
+    assert "Look up one of 30 brands" in read(path, "report.html")
 
 
 @pytest.mark.parametrize(("gain", "is_clear"), [(-0.0301, False), (0.01, True)])

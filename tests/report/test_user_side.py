@@ -65,7 +65,8 @@ def test_what_happened(path, gaps):
         "idle": "",
     }
     text = said(path)
-    assert "Under narrows, the gap narrowed to 0." in text and "; “most active 10%” was pulled down." in text
+    assert "Under narrows, the gap narrowed to 0." in text
+    assert "; accuracy fell for the most active 10% of users." in text
 
 
 def test_a_widened_gap_is_told_before_a_general_rise(tmp_path):

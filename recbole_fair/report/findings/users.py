@@ -1,7 +1,5 @@
 """Sentences on the groups of users: the gap between them, what the methods did to it, and who lost most."""
 
-from collections.abc import Callable
-
 from recbole_fair.core.grouping import UNLABELLED
 from recbole_fair.report import names
 from recbole_fair.report.blocks import ResultBlock
@@ -20,10 +18,10 @@ LEAST_TOLD_LOSS = 0.0005  # a smaller share would be shown as 0.0%
 _MOVES = (1, "everybody rose", "rose", "rose"), (-1, "everybody fell", "was pulled down", "were pulled down")
 
 
-def outcome(breakdown: Breakdown, standing: GapStanding, named: Callable[[str], str] = str) -> str:
+def outcome(breakdown: Breakdown, standing: GapStanding, *, in_words: bool = False) -> str:
     """What a method did to the groups of `breakdown`, as far as it is significant. Empty if nothing is.
 
-    `standing` is the method's, and `named` gives what a group is called in place of its stored name.
+    `standing` is the method's, and `in_words` describes the groups in place of quoting their stored names.
     """
     compared = set(breakdown.compared(standing.means).tolist())
     parts = [f"the gap {standing.gap_moved}"] if standing.gap_moved else []
@@ -31,15 +29,13 @@ def outcome(breakdown: Breakdown, standing: GapStanding, named: Callable[[str], 
         moved = [group for group in standing.moved(sign) if group in compared]
         if len(moved) == len(compared):
             parts.append(everybody)
+        elif moved and in_words:
+            groups = listed(names.user_group(breakdown.grouping, breakdown.names[group]) for group in moved)
+            parts.append(f"accuracy {'rose' if sign > 0 else 'fell'} for {groups}")
         elif moved:
-            groups = listed(f"“{named(breakdown.names[group])}”" for group in moved)
+            groups = listed(f"“{breakdown.names[group]}”" for group in moved)
             parts.append(f"{groups} {one if len(moved) == 1 else several}")
     return "; ".join(parts)
-
-
-def outcome_in_words(breakdown: Breakdown, standing: GapStanding) -> str:
-    """`outcome`, with the groups in the user's own words."""
-    return outcome(breakdown, standing, lambda name: names.user_group_label(breakdown.grouping, name))
 
 
 def why_item_by_item(block: ResultBlock) -> list[str]:
@@ -159,7 +155,7 @@ def _what_happened(block: ResultBlock, breakdown: Breakdown) -> list[str]:
     )
     sentences = []
     for entry in told[:MOST_METHODS]:
-        standing, text = tested[entry], outcome_in_words(breakdown, tested[entry])
+        standing, text = tested[entry], outcome(breakdown, tested[entry], in_words=True)
         size = number(abs(standing.gap.mean), places)
         if moved := standing.gap_moved:
             sentences.append(f"Under {entry.name}, {text.replace(moved, f'{moved} to {size}', 1)}.")

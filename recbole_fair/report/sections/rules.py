@@ -41,10 +41,10 @@ def section(analysis: Analysis) -> Section:
         in_detail += exposure.shown(block, shares, lorenz=is_new)
         if shares.measure == "exposure":
             with_lorenz.append(shares)
+    # The figures come first and together, since the page sets them two in a row.
+    items += sorted(in_detail, key=lambda item: not isinstance(item, Figure))
     if block.results.log is None:  # an audit's intervals stand with its slices
-        # The figures come first and together, since the page sets them two in a row.
-        items += sorted(in_detail, key=lambda item: not isinstance(item, Figure))
-    items.append(Folded("How sure these values are", _intervals(comparison)))
+        items.append(Folded("How sure these values are", _intervals(comparison)))
     if len(wide) > MOST_IN_DETAIL:
         items.append(Note("groups.csv has every group under every rule."))
     return Section("rules", "Rules", items, LEAD if wide else "")

@@ -8,7 +8,7 @@ from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.document import Folded, Item, Section
 from recbole_fair.report.figure import Axis, Figure, Series, side_by_side
-from recbole_fair.report.findings.users import outcome_in_words, why_item_by_item
+from recbole_fair.report.findings.users import outcome, why_item_by_item
 from recbole_fair.report.sections.series import featured, look_of, series_name
 from recbole_fair.report.table import Cell, TextTable
 from recbole_fair.report.user_gaps import Breakdown, GapStanding
@@ -50,7 +50,7 @@ def gap_table(block: ResultBlock, breakdown: Breakdown) -> TextTable:
         row += [with_interval(number(gap.mean, places).replace("-", "−"), gap), _p(gap)]
         if change := standing.gap_change:
             moved = with_interval(signed(change.mean, places) + _MARKS[-change.sign], change)
-            row += [moved, _p(change), outcome_in_words(breakdown, standing) or "nothing clear"]
+            row += [moved, _p(change), outcome(breakdown, standing, in_words=True) or "nothing clear"]
         else:
             row += ["", "", ""]
         rows.append(row)
