@@ -111,8 +111,8 @@ class Rule:
 
     @property
     def banned(self) -> np.ndarray:
-        """A mask of the groups that may never be shown, in any list."""
-        return (self.high == 0) & (self.on == "exposure" and self.by is None)
+        """A mask of the groups that may never be shown. A ban with `by` holds outside the segments too."""
+        return (self.high == 0) & (self.on == "exposure")
 
     @cached_property
     def bounded(self) -> np.ndarray:

@@ -121,7 +121,7 @@ class TableRun:
         display.say(f"Wrote {output}.")
 
         met = _meets_what_was_asked(lists, variant, fair)
-        if prices_file and met:
+        if prices_file and (met or lists.misses_only_list_floors):
             save_prices(assessment, rescored, lists, prices_file)
             display.say(f"Wrote {prices_file}.")
         elif prices_file:

@@ -78,7 +78,7 @@ class OptimalFit(BaseModel):
     cost: Cost = Field("least_total", description="How the cost of the rules was spread over the users.")
     cost_note: str | None = Field(None, description="Why it was not spread evenly, if that was asked for.")
     group_weights: list[GroupWeights] = Field([], description="The weights on the users' values.")
-    short_lists: int = Field(0, description="How many lists the caps cut short, for want of candidates.")
+    short_lists: int = Field(0, description="How many lists caps or bans cut short, for want of candidates.")
 
     @property
     def short_note(self) -> str | None:
@@ -86,6 +86,6 @@ class OptimalFit(BaseModel):
         if not self.short_lists:
             return None
         return (
-            f"Lists that 'optimal' left short, as the caps allow no more of their candidates: "
-            f"{self.short_lists:,}. Score more items for each list, or raise the caps."
+            f"Lists that 'optimal' left short, as caps or bans allow no more of their candidates: "
+            f"{self.short_lists:,}. Score more items for each list, or relax those rules."
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from recbole_fair.core.exposure import NO_ITEM, defined_mean, sparse_kl
 from recbole_fair.core.policy import Audience, Policy
-from recbole_fair.core.rules import Verdict
+from recbole_fair.core.rules import ROUNDING, Verdict
 from recbole_fair.core.slots import ListAccuracy, Reach, Slots
 from recbole_fair.errors import InputError, option
 from recbole_fair.registry import Options
@@ -106,6 +106,18 @@ class Reranked:
         return self.feasible and all(verdict.met for verdict in self.verdicts)
 
     @property
+    def misses_only_list_floors(self) -> bool:
+        """Whether all that `optimal` missed are floors in lists whose candidates cannot meet them.
+
+        Such a floor has no price, so the prices are still right, and a server counts such lists too.
+        """
+        if self.fit is None:
+            return False
+        if self.fit.max_c_kl is not None and self.c_kl > self.fit.max_c_kl + ROUNDING:
+            return False
+        return {verdict.rule.on for verdict in self.verdicts if not verdict.met} == {"list"}
+
+    @property
     def tradeoff(self) -> float | None:
         """λ, as given or tuned."""
         return self.details.get("tradeoff")
@@ -176,7 +188,8 @@ def solve(
     problem = build_problem(reranker, options, policy, split, validation)
     selection = _in_order(problem, method, options) if reranker.in_order else reranker.run(problem, options)
     columns, candidates = np.asarray(selection.columns), selection.candidates or problem.candidates
-    _check_columns(columns, candidates, policy.k, method, reranker.takes_rules and bool(policy.list_rules))
+    may_cut_lists = any(rule.on == "list" or rule.banned.any() for rule in policy.all_rules)
+    _check_columns(columns, candidates, policy.k, method, reranker.takes_rules and may_cut_lists)
 
     chosen, details = Slots.of(columns), dict(selection.details)
     places = chosen.rows, chosen.items

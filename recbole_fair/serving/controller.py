@@ -15,7 +15,7 @@ from recbole_fair.serving.kernels import LEAST_SPREAD, LEVEL, SPREAD
 from recbole_fair.serving.ledger import N_MARKS, Ledger
 from recbole_fair.serving.prices import Prices
 from recbole_fair.serving.requests import Request, RequestMaker
-from recbole_fair.serving.stored import N_RECENT_SCORES, Account, StateFile
+from recbole_fair.serving.stored import N_RECENT_SCORES, Account, PricesFile, StateFile
 
 logger = logging.getLogger("recbole_fair")
 
@@ -322,7 +322,7 @@ class Controller:
         prices, updated = self._given, state.updated_prices
         same_fit = state.prices_digest == prices.digest
         if updated is not None and same_fit:
-            prices = prices.changed(dict(updated))
+            prices = prices.changed({name: getattr(updated, name) for name in PricesFile.model_fields})
         elif updated is not None:
             same_fit = stored.digest_of(updated) == prices.digest
         if same_fit and self._adapts:

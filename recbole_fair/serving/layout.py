@@ -1,7 +1,6 @@
 """Where each rule's groups lie in the flat arrays that the kernels take."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,7 +49,7 @@ class PriceLayout:
         prices: list[Any] = []
         banned, rows, n_places = list[Any](), [], 0
         for rule, stored in zip(rules, fitted.stored_rules, strict=True):
-            bans = replace(rule, by=None).banned  # a ban in every segment holds outside them too
+            bans = rule.banned
             runs = {}
             for segment, own in stored.prices_by_segment().items():
                 runs[segment] = PriceRun(self.n_clocks, slice(n_places + 1, n_places + 1 + len(own)))

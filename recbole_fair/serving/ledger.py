@@ -32,6 +32,7 @@ from recbole_fair.serving.stored import Account
 
 N_MARKS = 10  # the recent window moves on in so many steps
 MOST_WEIGHT = 100  # on a user group's values, in multiples of the fitted weight
+NO_SEGMENT = "not given"  # in a verdict, for the lists that are in no segment
 
 _COLUMNS = {
     "served": SERVED,
@@ -72,7 +73,9 @@ def _books_of(fitted: Prices) -> dict[int, _Book]:
             if rule.on == "list":  # the place of "no group" counts the lists that break it for any group
                 low, high, with_any = np.append(0, rule.low), np.append(0, rule.high), places.start - 1
                 books[clock] = _Book(rule, None, ("", *names), low, high, slice(with_any, places.stop))
-            elif rule.on == "exposure" and (rule.by is None or segment is not None):
+            elif rule.by is not None and segment is None:  # these lists are counted, and not steered
+                books[clock] = _Book(rule, None, names, np.zeros(len(names)), np.ones(len(names)), places)
+            elif rule.on == "exposure":
                 books[clock] = _Book(rule, segment, names, rule.low, rule.high, places)
     clocks = count(layout.n_clocks)
     for loss_rule, places in zip(fitted.loss_rules, layout.user_places, strict=True):
@@ -154,15 +157,14 @@ class Ledger:
         for rule in self._rules:
             books = {clock: book for clock, book in self._books.items() if book.rule is rule}
             if rule.by is not None:
-                books = {clock: book for clock, book in books.items() if clocks[clock]}
+                books = _judged_segments(books, clocks)
             if rule.bounded.any() and (clocks[list(books)].any() or not served_only):
                 values, credits = (
                     np.array([column[book.places] / (clocks[clock] or 1) for clock, book in books.items()])
                     for column in (served, forgiven)
                 )
-                verdicts.append(
-                    _verdict(rule, [str(book.segment) for book in books.values()], values, credits)
-                )
+                segments = [book.segment or NO_SEGMENT for book in books.values()]
+                verdicts.append(_verdict(rule, segments, values, credits))
         return verdicts
 
     def accounts(self) -> list[Account]:
@@ -279,6 +281,15 @@ class Ledger:
         still_missed = np.clip(was_missed, np.minimum(is_missed, 0), np.maximum(is_missed, 0))
         entries[changed, FORGIVEN] = (is_missed - still_missed)[changed]
         entries[changed, LAST_SEEN] = lists
+
+
+def _judged_segments(books: dict[int, _Book], clocks: np.ndarray) -> dict[int, _Book]:
+    """Those of a rule's `books` whose segments have lists, or else that of the lists in no segment.
+
+    Otherwise a server that is never told the segments would call the rule met, whatever it shows.
+    """
+    in_segments = {clock: book for clock, book in books.items() if book.segment is not None and clocks[clock]}
+    return in_segments or {clock: book for clock, book in books.items() if book.segment is None}
 
 
 def _missing(served: np.ndarray, least: np.ndarray, most: np.ndarray) -> np.ndarray:

@@ -101,7 +101,9 @@ class Prices(PricesFile):
         lowest_is_best: bool = False,
         lift: "Lift | None" = None,
     ) -> Self:
-        """The prices of lists that `optimal` has made. A fit that missed a rule is refused.
+        """The prices of lists that `optimal` has made.
+
+        A fit that missed a rule is refused, unless it is a floor that some lists' candidates cannot meet.
 
         Args:
             result: What `rerank` returned.
@@ -113,7 +115,7 @@ class Prices(PricesFile):
             lift: What had rescored the scores of the fit. Requests then go through it too.
         """
         fit, policy, traffic = result.fit, result.policy, result.audience.traffic
-        if not result.feasible:
+        if not (result.feasible or result.misses_only_list_floors):
             raise InputError(
                 "'optimal' missed the target or max_c_kl, or a rule, so its prices are not fit to serve. "
                 "Relax them, or fit on more users or candidates."

@@ -201,3 +201,17 @@ def test_a_list_rule_that_means_nothing_is_refused(arguments, message):
 def test_lists_that_keep_the_rules_stay_as_they_are_even_among_ties():
     result = rerank(np.ones((3, 8)), [rf.rule(np.arange(8) % 4, per_list={"max": 1})], 3)
     assert result.items.tolist() == [[0, 1, 2]] * 3
+
+
+@pytest.mark.parametrize("by", [None, np.arange(100) % 2])
+def test_a_ban_leaves_a_list_short_rather_than_fill_it(by):
+    numbers = np.arange(60)
+    is_out, brands = numbers % 7 == 0, numbers // 6
+    scores = np.random.default_rng(0).normal(size=(100, 60)) + (brands == 0)
+    scores[:5, ~is_out] = -np.inf
+    scores[5, 4:] = -np.inf
+    rules = [rf.rule(is_out, max=0, by=by), rf.rule(brands, max=0.12, by=by)]
+    out = rf.rerank(scores, numbers % 2, np.zeros((100, 2)), [0.4, 0.6], "optimal", rules=rules)
+    assert not is_out[out.items[out.items >= 0]].any()
+    assert out.slots.lengths.tolist() == [0] * 5 + [3] + [10] * 94
+    assert out.complies and out.fit.short_lists == 6

@@ -41,7 +41,7 @@ def long_scores(items, count, seed=1):
     return pd.DataFrame({"user_id": users, "item_id": ids, "score": scores_for(items, count, seed).ravel()})
 
 
-def fit(items, *flags, seed=0, **tables):
+def fit(items, *flags, seed=0, status=0, **tables):
     with TemporaryDirectory() as folder:
         tables["items"] = items
         if "scores" not in tables:
@@ -49,7 +49,8 @@ def fit(items, *flags, seed=0, **tables):
         for name, table in tables.items():
             table.to_csv(Path(folder, f"{name}.csv"), index=False)
         files = [f"--{name}={folder}/{name}.csv" for name in tables]
-        assert main([*files, *flags, f"--output={folder}/out.csv", f"--save-prices={folder}/p.json"]) == 0
+        outputs = [f"--output={folder}/out.csv", f"--save-prices={folder}/p.json"]
+        assert main([*files, *flags, *outputs]) == status
         return rf.Prices.load(f"{folder}/p.json")
 
 

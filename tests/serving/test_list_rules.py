@@ -1,5 +1,6 @@
 """Rules within each list, and within each segment, when served."""
 
+import pickle
 from collections import Counter
 from functools import cache
 
@@ -102,6 +103,26 @@ def test_a_list_that_cannot_keep_a_floor_is_served_and_counted(tmp_path):
         )
 
 
+def test_a_fit_in_which_some_lists_cannot_meet_a_floor_saves_its_prices():
+    scores = shop.long_scores(ITEMS, 400, 0)
+    lacking = scores.user_id.isin(["u1", "u2"]) & scores.item_id.isin(ITEMS.item_id[ITEMS.age == "new"])
+    server = rf.Controller(shop.fit(ITEMS, *RULES, scores=scores[~lacking], status=3))
+    lists = shop.serve(server, ITEMS, 500)
+    assert {ids[0] for ids in lists} <= set(ITEMS.item_id[ITEMS.age == "new"])
+    assert indie(lists) == pytest.approx(0.3, abs=0.02)
+
+
+def test_a_missed_floor_does_not_excuse_a_missed_share_or_budget():
+    scores, is_new = shop.scores_for(ITEMS, 50), (ITEMS.age == "new").to_numpy()
+    scores[0, is_new] = -np.inf
+    history, pin = np.tile([0.9, 0.1], (50, 1)), rf.rule(is_new, per_list={"min": 1, "within": 1})
+    given = scores, (ITEMS.group == "indie") * 1, history, [0.6, 0.4]
+    assert rf.Prices.fit(*given, rules=[pin], max_c_kl="least").rules[0].per_list.min == 1
+    for asked in ({"rules": [pin], "max_c_kl": 0.01}, {"rules": [pin, rf.rule(is_new, max=0.1)]}):
+        with pytest.raises(rf.InputError, match="not fit to serve"):
+            rf.Prices.fit(*given, **asked)
+
+
 @cache
 def by_country():
     users = pd.DataFrame({"user_id": [f"u{user}" for user in range(400)], "country": ["DE", "FR"] * 200})
@@ -139,6 +160,27 @@ def test_a_controller_keeps_the_rule_in_each_segment_and_in_a_new_one():
         assert dict(zip(verdict.segments, verdict.by_segment[:, 0], strict=True)) == pytest.approx(shares)
     server.recommend(IDS, np.zeros(60))
     assert server.counts["unplaced_users"] == 1
+
+
+def test_a_rule_by_segment_is_not_called_met_while_no_request_has_a_segment():
+    server = rf.Controller(by_country())
+    lists = shop.serve(server, ITEMS, 200)
+    for one in (server, rf.Controller.combine([server], by_country())):
+        for (verdict,) in (one.rules, one.recent):
+            assert not verdict.met and verdict.summary.value == pytest.approx(indie(lists))
+        assert list(one.shortfall.values()) == pytest.approx([0.3 - indie(lists)])
+
+
+def test_a_server_whose_catalogue_or_segments_changed_can_be_pickled_and_carried_over():
+    server = rf.Controller(by_country())
+    server.update_items(with_new_brand())
+    serve_country(server, "NZ", 50)
+    copies = pickle.loads(pickle.dumps(server)), rf.Controller(by_country(), carry_over=server)
+    assert rf.Controller.combine([server], by_country()).shortfall == server.shortfall != {}
+    following = serve_country(server, "NZ", 50)
+    for copy in copies:
+        assert serve_country(copy, "NZ", 50) == following
+        assert copy.prices.items == server.prices.items
 
 
 def test_a_stream_takes_the_segment_from_its_rows():

@@ -10,6 +10,7 @@ from scipy.sparse import csr_array
 
 from recbole_fair.core.exposure import NO_ITEM
 from recbole_fair.core.grouping import Grouping, by_activity
+from recbole_fair.core.per_list import PerList
 from recbole_fair.core.rules import Rule, Verdict
 from recbole_fair.core.slots import ListAccuracy, Slots
 from recbole_fair.reranking.fit import Cost, Scale
@@ -57,6 +58,15 @@ class OptimalTask:
         return counts
 
     @cached_property
+    def _n_allowed(self) -> np.ndarray:
+        """Each row's number of candidates that no rule bans."""
+        caps = ListRules.of(_bans_as_caps(self.problem.policy.all_rules))
+        if caps is None or not caps.never_shown.any():
+            return self.counts
+        is_banned = np.append(caps.never_shown, False)  # the last is for the padding, -1
+        return self.counts - np.count_nonzero(is_banned[self.candidates.items], axis=1)
+
+    @cached_property
     def rows(self) -> np.ndarray | slice:
         """The rows that have a candidate. Only these reach the solver."""
         return slice(None) if self.counts.all() else np.flatnonzero(self.counts)
@@ -80,6 +90,9 @@ class OptimalTask:
         problem, rows, traffic = self.problem, self.rows, np.ones(len(self.values.base))
         if (given := problem.audience.traffic) is not None and given[rows].any():
             traffic = given[rows] / given[rows].mean(dtype=float)
+        gets_a_list = self._n_allowed[rows] > 0
+        if traffic[gets_a_list].any():  # an empty list must not count towards its segment's exposure
+            traffic = np.where(gets_a_list, traffic, 0)
         history = csr_array(problem.audience.history[rows], dtype=float, copy=True)
         history.eliminate_zeros()
         weights = problem.weights / problem.weights.sum()
@@ -120,7 +133,13 @@ class OptimalTask:
         limits = [FOR_RULES[rule.on](rule, self.users) for rule in priced(rules)]
         if even:
             limits.append(EvenCost.of([grouping.membership for grouping in even], self.users))
-        return LimitSet.of([*limits, KlBudget.of(self.users)], self.users, ListRules.of(rules))
+        return LimitSet.of([*limits, KlBudget.of(self.users)], self.users, self._list_rules(rules))
+
+    def _list_rules(self, rules: Sequence[Rule]) -> ListRules | None:
+        """What each list keeps to. A price keeps a ban, unless some list has too little else to show."""
+        if np.any(self._n_allowed < np.minimum(self.counts, self.problem.k)):
+            return ListRules.of(_bans_as_caps(rules))
+        return ListRules.of(rules)
 
     def own_lists(self, limits: LimitSet) -> PricedLists:
         """The model's own lists at no prices. One that breaks a list rule becomes the best that does not."""
@@ -190,3 +209,13 @@ class OptimalTask:
 def priced(rules: Sequence[Rule]) -> list[Rule]:
     """Those of `rules` that are kept by prices."""
     return [rule for rule in rules if rule.on in FOR_RULES]
+
+
+def _bans_as_caps(rules: Sequence[Rule]) -> list[Rule]:
+    """`rules`, with a cap of 0 in each list in place of each one that bans some groups."""
+    return [
+        Rule.in_each_list(rule.label, rule.grouping, rule.banned, PerList(max=0))
+        if rule.banned.any()
+        else rule
+        for rule in rules
+    ]

@@ -13,7 +13,8 @@ from recbole_fair.reranking.methods.optimal.limits.limit_set import LimitSet
 from recbole_fair.reranking.methods.optimal.list_maker import ListBatch
 
 MAX_CHOICES = 10_000  # users × candidates × ranks
-MAX_NODES = 300  # a limit on time would make the lists depend on the machine
+MAX_NODES = 300  # unlike a limit on time, it gives the same lists on every machine
+MAX_SECONDS = 60  # for each search, as one node can take any time. The nodes usually run out within 10.
 FIRST_EFFORT = 3_000_000  # nodes × choices, in the search for any lists at all
 VALUE_GAP = 0.02  # of the value above the user's least candidate
 MARGIN = 2e-6  # inside each bound, as HiGHS allows itself a miss of 1e-6
@@ -42,7 +43,7 @@ def program_lists(limits: LimitSet, like: ListBatch) -> ListBatch | None:
     values = users.weights[rank] * (users.values[user, column] - least[user])
 
     def solved(costs: np.ndarray, nodes: int) -> np.ndarray | None:
-        options = {"node_limit": nodes, "mip_rel_gap": VALUE_GAP}
+        options = {"node_limit": nodes, "time_limit": MAX_SECONDS, "mip_rel_gap": VALUE_GAP}
         return scipy.optimize.milp(costs, constraints=parts, integrality=1, bounds=(0, 1), options=options).x
 
     # The search is many times quicker without the values, so that one finds out whether there are any lists.
