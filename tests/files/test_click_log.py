@@ -104,3 +104,11 @@ def test_a_log_needs_its_clicks_and_its_misses(change, message):
     tables = Shop(World(), 50, seed=0).tables()
     with pytest.raises(rf.InputError, match=message):
         rf.compare(**{**tables, "log": change(tables["log"])})
+
+
+def test_propensities_count_the_same_if_each_impression_is_logged_as_a_request():
+    shop = Shop(World(explores=True), 3000, seed=0)
+    tables = shop.tables()
+    apart = tables | {"log": tables["log"].assign(request_id=range(len(tables["log"])))}
+    whole, single = (rf.compare(**one, fair=FAIR).rows[1].clicks for one in (tables, apart))
+    assert (single.change, single.high) == pytest.approx((whole.change, whole.high), abs=1e-6)

@@ -152,3 +152,30 @@ def test_nothing_is_aimed_at_if_clicks_do_not_follow_the_score():
     shop = Shop(WORLDS["rank alone"], 4000, seed=0)
     costing = ClickCosting.of(log_of(shop), lists_of(shop, best(shop)), GROUPS, aims=True)
     assert costing.aim is None and len(costing.judge.log.users) == 4000
+
+
+def test_logged_items_without_a_score_do_not_inflate_the_weights():
+    shop, visits = Shop(World(explores=True), 300, seed=0), 40
+    random, users = np.random.default_rng(0), np.repeat(np.arange(300), visits)
+    shown = np.argsort(random.random((len(users), N_ITEMS)), axis=1)[:, :K]
+    clicks = random.random(shown.shape) < shop.chances[users[:, None], shown] * FALLING
+    slots = replace(
+        Slots.of(shown), clicks=clicks.ravel() * 1.0, propensities=np.full(shown.size, 1 / N_ITEMS)
+    )
+    rows, items = np.nonzero(shop.scores >= np.sort(shop.scores)[:, [-15]])
+    candidates = csr_array((shop.scores[rows, items], (rows, items)), shop.scores.shape)
+    costing = ClickCosting.of(
+        ClickLog(slots, users, users % 32, candidates), lists_of(shop, best(shop)), GROUPS
+    )
+    weights = costing.judge._weights(costing.own, costing.traffic, any_rank=False)
+    assert weights.sum() == pytest.approx(K, rel=0.05)  # they stand for one list
+
+
+def test_propensities_say_nothing_of_what_the_log_never_tried():
+    shop = Shop(World(), 6000, seed=0)
+    log = log_of(shop, propensities=np.ones(shop.shown.size))
+    costing = ClickCosting.of(log, lists_of(shop, best(shop)), GROUPS)
+    lists = Slots.of(best(shop, 0.3))
+    found = costing.estimate(lists, K)
+    assert found.change is not None and not found.unbiased
+    assert costing.estimate(lists, K, by_scores=False).change is None

@@ -64,6 +64,9 @@ def read_click_log(
     logged_items = log.table.text[ITEM]
     hint = check_ids_match("item", logged_items.values, source.path, known.item_ids, inputs.items.path)
     slots = replace(log.slots, items=logged_items.positions_in(known.item_ids)[log.slots.items])
+    if slots.propensities is not None:  # lists may be short, or be logged with only one of their ranks
+        has_rank = np.bincount(slots.ranks) / len(slots)
+        slots = replace(slots, propensities=slots.propensities * has_rank[slots.ranks])
     if count := np.count_nonzero(slots.items < 0):
         notes.add(f"{source.path}: rows with an unknown item, which are left out: {count:,}.{hint}")
     if slots.scores is not None and inputs.best_score == "lowest":

@@ -20,6 +20,7 @@ from recbole_fair.measures.resampling import FOLDS
 
 _FEWEST_ENTRIES = 20
 _PRECISE = 0.01  # a standard error, as a share of the clicks, at which propensities are believed in full
+_LEAST_EXPLORED = 0.8  # see `_is_explored`
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +36,10 @@ class ExpectedClicks:
         in_unseen_groups: The share of the entries that are of a group which the log hardly ever showed.
         corrections: (FOLDS,) what each fold of users adds to the clicks if the logged residuals are weighted
             by their propensities. Zeros without propensities.
+        matched: (entries of the log,) those weights, times the attention. None without propensities.
         any_rank: Whether those weights match an item at any rank.
         corrected: How much of that has been added to `clicks`.
-        unbiased: Whether the correction has been made in full.
+        unbiased: Whether the correction has been made in full, from a log that tried what the lists show.
     """
 
     clicks: float
@@ -46,6 +48,7 @@ class ExpectedClicks:
     unknown: float
     in_unseen_groups: float
     corrections: np.ndarray
+    matched: np.ndarray | None = None
     any_rank: bool = False
     corrected: float = 0.0
     unbiased: bool = False
@@ -113,9 +116,10 @@ class ClickJudge:
         if self.log.slots.propensities is None:
             return found
         any_rank = own.any_rank if own else self._is_better_at_any_rank(lists.slots, traffic)
-        corrections = self._weights(lists.slots, traffic, any_rank) * self.residuals
-        by_fold = np.bincount(self.folds[self.log.slots.rows], corrections, FOLDS)
-        return _corrected(replace(found, corrections=by_fold, any_rank=any_rank), own)
+        of_entries = self._weights(lists.slots, traffic, any_rank)
+        by_fold = np.bincount(self.folds[self.log.slots.rows], of_entries * self.residuals, FOLDS)
+        matched = of_entries * self.best.attention[self.log.slots.ranks]
+        return _corrected(replace(found, corrections=by_fold, matched=matched, any_rank=any_rank), own)
 
     @cached_property
     def _known(self) -> tuple[np.ndarray, float, float]:
@@ -155,9 +159,9 @@ class ClickJudge:
         shape, attention = (len(slots), self.best.shared.groups.shape[0]), self.best.attention[:k]
         listed_at = csr_array((slots.ranks + 1, slots.items, slots.starts), shape)[users, log.items[usable]]
         counts = np.append(0, attention / attention.sum())[listed_at] if any_rank else listed_at == ranks + 1
-        # A user's logged entries at one rank share that user's traffic, however many they are.
-        visits = csr_array((np.ones(len(users)), (users, ranks)))[users, ranks]
-        shares = traffic[users] / traffic[np.unique(users)].sum() / visits
+        # A user's logged lists share that user's traffic. One counts even if none of its entries has a score.
+        visits = np.bincount(self.log.users, minlength=len(slots))[: len(slots)]
+        shares = traffic[users] / traffic[visits > 0].sum() / visits[users]
         weights[usable] = counts * shares / log.propensities[usable]
         return weights
 
@@ -218,7 +222,18 @@ def _corrected(found: ExpectedClicks, own: ExpectedClicks | None) -> ExpectedCli
     if own:
         errors += own.noise[-len(errors) :]
         corrected += own.corrected
-    noise, unbiased = np.append(found.noise, errors), bool(believed == 1 and error > 0)
+    noise = np.append(found.noise, errors)
+    unbiased = bool(believed == 1 and error > 0 and own and _is_explored(found, own))
     return replace(
         found, clicks=found.clicks + corrected, noise=noise, corrected=corrected, unbiased=unbiased
     )
+
+
+def _is_explored(found: ExpectedClicks, own: ExpectedClicks) -> bool:
+    """Whether the log tried the entries that some lists put in the place of the scores' `own`.
+
+    If it did, the logged entries that match those weigh as much as the ones that match what they replace.
+    """
+    assert found.matched is not None and own.matched is not None
+    moved = found.matched - own.matched
+    return bool(moved[moved > 0].sum() >= _LEAST_EXPLORED * -moved[moved < 0].sum())

@@ -29,7 +29,8 @@ class ClickLog:
     """A log with clicks, beside the scores from which new lists are made.
 
     Attributes:
-        slots: The logged lists with their clicks, and with scores if the log has its own.
+        slots: The logged lists with their clicks, and with scores if the log has its own. A propensity is
+            the chance that a logged list holds the entry: its item, at its rank.
         users: (lists,) each one's user. Those who have a row in `scores` have its number.
         folds: (lists,) the fold of each one's user.
         scores: (users, items) all candidates, also those that may not be shown again.
