@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 
 from recbole_fair.core.verdicts import RuleResult
 from recbole_fair.measures.resampling import pseudo_values
-from recbole_fair.measures.significance import Difference, normal_test, paired_test
+from recbole_fair.measures.significance import CONFIDENCE, ROUNDING, Difference, normal_test, paired_test
 from recbole_fair.report.folded_lists import FoldedLists, FoldedVerdict
 
 _FEWEST_FOLDS = 5
@@ -23,12 +24,12 @@ Folded = tuple[float, np.ndarray]  # a value, and (FOLDS,) the same with each fo
 
 
 def folded_change(
-    before: Sequence[Folded], after: Sequence[Folded], sizes: Sequence[float]
+    before: Sequence[Folded], after: Sequence[Folded], sizes: Sequence[float], *, is_mean: bool = False
 ) -> Difference | None:
     """The test of the mean over the seeds `after`, less that `before`. None if it cannot be made.
 
     `sizes` are the runs' numbers of lists. Coverage and inequality depend on those even if nothing else
-    changes, so such a number is not tested where that would matter.
+    changes, so such a number is not tested where that would matter. One that `is_mean` over lists does not.
     """
     values, pulls, filled = [], [], []
     for seeds in before, after:
@@ -46,12 +47,41 @@ def folded_change(
         return None
     if np.isnan(test.margin):  # no fold changes it, which says nothing of its variance
         return replace(test, margin=0.0) if test.p == 1 else None
+    if unseen := _unseen_variance([one.mean() for one in values], pulls, sizes):
+        test = _with_more_variance(test, unseen)
     # The sum of the pulls is how the value moves with the logarithm of the number of users.
     by_size = max(abs(pull.sum()) for pull in pulls) * abs(np.log(sizes[1] / sizes[0]))
-    if not by_size <= _SIZE_EFFECT * test.margin and change:
+    if change and not is_mean and not by_size <= _SIZE_EFFECT * test.margin:
         return None
     paired = len(values[0]) == len(values[1]) > 1
     return replace(test, by_seed=(values[1] - values[0]).tolist() if paired else ())
+
+
+def _unseen_variance(values: Sequence[float], pulls: Sequence[np.ndarray], sizes: Sequence[float]) -> float:
+    """What the folds miss of the variance of a change in a share, if nothing really changed.
+
+    A rare share varies in proportion to itself. So where the smaller run has few cases or none by chance, its
+    folds agree too well. It is given the variance that it would have at the larger run's share, less what
+    the larger run's folds overstate in turn. Each argument has an entry for A and one for B.
+    """
+    small, large = np.argsort(sizes)
+    spreads = [value * (1 - value) for value in values]
+    if not (sizes[small] < sizes[large] and 0 <= spreads[small] < spreads[large]):
+        return 0.0
+    variances, ratio = [float(pull @ pull) for pull in pulls], sizes[large] / sizes[small]
+    expected = variances[large] * ratio
+    if spreads[small] > ROUNDING:
+        expected = min(expected, variances[small] * spreads[large] / spreads[small])
+    return max(expected - variances[small], 0.0) * (1 - 1 / ratio)
+
+
+def _with_more_variance(test: Difference, variance: float) -> Difference:
+    """`test`, if its estimate has this `variance` beyond what it knows of."""
+    freedom = test.users - 1
+    quantile = scipy.special.stdtrit(freedom, (1 + CONFIDENCE) / 2)
+    error = np.sqrt((test.margin / quantile) ** 2 + variance)
+    p = 2 * scipy.special.stdtr(freedom, -abs(test.mean) / error)
+    return replace(test, margin=float(quantile * error), p=max(float(p), test.p))
 
 
 def sizes_of(runs: Runs) -> list[float]:
@@ -87,7 +117,10 @@ def group_changes(
     before, after = ([one for one in seeds if one] for seeds in judged)
     if not (all(judged[0]) and all(judged[1])):
         return {}
-    tests = {name: folded_change(_of_group(before, name), _of_group(after, name), [1, 1]) for name in names}
+    tests = {
+        name: folded_change(_of_group(before, name), _of_group(after, name), sizes_of(runs), is_mean=True)
+        for name in names
+    }
     return {name: picked_from(test, of / len(names)) for name, test in tests.items()}
 
 
@@ -163,7 +196,7 @@ def _rule_change(runs: Runs, label: str, own: tuple[RuleResult | None, RuleResul
         return _of_group(seeds, seeds[0].names[0 if worst.on == "list" else seeds[0].verdict.worst])
 
     first, second = map(tested, judged)
-    test = folded_change(first, second, sizes_of(runs) if worst.on == "coverage" else [1, 1])
+    test = folded_change(first, second, sizes_of(runs), is_mean=worst.on != "coverage")
     values = float(np.mean([one[0] for one in first])), float(np.mean([one[0] for one in second]))
     if by_group:
         return replace(change, group=worst.group, values=values, test=picked_from(test, worst.groups))

@@ -98,6 +98,19 @@ def test_noise_and_a_longer_log_are_no_change(tmp_path):
         assert changes(a, b)[2].startswith("Nothing that was tested changed")
 
 
+def test_a_rare_group_that_a_short_log_lacks_by_chance_is_no_change(tmp_path):
+    def stored(name, n_lists, n_indie):
+        log = pd.DataFrame({"user_id": range(n_lists), "item_id": 50, "rank": 1})
+        log.loc[: n_indie - 1, "item_id"] = 0
+        return audit(tmp_path / name, log, ["maker=indie>=0.2%"])
+
+    month = stored("month", 15_000, 45)
+    (match,), (moves,), _ = changes(month, stored("day", 600, 0))  # 1.8 are expected, and none in 1 of 6 days
+    assert match.rules[0].test.p > 0.1 and not any(test.sign for test in moves.tests.values() if test)
+    (match,), _, _ = changes(month, stored("fortnight", 7500, 0))
+    assert match.rules[0].test.sign == -1
+
+
 def as_format_2(folder):
     """Remove what results of format 2 lack."""
     stored = json.loads((folder / "results.json").read_text())
