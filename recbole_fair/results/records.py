@@ -424,7 +424,10 @@ class Results(BaseModel):
         import pandas as pd
 
         header, *lines = self._audited("slices").slice_records(self.k)
-        return pd.DataFrame(lines, columns=header)
+        frame = pd.DataFrame(lines, columns=header)
+        if frame["met"].isna().any():  # no rule applies to a slice that shows nothing
+            return frame.astype({"met": "boolean", "beyond_noise": "boolean"})
+        return frame
 
     def clicks(self) -> "pd.DataFrame":
         """An audit's clicks, with a line for each rank, item group and user group. See `ClickShare`."""
@@ -457,7 +460,8 @@ class Results(BaseModel):
             row = self.rows[row]
         if self.log and self.log.streamed:
             raise InputError(
-                f"The log was streamed, so its lists were not kept. Give {option('stream', False)}."
+                "The log was streamed, as one of over 10 million rows is by default, so its lists were not "
+                f"kept. Audit it again with {option('stream', False)}."
             )
         path = Path(self._folder, row.recommendations)
         if not path.is_file():

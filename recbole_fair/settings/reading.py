@@ -17,6 +17,13 @@ def _as_ids(ids: Any) -> list[str]:
     return [str(one) for one in ids] if several else [str(ids)]
 
 
+def _as_wanted(values: Any) -> list[str]:
+    """The values that a filter keeps, each once. None stands for an empty cell."""
+    if not (wanted := _as_ids("" if values is None else values)):
+        raise ValueError("give at least one value to keep")
+    return list(dict.fromkeys(wanted))
+
+
 class ReadingOptions(Options):
     """The options for reading tables. Where one takes a dict by table, its keys are such as "held_out"."""
 
@@ -70,7 +77,7 @@ class ServedOptions(ReadingOptions):
         description="Also judge every rule in each slice of the log, as in ['day', 'surface']. A name is a "
         "column of the log or of the users, or else day, week or month of the log's time column.",
     )
-    where: dict[str, Annotated[list[str], BeforeValidator(_as_ids)]] = Field(
+    where: dict[str, Annotated[list[str], BeforeValidator(_as_wanted)]] = Field(
         {},
         description="Audit only the rows with these values, as in {'country': ['DE', 'FR'], 'month': "
         "'2024-01'}. The names are those that `by` takes.",

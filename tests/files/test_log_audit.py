@@ -96,6 +96,7 @@ TIMES = {
     "typed in another zone": NEW_YEAR.tz_localize("UTC").tz_convert("Asia/Tokyo"),
     "text": NEW_YEAR.astype(str),
     "text with offsets": ["2024-01-01T08:59:59+09:00", "2023-12-31T19:00:00.5-05:00", "2024-01-07T12:00:00Z"],
+    "text from BigQuery": NEW_YEAR.astype(str) + " UTC",
     "dates": NEW_YEAR.date,
     "digits": [20231231, 20240101, 20240107],
     "seconds": SECONDS + 0.25,
@@ -122,6 +123,43 @@ def test_a_logs_own_days_come_before_those_of_its_times(stream):
     found = audit(LOG.assign(day=local), by="day", stream=stream).slices()
     expected = LOG.groupby(local.astype(str))["request_id"].nunique()
     assert found.groupby("day")["lists"].first().to_dict() == expected.to_dict()
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_weeks_follow_a_logs_own_days_in_their_zone(stream):
+    days = NEW_YEAR.normalize().tz_localize("Europe/Berlin")
+    log = pd.DataFrame({"request_id": [1, 2, 3], "item_id": 0, "rank": 1, "day": days})
+    found = audit(log, by="week", stream=stream, fair={"rules": [INDIE]}).slices()
+    assert found[["week", "lists"]].to_numpy().tolist() == [["2023-12-25", 1], ["2024-01-01", 2]]
+
+
+@pytest.mark.parametrize("written", ["%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_the_digits_of_a_date_and_a_time_are_no_unix_time(written):
+    times = NEW_YEAR.strftime(written).astype("int64")
+    log = pd.DataFrame({"request_id": [1, 2, 3], "item_id": 0, "rank": 1, "timestamp": times})
+    with pytest.raises(InputError, match="which is no Unix time"):
+        audit(log, by="day")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_wanted_value_that_no_row_has_is_named(stream):
+    notes = audit(where={"surface": ["home", "hom"]}, stream=stream).notes
+    assert [note for note in notes if "no row has" in note] == [
+        "lists: no row has 'hom' as its surface. Did you mean 'home'?"
+    ]
+    with pytest.raises(InputError, match="no row meets all the conditions"):
+        audit(LOG.assign(copy=LOG["request_id"]), where={"request_id": 1, "copy": 2}, stream=stream)
+    with pytest.raises(InputError, match="at least one value"):
+        audit(where={"surface": []}, stream=stream)
+
+
+def test_slices_can_be_selected_by_their_verdicts_though_one_shows_nothing():
+    found = audit(
+        LOG.assign(item_id=LOG["item_id"].where(LOG["surface"] != "home", -1)), by="surface"
+    ).slices()
+    assert found["met"].isna().tolist() == (found["surface"] == "home").tolist()
+    assert len(found[found["met"]]) + len(found[~found["met"]]) == len(found) - 1
+    assert "home" not in found.query("beyond_noise")["surface"].tolist()
 
 
 def test_a_time_may_also_tell_a_users_requests_apart():

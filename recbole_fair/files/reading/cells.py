@@ -210,6 +210,8 @@ def label_values(cells: pa.Array) -> np.ndarray:
 
 def as_times(cells: pa.Array) -> np.ndarray:
     """Text `cells` as floats: numbers as they are, and ISO 8601 dates as seconds since 1970."""
+    if len(cells) and str(cells[0].as_py()).endswith(" UTC"):  # as BigQuery exports them
+        cells = pc.replace_substring(cells, " UTC", "Z")
     kinds = (pa.float64(), pa.timestamp("ns"), pa.timestamp("ns", "UTC"))
     kind = next((kind for kind in kinds if _cast(cells[:1], kind) is not None), kinds[0])
     if (times := _cast(cells, kind)) is None:

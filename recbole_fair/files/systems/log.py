@@ -32,11 +32,10 @@ from recbole_fair.files.systems.ranks import (
     top_rank,
     whole_ranks,
 )
-from recbole_fair.files.systems.request_columns import RequestColumns, is_wanted, nothing_matches
+from recbole_fair.files.systems.request_columns import RequestColumns, is_wanted, nothing_matches, say_unseen
 from recbole_fair.reranking.problem import MAX_K
 
 MOST_REPEATED = 0.05  # a real list may show an item twice, but hardly this share of its items
-VALUES_OFFERED = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,16 +177,16 @@ def _wanted_rows(layout: LogLayout, table: LoadedTable, notes: Notes) -> LoadedT
     """The rows of `table` that meet the layout's `where`."""
     if not layout.where:
         return table
-    kept, seen = np.ones(len(table), dtype=bool), {}
+    kept, seen = np.ones(len(table), dtype=bool), dict[str, set[str]]()
     for name, wanted in layout.where.items():
         role = layout.requests.roles[name]
         with _naming_bad_cell(table, role):
             values = layout.requests.values(name, _cells(table, role))
-        kept &= is_wanted(values, wanted)
-        seen[name] = set(values.values[:VALUES_OFFERED].to_pylist())
+        kept &= is_wanted(values, wanted, seen.setdefault(name, set()))
     if not kept.any():
         raise InputError(nothing_matches(table.path, layout.where, seen))
     notes.add(say_kept(table.path, layout, int(kept.sum()), len(kept)))
+    notes.extend(say_unseen(table.path, layout.where, seen))
     return table.where(kept)
 
 

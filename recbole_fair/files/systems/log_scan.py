@@ -21,7 +21,6 @@ from recbole_fair.files.reading.source import PLACE, read_ahead
 from recbole_fair.files.systems.id_index import IdIndex
 from recbole_fair.files.systems.layout import guest_ids
 from recbole_fair.files.systems.log import (
-    VALUES_OFFERED,
     count_repeats,
     grouping_of_values,
     say_guest_needs_request,
@@ -129,16 +128,15 @@ class LogScanner:
         """The wanted rows of `batch`, with their items numbered and their ranks and clicks checked."""
         layout = self.layout
         scan.counts["rows"] += len(batch)
-        for name, wanted in layout.where.items():
-            with self._naming_bad_cell(layout.requests.roles[name], places):
-                values = layout.requests.values(name, batch[layout.requests.roles[name]])
-            if len(seen := scan.seen.setdefault(name, set())) < VALUES_OFFERED:
-                seen.update(values.values[:VALUES_OFFERED].to_pylist())
-            kept = is_wanted(values, wanted)
-            seen.update(wanted if kept.any() else ())
+        if layout.where and len(batch):
+            kept = np.ones(len(batch), dtype=bool)
+            for name, wanted in layout.where.items():
+                with self._naming_bad_cell(layout.requests.roles[name], places):
+                    values = layout.requests.values(name, batch[layout.requests.roles[name]])
+                kept &= is_wanted(values, wanted, scan.seen.setdefault(name, set()))
             batch, places = batch.filter(kept), places.take(kept)
-            if not len(batch):
-                return batch
+        if not len(batch):
+            return batch
         scan.counts["kept"] += len(batch)
 
         columns = {role: batch[role] for role in self._raw_roles}

@@ -21,6 +21,7 @@ from recbole_fair.files.systems.id_index import IdIndex
 from recbole_fair.files.systems.layout import TableLayout
 
 PERIODS = ("day", "week", "month")
+_VALUES_OFFERED, _MOST_UNSEEN_NAMED = 1000, 3
 _MIDNIGHT = r"^(\d{4}-\d\d-\d\d)[ T]00:00:00(\.0+)?(Z|[-+]\d\d:?\d\d)?$"
 _MOST_SERIAL_DAYS = 100_000  # times that are all below this count days, as a spreadsheet does, or events
 _SECONDS_PER_DAY = 86_400
@@ -67,22 +68,21 @@ class RequestColumns:
     def values(self, name: str, cells: pa.Array) -> CodedColumn:
         """The values of `name` in some rows, from their `cells` in its role. Raises `BadCell` for a time."""
         if self.roles[name] == TIME:
-            return _periods(_days(cells), name.lower())
+            return _periods(self._days_of_times(cells), name.lower())
         if name in self._users:
             index, by_user = self._users[name]
             coded = by_user.take(index.numbers(cells))  # the last value, an empty one, is that of user -1
         else:
             coded = coded_text(cells)
-            # pandas keeps a column of days as times at midnight.
-            plain = pc.replace_substring_regex(coded.values, _MIDNIGHT, r"\1").dictionary_encode()
+            plain = _without_midnight(coded.values).dictionary_encode()
             coded = CodedColumn(plain.indices.to_numpy()[coded.codes], plain.dictionary)
         return CodedColumn(coded.codes, pc.if_else(pc.equal(coded.values, ""), UNLABELLED, coded.values))
 
     def in_one_type(self, role: str, cells: pa.Array) -> pa.Array:
         """The `cells` of `role` in one type however they are stored, and with the same `values`."""
-        return (
-            pa.array(_days(cells) * _SECONDS_PER_DAY, pa.timestamp("s")) if role == TIME else as_text(cells)
-        )
+        if role == TIME:
+            return pa.array(self._days_of_times(cells) * _SECONDS_PER_DAY, pa.timestamp("s"))
+        return as_text(cells)
 
     def is_own_column(self, name: str) -> bool:
         """Whether `name` is a column of the log, and so might differ between the rows of one list."""
@@ -95,6 +95,13 @@ class RequestColumns:
             f"rows that have one of its values, give {option('where', {name: 'VALUE'})}."
         )
 
+    def _days_of_times(self, times: pa.Array) -> np.ndarray:
+        """The day of each of the `times`. If they are the log's own days, they keep their zone."""
+        if self.layout.columns[TIME] != self.layout.header.find(["day"]):
+            return _days(times)
+        coded = coded_text(times)
+        return _days(_without_midnight(coded.values).take(coded.codes))
+
     def _add_column(self, name: str, role: str, position: int) -> None:
         """Also read the column `name`, which is at `position`, under `role`."""
         # The column may have another role too, as a time that tells a user's requests apart does.
@@ -102,19 +109,33 @@ class RequestColumns:
         self.layout = replace(self.layout, columns={**self.layout.columns, role: position})
 
 
-def is_wanted(values: CodedColumn, wanted: Sequence[str]) -> np.ndarray:
-    """A mask of the rows of `values` that have one of the `wanted` ones. An empty one stands for none."""
+def is_wanted(values: CodedColumn, wanted: Sequence[str], seen: set[str]) -> np.ndarray:
+    """A mask of the rows of `values` that have one of the `wanted` ones. An empty one stands for none.
+
+    `seen` gets the wanted values that occur, and some others to suggest.
+    """
     names = pa.array([name or UNLABELLED for name in wanted], pa.string())
-    return (values.positions_in(names) >= 0)[values.codes]
+    positions = values.positions_in(names)
+    seen.update(wanted[position] for position in positions[positions >= 0])
+    if len(seen) < _VALUES_OFFERED:
+        seen.update(values.values[:_VALUES_OFFERED].to_pylist())
+    return (positions >= 0)[values.codes]
+
+
+def say_unseen(path: object, where: Mapping[str, Sequence[str]], seen: Mapping[str, set[str]]) -> list[str]:
+    """Sentences on each value of the filter `where` that no row of `path` has. `is_wanted` filled `seen`."""
+    return [
+        f"{path}: no row has '{shorten(value)}' as its {name}. {suggest(value, seen[name])}"
+        for name, wanted in where.items()
+        for value in [value for value in wanted if value not in seen[name]][:_MOST_UNSEEN_NAMED]
+    ]
 
 
 def nothing_matches(path: object, where: Mapping[str, Sequence[str]], seen: Mapping[str, set[str]]) -> str:
-    """The refusal of a filter `where` that keeps no row of `path`. `seen` has some values of each name."""
-    for name, wanted in where.items():
-        if seen[name].isdisjoint(wanted):
-            return (
-                f"{path}: no row has '{shorten(wanted[0])}' as its {name}. {suggest(wanted[0], seen[name])}"
-            )
+    """The refusal of a filter `where` that keeps no row of `path`. `is_wanted` filled `seen`."""
+    unmet = {name: wanted for name, wanted in where.items() if seen[name].isdisjoint(wanted)}
+    if unmet:
+        return say_unseen(path, unmet, seen)[0]
     return f"{path}: no row meets all the conditions of {option('where')}. Leave one out."
 
 
@@ -129,6 +150,11 @@ def coded_text(cells: pa.Array) -> CodedColumn:
         distinct = used.dictionary
     merged = as_text(distinct).dictionary_encode()  # a missing cell and an empty one are the same
     return CodedColumn(merged.indices.to_numpy()[used.indices.to_numpy()], merged.dictionary)
+
+
+def _without_midnight(texts: pa.Array) -> pa.Array:
+    """`texts`, with the date alone for a time at midnight. That is how pandas keeps a column of days."""
+    return pc.replace_substring_regex(texts, _MIDNIGHT, r"\1")
 
 
 def _time_position(layout: TableLayout, period: str) -> int:
@@ -168,7 +194,7 @@ def _days_of_numbers(numbers: np.ndarray) -> np.ndarray:
     units = 1000 ** np.searchsorted([10**11, 10**14, 10**17], numbers, side="right")
     days = numbers // (_SECONDS_PER_DAY * units)
     is_time = (numbers >= 0) & (days < _LAST_DAY)
-    if not is_time.all() or numbers.max() < _MOST_SERIAL_DAYS:
+    if not is_time.all() or numbers.max() < _MOST_SERIAL_DAYS or _are_dates_with_hours(numbers):
         row = int(is_time.argmin())
         raise BadCell(row, f"holds {numbers[row]}, which is no Unix time. Write it like 2024-01-31 18:05:00.")
     days = days.astype(np.int64)
@@ -178,6 +204,15 @@ def _days_of_numbers(numbers: np.ndarray) -> np.ndarray:
         if not dates.null_count:
             days[is_date] = dates.cast(pa.int64()).to_numpy() // _SECONDS_PER_DAY
     return days
+
+
+def _are_dates_with_hours(numbers: np.ndarray) -> bool:
+    """Whether all `numbers` are like 2024013118 or 202401311805, which would be read as 2034 and 1976."""
+    for after_date in 100, 100_00:
+        if numbers.min() >= 2000_00_00 * after_date and numbers.max() < 2100_00_00 * after_date:
+            hours = pa.array(numbers.astype(np.int64) * 100 // after_date).unique().cast(pa.string())
+            return not pc.strptime(hours, "%Y%m%d%H", "s", error_is_null=True).null_count
+    return False
 
 
 def _periods(days: np.ndarray, period: str) -> CodedColumn:

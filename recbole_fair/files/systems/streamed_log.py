@@ -25,7 +25,7 @@ from recbole_fair.files.systems.log_layout import LogLayout
 from recbole_fair.files.systems.log_scan import LogScanner, ScannedLog
 from recbole_fair.files.systems.ranks import counts_rows_alone, top_rank
 from recbole_fair.files.systems.reader import UsersAndItemsReader
-from recbole_fair.files.systems.request_columns import nothing_matches
+from recbole_fair.files.systems.request_columns import nothing_matches, say_unseen
 from recbole_fair.files.systems.served import say_beyond
 from recbole_fair.files.systems.spark_log import scan_frame
 from recbole_fair.pipeline.study import Study
@@ -166,6 +166,7 @@ class StreamedLog:
             raise InputError("fair.traffic is 0 for every user who has a list.")
         if layout.where:
             notes.add(say_kept(path, layout, counts["kept"], counts["rows"]))
+            notes.extend(say_unseen(path, layout.where, scan.seen))
         if counts["guests"]:
             notes.add(say_guests(path, counts["guests"]))
         if counts["padding"]:
