@@ -14,6 +14,19 @@ def runs_draw_no_figures():
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def pages_have_blank_figures(request):
+    """Drawing a page's figures takes longer than a tiny run too. The tests in tests/report draw them."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name != "report":
+            patch.setattr("recbole_fair.report.formats.drawing.draw", blank_drawings)
+        yield
+
+
+def blank_drawings(figures, pdf=False):
+    return {figure: {"svg": b'<svg viewBox="0 0 1 1"></svg>', "pdf": b""} for figure in figures}
+
+
 @pytest.fixture(autouse=True)
 def collections_skip_what_earlier_tests_left():
     """A run collects garbage after each model. Walking all libraries' objects outlasts a tiny run."""
