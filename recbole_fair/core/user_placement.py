@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from math import isnan
 from typing import Any, Self
@@ -11,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from recbole_fair.core.exposure import Membership
 from recbole_fair.core.group_definitions import FOCUS, OTHER, UNLABELLED, UserGrouping, as_text
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.registry import Options
@@ -108,7 +110,9 @@ class UserPlacement(Options):
         if pattern not in self._ladders:
             fits = re.compile(".*".join(map(re.escape, pattern.split(_ANY)))).fullmatch
             pairs = zip(self.longest, self.names, strict=True)
-            steps = sorted(pair for pair in pairs if pair[0] >= 0 and pair[1] != UNLABELLED and fits(pair[1]))
+            steps = [pair for pair in pairs if pair[0] >= 0 and pair[1] != UNLABELLED and fits(pair[1])]
+            # The advantaged come last even if, through ties or repeats, their histories are no longer.
+            steps.sort(key=lambda step: ("disadvantaged" not in step[1], step[0]))
             if not steps:
                 return None
             self._ladders[pattern] = [length for length, _ in steps[:-1]], [name for _, name in steps]
@@ -124,6 +128,21 @@ class UserPlacement(Options):
     def _spellings(self) -> set[str]:
         """The single values that occur in the groups' names."""
         return {value for name in self.names for value in re.split(r" & |\|", name)}
+
+
+def as_placed(groups: Grouping, lengths: np.ndarray) -> Grouping:
+    """`groups`, with each member where a server would place them by their `lengths` (members,) of history.
+
+    The most active 5% may end amid equally long histories, which a server cannot tell apart. Groups that go
+    by anything but activity are returned as they are.
+    """
+    placement = UserPlacement.of(groups, lengths)
+    if placement.longest is None or placement.fields:
+        return groups
+    distinct, places = np.unique(lengths, return_inverse=True)
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(groups.names)}
+    by_length = np.array([numbers.get(placement.group_of(length, {}), -1) for length in distinct.tolist()])
+    return replace(groups, membership=Membership.from_labels(by_length[places], len(groups.names)))
 
 
 def most_segments(n_groups: int) -> int:

@@ -171,6 +171,11 @@ class ItemChances:
         out, seen = np.empty((len(histories), width), np.float32), np.zeros((len(histories), width), bool)
         model = self.links, self.by_age, self.network, self._unlinked, self.repeat_share
         fill_log_chances(*model, _arrays(histories), candidates, out, seen)
+        # The network never saw an empty history, for which popularity is all that there is to go by.
+        for row in (histories.starts == histories.ends).nonzero()[0]:
+            out[row] = np.log(
+                self.links.shares[:-1] if candidates is None else self.links.shares[candidates[row]]
+            )
         return out, seen
 
     def most_voted(self, histories: Histories, k: int, without: csr_array | None = None) -> np.ndarray:

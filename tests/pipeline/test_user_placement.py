@@ -1,11 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
 from recbole_fair.core.group_definitions import UserGrouping
-from recbole_fair.core.user_placement import UserPlacement
+from recbole_fair.core.user_placement import UserPlacement, as_placed
 from recbole_fair.core.users_and_items import UsersAndItems
-from recbole_fair.pipeline.groups import user_groups
+from recbole_fair.pipeline.groups import group_users, user_groups
 
 RANDOM = np.random.default_rng(0)
 LENGTHS = RANDOM.permutation(200)
@@ -54,3 +56,16 @@ def test_users_unlike_any_in_the_fit():
     assert placement(field="sex")[0].group_of(3, {"sex": "X"}) == "X"
     assert placement(field="sex")[0].group_of(3, {"age": 3}) is None
     assert placement(field="age", bins=[18])[0].group_of(3, {"age": "n/a"}) == "(unlabelled)"
+
+
+@pytest.mark.parametrize(
+    ("lengths", "placed"),
+    [([9, 5, 5, 2], [0, 1, 1, 1]), ([5, 5, 5, 2], [1, 1, 1, 1]), ([3, 4, 5, 2], [1, 1, 1, 1])],
+    ids=["a tie at the cut", "all tied", "active through repeats"],
+)
+def test_only_a_history_longer_than_all_the_disadvantaged_is_advantaged(lengths, placed):
+    spec, lengths = UserGrouping.parse({"top": 0.5}, ""), np.array(lengths)
+    groups = replace(group_users(spec, np.array([9, 5, 5, 2]), lengths, ()), definition=spec)
+    names = [UserPlacement.of(groups, lengths).group_of(length, None) for length in (0, 5, 6)]
+    assert names == ["disadvantaged", "disadvantaged", "advantaged"]
+    assert as_placed(groups, lengths).membership.labels.tolist() == placed

@@ -34,9 +34,14 @@ def test_ids_may_be_text_or_numbers_and_unknown_ones_do_no_harm(alone):
     )
     found = alone.rescore([11, "new", 12, 11, "newer"], None, [9, 10])
     assert found[0] == found[3] == expected[0] > found[1] == found[4] > -np.inf
-    for past in ([], None, ["new"]):
-        assert np.isfinite(alone.rescore([1, "new"], None, past)).all()
     assert alone.rescore([], [], [1]).shape == (0,)
+
+
+@pytest.mark.parametrize("past", [[], None, ["new"]])
+def test_without_a_history_the_chances_follow_popularity(alone, past):
+    counts = np.append(np.bincount(HISTORY.item_id), 0) + 1
+    chances = np.exp(alone.rescore([*EVERYTHING, "new"], None, past))
+    assert chances == pytest.approx(counts / counts.sum(), rel=1e-5)
 
 
 def test_scores_that_hide_or_pin_an_item_stay(blended):

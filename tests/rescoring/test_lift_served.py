@@ -54,8 +54,9 @@ def test_lift_fit_is_the_lift_of_compare(tmp_path):
         {"validation": VALIDATION.drop(columns="timestamp")},
         {"validation": VALIDATION.assign(timestamp=3.5)},
         {"held_out": HELD_OUT.assign(timestamp=4.5)},
+        {"held_out": HELD_OUT.drop(columns="timestamp")},
     ],
-    ids=["no times", "amid the history", "after the test"],
+    ids=["no times", "amid the history", "after the test", "no times for the test"],
 )
 def test_validation_items_that_are_not_known_to_be_earlier_stay_out_of_the_history(tables, tmp_path):
     results = compare(tmp_path, **tables, lift={"candidates": 10})
@@ -78,10 +79,10 @@ def served_alike(prices, measured):
 
 
 def test_prices_bring_the_lift_along_from_compare_and_from_rerank(tmp_path):
-    results = compare(tmp_path, target="equal", rerank=["optimal"])
+    results = compare(tmp_path, target="equal", rerank=["optimal"], lift={"candidates": 10})
     row = row_of(results, "optimal")
-    # Users who are tied at the prices are divided between their choices, to meet the target exactly.
-    assert served_alike(rf.Prices.load(tmp_path / row.prices), by_user(results.lists(row))) > 0.95
+    # The fit may change a list or two from the best at its prices, to meet the target exactly.
+    assert served_alike(rf.Prices.load(tmp_path / row.prices), by_user(results.lists(row))) >= 0.99
 
     flags = ["rerank", "--target=equal", "--k=5", "--method=optimal", "--fair.rescore=lift"]
     for name, table in {
@@ -95,7 +96,7 @@ def test_prices_bring_the_lift_along_from_compare_and_from_rerank(tmp_path):
     assert main([*flags, f"--output={tmp_path}/lists.csv", f"--save-prices={tmp_path}/prices.json"]) == 0
     assert (
         served_alike(rf.Prices.load(tmp_path / "prices.json"), by_user(pd.read_csv(tmp_path / "lists.csv")))
-        > 0.95
+        >= 0.99
     )
 
 

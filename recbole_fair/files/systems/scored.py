@@ -158,12 +158,12 @@ def _in_order_of_time(
 ) -> tuple[Split, Split]:
     """`valid` and `test`, where the test's histories gain the validation items if those came in between.
 
-    Held-out items without times are taken to follow validation items that follow the history.
+    Only times can show that. Held-out items without any may be earlier than the validation items.
     """
     training, between = known.events(), validation.events(known)
     in_future = in_between = training.precede(between)
-    if in_future and held_out and (last := held_out.events(known)).times is not None:
-        in_between = between.precede(last)
+    if in_future and held_out:
+        in_between = between.precede(held_out.events(known))
     notes.add(history_note(in_between))
     if in_between:
         histories = Histories.of_users(training.followed_by(between), len(known.user_ids))

@@ -13,6 +13,7 @@ from recbole_fair.core.grouping import Grouping, by_activity
 from recbole_fair.core.per_list import PerList
 from recbole_fair.core.rules import Rule, Verdict
 from recbole_fair.core.slots import ListAccuracy, Slots
+from recbole_fair.core.user_placement import as_placed
 from recbole_fair.reranking.fit import Cost, Scale
 from recbole_fair.reranking.hit_chance import HitChance
 from recbole_fair.reranking.methods.optimal.coverage import cover
@@ -123,7 +124,9 @@ class OptimalTask:
         audience = self.problem.audience
         groupings = [grouping.take(self.rows) for grouping in audience.groupings]
         if audience.history_length is not None:
-            quartiles = by_activity(audience.history_length[self.rows], 4)
+            lengths = audience.history_length[self.rows]
+            groupings = [as_placed(grouping, lengths) for grouping in groupings]
+            quartiles = by_activity(lengths, 4)
             if all(grouping.definition != quartiles.definition for grouping in groupings):
                 groupings.insert(0, quartiles)
         return [one for one in groupings if groups_at_stake(one.membership, self.users).sum() > 1]
