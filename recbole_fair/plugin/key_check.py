@@ -111,7 +111,8 @@ def _hint(key: str, settings: Mapping[str, Any], model_class: type | None) -> st
     if "fair" in str(key).lower() and inner & FairBlock.model_fields.keys():
         return "Did you mean 'fair'?"
     others = {name for name in recbole_keys() if len(name) >= _LONG_NAME}
-    for names in (_keys_of(model_class), _HINTS.keys() | FairBlock.model_fields.keys(), others):
+    ours = FairBlock.model_fields.keys() - {"names"}  # `name` is a common key of the user's own
+    for names in (_keys_of(model_class), _HINTS.keys() | ours, others):
         if near := _OTHER_NAMES.get(key) or _nearest(key, names - LAUNCHER_KEYS):
             more = _HINTS.get(near, "") if near not in _keys_of(model_class) else ""
             name = f"fair.{near}" if near in FairBlock.model_fields else near

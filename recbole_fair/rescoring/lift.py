@@ -112,7 +112,8 @@ def fit_lift(context: RescoringContext, options: LiftOptions) -> tuple[FittedLif
     events = known.events()
     timed = events.times is not None
     next_item = timed and (validation is None or validation.in_future)
-    histories = Histories.of_users(events, n_users)
+    # Users who appear only in held-out data are numbered last. Counting them would change the random draws.
+    histories = Histories.of_users(events, int(events.users.max(initial=0)) + 1)
     held_out = None if validation is None else (validation.histories, validation.relevant)
     chances = ItemChances.fit(
         histories, n_items, timed=timed, next_item=next_item, validation=held_out, seed=context.seed

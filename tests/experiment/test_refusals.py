@@ -60,7 +60,7 @@ from recbole_fair.cli.main import main
         (["--fair.traffic=gender"], "one number per user"),
         (["--fair.weighting=[1,0.5]", "--topk=3"], "one for each rank"),
         (["--fair.weighting=[1,-1]"], "above 0"),
-        (["--fair.rules=[{field: kind}]"], "`min`, `max` or `coverage`"),
+        (["--fair.rules=[{field: kind}]"], "`min`, `max`, `coverage` or `per_list`"),
         (["--fair.rules=[{field: kind, contains: News, min: 0.1}]"], "'news'"),
         (["--fair.rules=[{field: kind, min: 0.5, max: 0.1}]"], "above `max`"),
         (["--fair.user_groups={field: gender}", "--metrics=[XiUOF]"], "advantaged group"),

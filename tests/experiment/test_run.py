@@ -296,7 +296,7 @@ def test_a_floor_on_one_group_makes_the_run_about_that_group(data_path, tmp_path
     at_its_own_floor = base.metrics | {"target_distance@10": 0}
     assert [point.metrics for point in results.cost_curve] == [at_its_own_floor, floored.metrics]
     main(["report", str(tmp_path)])
-    assert re.search(r"news +at least 75.0% +\S+ +75.\d%", capsys.readouterr().out)
+    assert re.search(r"news +at least 75% +\S+ MISSED +75.\d%", capsys.readouterr().out)
 
     narrowed = {"fair.item_groups.contains": "arts", "fair.cost_curve": []}
     again = rf.run(config_dict=narrowed, checkpoint=tmp_path / base.checkpoint, output=tmp_path, quiet=True)

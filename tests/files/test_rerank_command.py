@@ -110,7 +110,11 @@ def test_files_in_any_row_order_give_the_lists_of_the_array_interface(run, large
     scores, seen, groups = larger
     counts = seen @ np.eye(2)[groups]
     history = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    expected = rerank(np.where(seen, -np.inf, scores), groups, history, [0.5, 0.5], method, k=5).items
+    unseen, lengths = np.where(seen, -np.inf, scores), seen.sum(axis=1)
+    most_active = lengths >= np.sort(lengths)[-2]  # the command's default user groups
+    expected = rerank(
+        unseen, groups, history, [0.5, 0.5], method, k=5, history_length=lengths, user_groups=most_active
+    ).items
     for seed in (0, 1):
         rows = csv.reader(run(f"--method={method} --k=5", **as_files(larger, seed)))
         assert [tuple(map(int, row[:3])) for row in rows] == [
