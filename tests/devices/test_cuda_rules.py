@@ -11,7 +11,7 @@ from recbole_fair.plugin.training import training_methods
 from tests import test_docs
 from tests.devices.fake_gpu import GPU, fake_gpu, tensors_in
 from tests.experiment.helpers import stock_objects
-from tests.test_docs import PAGES, blocks, registries_restored  # noqa: F401
+from tests.test_docs import PAGES, blocks, registries_restored, sample_tables  # noqa: F401
 from tests.training import zoo
 
 QUICK = ["LightGCN", "RippleNet", "SASRecF"]
@@ -102,5 +102,5 @@ def test_arrays_may_be_on_the_gpu(gpu):
 @pytest.mark.slow
 @pytest.mark.usefixtures("registries_restored")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_the_manuals_examples_run(page, gpu, tmp_path, monkeypatch):
-    test_docs.test_python_examples_run(page, tmp_path, monkeypatch, None)
+def test_the_manuals_examples_run(page, gpu, tmp_path, monkeypatch, sample_tables):  # noqa: F811
+    test_docs.test_python_examples_run(page, tmp_path, monkeypatch, None, sample_tables)
