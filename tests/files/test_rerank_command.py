@@ -110,16 +110,21 @@ def test_files_in_any_row_order_give_the_lists_of_the_array_interface(run, large
     scores, seen, groups = larger
     counts = seen @ np.eye(2)[groups]
     history = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    unseen, lengths = np.where(seen, -np.inf, scores), seen.sum(axis=1)
-    most_active = lengths >= np.sort(lengths)[-2]  # the command's default user groups
-    expected = rerank(
-        unseen, groups, history, [0.5, 0.5], method, k=5, history_length=lengths, user_groups=most_active
-    ).items
+    # The command evens the cost over user groups of its own, which the arrays do not have.
+    options = {"cost": "least_total"} if method == "optimal" else {}
+    flags = f"--method={method} --k=5" + "".join(f" --option={key}={options[key]}" for key in options)
+    unseen = np.where(seen, -np.inf, scores)
+    expected = rerank(unseen, groups, history, [0.5, 0.5], method, k=5, **options).items
     for seed in (0, 1):
-        rows = csv.reader(run(f"--method={method} --k=5", **as_files(larger, seed)))
+        rows = csv.reader(run(flags, **as_files(larger, seed)))
         assert [tuple(map(int, row[:3])) for row in rows] == [
             (user, rank + 1, expected[user, rank]) for user, rank in np.argwhere(expected >= 0)
         ]
+
+
+def test_the_even_cost_does_not_depend_on_the_order_of_the_rows(run, larger):
+    one, other = (run("--k=5", **as_files(larger, seed)) for seed in (0, 1))
+    assert one == other
 
 
 def test_tfrom_takes_users_in_the_order_of_the_file(run):
