@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from recbole.data.dataset import Dataset
 
 import recbole_fair as rf
 from recbole_fair.cli.main import main
@@ -218,6 +219,7 @@ def test_recboles_shannon_entropy_is_not_shown_as_an_entropy(data_path, tmp_path
         run(data_path, tmp_path, valid_metric="ShannonEntropy@10")
 
 
+@pytest.mark.skipif(not hasattr(Dataset, "time_based_split"), reason="RecBole 1.2.0 has no TS split")
 def test_a_split_by_date_is_named_by_the_shares_that_it_has(data_path):
     protocol = {"split": {"TS": [0.8, 0.1, 0.1]}, "order": "TO"}
     (job,) = plan_jobs({"dataset": "tiny", "data_path": data_path, "eval_args": protocol})
