@@ -40,7 +40,6 @@ def main(argv: Sequence[str]) -> None:
     is_demo = not (arguments.model or arguments.dataset or files or arguments.checkpoint)
 
     with garbage_collection_paused():  # RecBole takes seconds to import
-        from recbole_fair.experiment.demo import audit_and_meet_a_list_rule
         from recbole_fair.experiment.run import run
 
         gc.freeze()  # the collection after each model need not walk the libraries
@@ -50,6 +49,8 @@ def main(argv: Sequence[str]) -> None:
         config_file_list=files, config_dict=typed, output=arguments.output, checkpoint=arguments.checkpoint
     )
     if is_demo and not typed:
+        from recbole_fair.experiment.demo import audit_and_meet_a_list_rule  # only it needs the table readers
+
         audit_and_meet_a_list_rule(results, Path(arguments.output or DEFAULT_OUTPUT).expanduser())
 
 
