@@ -23,7 +23,9 @@ def map_blocks(function: Callable[[slice], T], n_rows: int, row_cost: int) -> li
     do not depend on the number of threads, so neither does a sum over them.
     """
     count = -(-n_rows // max(BLOCK_COST // max(row_cost, 1), 1))
-    size = -(-n_rows // count) if count else 1  # even, or of two threads one may get nearly all
+    if count > 1:  # an even number of like blocks, or one of two threads would wait for the other
+        count += count % 2
+    size = -(-n_rows // count) if count else 1
     blocks = [slice(start, start + size) for start in range(0, n_rows, size)]
     threads = min(getattr(numba.config, "NUMBA_NUM_THREADS"), len(blocks))  # noqa: B009 (set at import)
     if threads <= 1:

@@ -163,7 +163,7 @@ class Assessment:
         tried = []
         for prepared, reranker, policy in settings:
             assert prepared.validation is not None
-            reranked = prepared.validation.rerank(reranker, policy)
+            reranked = prepared.validation.rerank(reranker, policy, wants_details=False)
             columns = study.columns(goal.names)
             measured = prepared.validation.measure(
                 reranked, columns, self.valid_reference, topk=[goal.k or 1]

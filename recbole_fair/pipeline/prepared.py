@@ -108,23 +108,27 @@ class PreparedSplit:
         }
         return [note for note, applies in notes.items() if applies]
 
-    def rerank(self, variant: Variant = UNCHANGED, policy: Policy | None = None) -> Reranked:
+    def rerank(
+        self, variant: Variant = UNCHANGED, policy: Policy | None = None, *, wants_details: bool = True
+    ) -> Reranked:
         """The lists of the reranker `variant` under `policy`: by default, the best-scored items.
 
-        Served lists are returned as they are, and held to the target.
+        Served lists are returned as they are, and held to the target. `wants_details` is that of `Problem`.
         """
         policy = policy or self.policy
         if self.split.served is not None:
             return Reranked(self.split.served, policy, self.audience, True, {})
         n_unscored = self.split.n_unscored
         if not n_unscored:
-            return self._rerank_parts(variant, policy, self.audience)
+            return self._rerank_parts(variant, policy, self.audience, wants_details)
         # The held-out data brought these users in, so no reranker may know of them.
         scored = self.audience.take(np.arange(len(self.audience) - n_unscored))
-        reranked = self._rerank_parts(variant, policy, scored)
+        reranked = self._rerank_parts(variant, policy, scored, wants_details)
         return replace(reranked, slots=reranked.slots.with_empty_lists(n_unscored), audience=self.audience)
 
-    def _rerank_parts(self, variant: Variant, policy: Policy, audience: Audience) -> Reranked:
+    def _rerank_parts(
+        self, variant: Variant, policy: Policy, audience: Audience, wants_details: bool
+    ) -> Reranked:
         """The lists of `audience`, who are all the users that have scores."""
         earlier = self.validation.scored if self.validation else [None] * len(self.scored)
         by_clicks = self.aims_at_clicks(variant)
@@ -134,7 +138,9 @@ class PreparedSplit:
         done: list[Reranked] = []
         for part, (scored, validation) in zip(self.parts, sources, strict=True):
             left = what_is_left(self.study.policy_for(variant.method, policy), part.k, done, audience)
-            done.append(solve(variant.method, variant.options, left, scored, validation))
+            done.append(
+                solve(variant.method, variant.options, left, scored, validation, wants_details=wants_details)
+            )
         reranked = replace(done[0], policy=policy)
         if len(done) > 1:
             reranked = joined(self.parts, done, policy, audience, rerankers[variant.method].takes_rules)

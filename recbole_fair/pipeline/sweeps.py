@@ -94,7 +94,8 @@ def _measure_step(
 
     def rerank(prepared: PreparedSplit) -> Reranked:
         policy = _part_way(prepared, step.policy or study.policy, step.part)
-        return prepared.rerank(step.variant if policy.all_rules or step.policy is None else UNCHANGED, policy)
+        variant = step.variant if policy.all_rules or step.policy is None else UNCHANGED
+        return prepared.rerank(variant, policy, wants_details=False)
 
     reranked = rerank(prepared)
     measured = prepared.measure(reranked, columns, assessment.reference, policy=judged_by)

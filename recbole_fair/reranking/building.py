@@ -45,6 +45,8 @@ class ScoredSplit:
     n_cut: int = field(default=0, init=False)
     signed: bool = field(default=False, init=False)
     _kept: dict[tuple[Wanted, int], Candidates] = field(default_factory=dict, init=False)
+    _complete: set[tuple[Wanted, int]] = field(default_factory=set, init=False)
+    _labelled: dict[tuple[Wanted, int], Labelled] = field(default_factory=dict, init=False)
 
     def scan(
         self, wanted: Iterable[Wanted], k: int, also: Callable[[Batch], Any] = lambda batch: None
@@ -62,14 +64,21 @@ class ScoredSplit:
             self._keep([wanted], k, [self._pick(batch, [wanted], k, lambda _: None) for batch in self.scores])
         return self._kept[wanted, k]
 
+    def is_complete(self, wanted: Wanted, k: int) -> bool:
+        """Whether `candidates` has kept every item that has a score, as it may from a table."""
+        return (wanted, k) in self._complete
+
     def labelled(self, wanted: Wanted, k: int) -> Labelled:
         """`candidates`, with which of them are held out."""
         assert self.relevant is not None
-        candidates = self.candidates(wanted, k)
-        rows, columns = np.nonzero(candidates.items != NO_ITEM)
-        hits = np.zeros(candidates.items.shape, dtype=bool)
-        hits[rows, columns] = holds(self.relevant, rows, candidates.items[rows, columns])
-        return Labelled(candidates, self.audience, hits, np.diff(self.relevant.indptr))
+        if (wanted, k) not in self._labelled:
+            candidates = self.candidates(wanted, k)
+            rows, columns = np.nonzero(candidates.items != NO_ITEM)
+            hits = np.zeros(candidates.items.shape, dtype=bool)
+            hits[rows, columns] = holds(self.relevant, rows, candidates.items[rows, columns])
+            n_relevant = np.diff(self.relevant.indptr)
+            self._labelled[wanted, k] = Labelled(candidates, self.audience, hits, n_relevant)
+        return self._labelled[wanted, k]
 
     def _pick(self, batch: Batch, kinds: list[Wanted], k: int, also: Callable[[Batch], Any]) -> "_Picked":
         """Each kind of candidates from one batch."""
@@ -90,7 +99,8 @@ class ScoredSplit:
                 for c, w in zip(found, widths, strict=True)
             ]
             n_cut = max(cuts, default=0)
-        return _Picked(batch.rows, found, n_masked, n_cut, _is_signed(batch, found), also(batch))
+        complete = [_is_complete(batch, kept) for kept in found]
+        return _Picked(batch.rows, found, complete, n_masked, n_cut, _is_signed(batch, found), also(batch))
 
     def _select(self, batch: Batch, wanted: Wanted, k: int) -> Candidates:
         """The candidates in `batch` that a reranker has `wanted`, for lists of `k` items."""
@@ -106,6 +116,8 @@ class ScoredSplit:
         for position, kind in enumerate(kinds):
             whole = Candidates.concatenate([part.found[position] for part in picked])
             self._kept[kind, k] = whole if in_order else whole.take(np.argsort(rows))
+            if all(part.complete[position] for part in picked):
+                self._complete.add((kind, k))
         self.n_cut = max(self.n_cut, sum(part.n_cut for part in picked))
         self.signed = self.signed or any(part.signed for part in picked)
         if n_masked := sum(part.n_masked for part in picked):
@@ -116,14 +128,22 @@ class ScoredSplit:
 
 @dataclass(frozen=True, eq=False)
 class _Picked:
-    """What one batch gave: its rows' candidates of each kind, its counts, and the caller's `also`."""
+    """What one batch gave. `found` and `complete` have an entry for each kind of candidates."""
 
     rows: np.ndarray
     found: list[Candidates]
+    complete: list[bool]
     n_masked: int
     n_cut: int
     signed: bool
     also: Any
+
+
+def _is_complete(batch: Batch, kept: Candidates) -> bool:
+    """Whether every score of the batch was `kept`."""
+    if batch.scores.shape[1] > kept.items.shape[1]:
+        return False
+    return np.count_nonzero(kept.items != NO_ITEM) == np.count_nonzero(batch.on_host() > -np.inf)
 
 
 def _is_signed(batch: Batch, found: list[Candidates]) -> bool:
@@ -149,7 +169,7 @@ def build_problem(
     """
     wanted = reranker.wants(options, policy)
     problem = Problem(split.candidates(wanted, policy.k), policy, split.audience, split.scores)
-    problem = replace(problem, signed=split.signed)
+    problem = replace(problem, signed=split.signed, is_complete=split.is_complete(wanted, policy.k))
     if reranker.validation != "unused" and validation is not None:
         labelled = validation.labelled(wanted, policy.k)
         counts = labelled.n_relevant

@@ -25,6 +25,7 @@ from recbole_fair.compiled import kernel
 from recbole_fair.core.exposure import NO_ITEM, rank_weights
 from recbole_fair.parallel import map_blocks
 from recbole_fair.registry import Options
+from recbole_fair.remembering import remembered
 from recbole_fair.reranking.problem import Labelled
 
 # Scores are taken as they are, or as the exponentials or probabilities of such scores, whichever fits best.
@@ -86,6 +87,10 @@ class HitChance(Options):
 
         If it `compares_users` by their losses, the slope may change with the level where the hits show that.
         """
+        return remembered(labelled, "hit chance", compares_users, lambda: cls._fit(labelled, compares_users))
+
+    @classmethod
+    def _fit(cls, labelled: Labelled, compares_users: bool) -> Self | None:
         scores = labelled.candidates.scores
         usable = (labelled.candidates.items != NO_ITEM) & (labelled.n_relevant > 0)[:, None]
         hit_cells, n_usable = np.flatnonzero(labelled.hits & usable), np.count_nonzero(usable)

@@ -114,6 +114,8 @@ class Problem(UnderPolicy):
         n_validation: with it, the number of validation items of each row's user.
         oracle: the problem's own labels, only for a reranker that declares `reads_test_labels`.
         signed: whether some scores are negative, so that a share of a list's score means nothing.
+        is_complete: the candidates are all the items that have a score, so `scores` holds nothing more.
+        wants_details: false for a point of a curve, of whose details only `feasible` is read.
     """
 
     candidates: Candidates
@@ -124,6 +126,8 @@ class Problem(UnderPolicy):
     n_validation: np.ndarray | None = None
     oracle: Labelled | None = None
     signed: bool = False
+    is_complete: bool = False
+    wants_details: bool = True
 
     @cached_property
     def history(self) -> np.ndarray:

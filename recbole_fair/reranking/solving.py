@@ -175,17 +175,25 @@ def check_reranker(
 
 
 def solve(
-    method: str, options: Options, policy: Policy, split: ScoredSplit, validation: ScoredSplit | None = None
+    method: str,
+    options: Options,
+    policy: Policy,
+    split: ScoredSplit,
+    validation: ScoredSplit | None = None,
+    *,
+    wants_details: bool = True,
 ) -> Reranked:
     """The lists that `method` makes for `split` under `policy`, with the `validation` split if it uses one.
 
-    With no target, a method that can only follow a target keeps the model's own lists.
+    With no target, a method that can only follow a target keeps the model's own lists. `wants_details` is
+    that of `Problem`.
     """
     check_reranker(method, options, policy, split.audience, validation is not None)
     if lacks_target(method, policy):
         return solve("none", Options(), policy, split, validation)
     reranker = rerankers[method]
     problem = build_problem(reranker, options, policy, split, validation)
+    problem = replace(problem, wants_details=wants_details)
     selection = _in_order(problem, method, options) if reranker.in_order else reranker.run(problem, options)
     columns, candidates = np.asarray(selection.columns), selection.candidates or problem.candidates
     may_cut_lists = any(rule.on == "list" or rule.banned.any() for rule in policy.all_rules)

@@ -12,10 +12,9 @@ from recbole_fair.reranking.methods.optimal.task import OptimalTask
 OPPOSING_PRICE = 0.1  # of a missed rule's price. A rule that is met at a higher one stands in its way.
 
 
-def find_conflicts(task: OptimalTask, solution: Solution) -> list[Conflict]:
-    """The rules of `task` that `solution` misses, and those that stand in their way."""
+def find_conflicts(task: OptimalTask, solution: Solution, verdicts: list[Verdict]) -> list[Conflict]:
+    """The rules of `task` that `solution` misses by its `verdicts`, and those that stand in their way."""
     rules = task.problem.policy.all_rules
-    verdicts = task.judge(rules, solution.best)
     if all(verdict.met for verdict in verdicts):
         return []
 

@@ -29,7 +29,7 @@ def solve_with_enough_candidates(
 
     The arguments are those of `OptimalTask.solution`.
     """
-    if not may_lack_candidates(task.problem.policy):
+    if not may_lack_candidates(task.problem):
         return task, task.solution(rules, max_c_kl, even), 0.0
     if any(rule.on == "list" for rule in rules):
         task = _filled(task, rules)

@@ -25,7 +25,8 @@ def describe_fit(
     """The fit of `solution`.
 
     `outside` is the most value that items beyond the candidates could add. `asked_budget` is the caller's own
-    budget for C_KL, if they gave a number.
+    budget for C_KL, if they gave a number. The conflicts and the gap each take further lists, so they are
+    sought only if the problem `wants_details`.
     """
     problem, best, values = task.problem, solution.best, task.values
     policy, weights, limits = problem.policy, problem.weights, best.limits
@@ -34,15 +35,15 @@ def describe_fit(
     if budget_of(limits) < np.inf:
         budget = budget_of(limits) if asked_budget is None else asked_budget
     within_budget = budget is None or c_kl_of(limits, best.totals) <= budget + SLACK
-    conflicts, prices, target = find_conflicts(task, solution), task.prices(best), policy.target
+    verdicts, prices, target = task.judge(policy.all_rules, best), task.prices(best), policy.target
     main_prices = np.zeros(problem.membership.n_groups) if target is None else prices[target]
     score_level, score_spread = _usual_scores(task)
     return OptimalFit(
-        feasible=within_budget and not conflicts,
-        conflicts=conflicts,
+        feasible=within_budget and all(verdict.met for verdict in verdicts),
+        conflicts=find_conflicts(task, solution, verdicts) if problem.wants_details else [],
         aim="score" if task.chance is None else "hits",
         score=float(task.users.offsets.mean() + best.totals.value) * unit,
-        gap=(value_gap(solution) + outside) * unit,
+        gap=(value_gap(solution) + outside) * unit if problem.wants_details else np.inf,
         max_c_kl=budget,
         least_c_kl=solution.least_c_kl,
         prices=(main_prices * unit).tolist(),

@@ -6,15 +6,16 @@ each rank a shortlist, which `two_groups` finds by trying all, and `local_search
 
 import numpy as np
 
-from recbole_fair.compiled import kernel
+from recbole_fair.compiled import inlined, kernel
 from recbole_fair.core.exposure import KL_FLOOR
 from recbole_fair.reranking.methods.optimal.local_search import search_pattern
-from recbole_fair.reranking.methods.optimal.shortlists import by_weight, fill_shortlists
+from recbole_fair.reranking.methods.optimal.shortlists import by_weight, fill_shortlists, insert
 from recbole_fair.reranking.methods.optimal.two_groups import choose_exactly, pattern_logs
 
 __all__ = ["best_list", "pattern_logs"]
 
-FEW_GROUPS = 8  # so few get a shortlist each even without a KL weight, as merging costs less than sorting
+SHORT = 16  # ranks. Without a KL weight, so short a list is simply sorted.
+FEW_GROUPS = 8  # for a longer one, so few get a shortlist each, as merging costs less than sorting
 
 
 @kernel
@@ -78,8 +79,11 @@ def choose(
     length, few = len(weights), len(places) <= FEW_GROUPS
     ranks = np.empty(length, np.int32)
     total = by_weight(weights, ranks)
-    # A group's pull is the factor of the logarithm of its share in the list's worth.
     n_interests = len(interests) if kl_weight > 0 else 0
+    if n_interests == 0 and length <= SHORT:
+        _place_the_best(worth, ranks, out)
+        return
+    # A group's pull is the factor of the logarithm of its share in the list's worth.
     n_pulls = len(places) if few else n_interests
     shares, pulls = np.empty(length), np.empty(n_pulls)
     for rank in range(length):
@@ -101,3 +105,15 @@ def choose(
         counts[pattern[rank]] += 1
     for at in range(n_pulls):
         places[at if few else interests[at]] = -1
+
+
+@inlined
+def _place_the_best(worth: np.ndarray, ranks: np.ndarray, out: np.ndarray) -> None:
+    """Write to `out` the positions of the highest `worth`, the best at the first of `ranks`, and so on."""
+    length = len(ranks)
+    values, positions = np.empty((1, length)), np.empty((1, length), np.int32)
+    for position in range(len(worth)):
+        if position < length or worth[position] > values[0, length - 1]:
+            insert(values, positions, 0, min(position, length - 1), worth[position], position)
+    for rank in range(length):
+        out[ranks[rank]] = positions[0, rank]

@@ -2,7 +2,6 @@
 
 from functools import lru_cache
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.policy import Policy
 from recbole_fair.core.rules import Rule
 from recbole_fair.core.scores import BATCH_CELLS
+from recbole_fair.remembering import remembered
 from recbole_fair.reranking.building import without_masks
 from recbole_fair.reranking.candidates import DEFAULT_TOP_N, needs_top_n
 from recbole_fair.reranking.hit_chance import TOP
@@ -23,9 +23,6 @@ CHOICE = 3  # a group is offered this many times the ranks that it needs
 LEAST_OFFERS = 8
 CROWDING = 3  # a user gains at most this many times the mean number of further candidates, or 4 K
 MEAN_OF = 256  # of a user's scores
-
-# A curve solves for many targets under the same rules, and should not score again for each.
-_last_widened: WeakKeyDictionary[Candidates, tuple[tuple[Rule, ...], Candidates]] = WeakKeyDictionary()
 
 
 class Entrants(NamedTuple):
@@ -62,8 +59,11 @@ def for_all_rules(options: Any, policy: Policy) -> Wanted:
     return Wanted(TOP if policy.k < TOP else 0, queues)  # the chance of a hit reads each user's best TOP
 
 
-def may_lack_candidates(policy: Policy) -> bool:
-    """Whether some prices could call for an item that `for_all_rules` does not keep."""
+def may_lack_candidates(problem: Problem) -> bool:
+    """Whether some prices could call for an item that `for_all_rules` has not kept."""
+    if problem.is_complete:
+        return False
+    policy = problem.policy
     queues, left_out = queues_for(policy)
     return bool(left_out or policy.list_rules) or queues is None or needs_top_n(queues, policy.k)
 
@@ -103,16 +103,23 @@ def _queues(main: Grouping, others: tuple[Grouping, ...]) -> tuple[Membership | 
 
 def widened(problem: Problem) -> Candidates:
     """The candidates, with the best users of each group or item that too few users have among theirs."""
-    policy, candidates = problem.policy, problem.candidates
+    policy = problem.policy
     left_out = queues_for(policy)[1]
     rules = tuple(
         rule
         for rule in policy.all_rules
         if rule.on == "coverage" or (rule.on == "exposure" and rule.grouping in left_out)
     )
-    known_rules, known = _last_widened.get(candidates, ((), candidates))
-    if rules == known_rules:
-        return known
+    if problem.is_complete or not rules:
+        return problem.candidates
+    # A curve solves for many targets under the same rules, and should not score again for each.
+    wider = remembered(problem.candidates, "widened", rules, lambda: _widened_for(rules, problem))
+    return wider or problem.candidates
+
+
+def _widened_for(rules: tuple[Rule, ...], problem: Problem) -> Candidates | None:
+    """The candidates with those that the `rules` call for, or None if they call for no more."""
+    policy, candidates = problem.policy, problem.candidates
     for rule in rules:
         times = np.bincount(candidates.items.ravel() + 1, minlength=policy.n_items + 1)[1:]
         needs = _item_needs if rule.on == "coverage" else _group_needs
@@ -120,9 +127,7 @@ def widened(problem: Problem) -> Candidates:
         groups = np.where((offers[groups] > 0) & (problem.membership.labels >= 0), groups, -1)
         if groups.max() >= 0:
             candidates = _merged(candidates, _best_pairs(problem, groups, offers), policy.k)
-    if candidates is not problem.candidates:
-        _last_widened[problem.candidates] = rules, candidates
-    return candidates
+    return None if candidates is problem.candidates else candidates
 
 
 def _item_needs(rule: Rule, times: np.ndarray, n_users: int, k: int) -> tuple[np.ndarray, np.ndarray]:

@@ -15,7 +15,7 @@ from recbole_fair.reranking.methods.optimal.limits.kl_budget import (
 )
 from recbole_fair.reranking.methods.optimal.limits.limit_set import LimitSet
 from recbole_fair.reranking.methods.optimal.list_maker import TIE_WIDTH, Pricing
-from recbole_fair.reranking.methods.optimal.price_search import ROUGH, PriceSearch, sample_for
+from recbole_fair.reranking.methods.optimal.price_search import ROUGH, PriceSearch, Probe, sample_for
 from recbole_fair.reranking.methods.optimal.priced_lists import PricedLists
 from recbole_fair.reranking.methods.optimal.rounding import Rounding
 from recbole_fair.reranking.methods.optimal.tight_budget import tight_probe
@@ -63,9 +63,15 @@ def solve_in_stages(
     Rules that cannot be kept are widened to the nearest that can. So is the budget, with some room. With
     `tighten`, C_KL goes as far below the budget as is cheap; `positive` says whether the values are.
     """
-    if tighten and budget != "least" and (tight := _tightened(limits, budget, positive)):
-        return tight
-    first = PricedLists.sought(limits, limits.unpriced())
+    start = limits.unpriced()
+    if tighten and budget != "least":
+        search = PriceSearch(limits, sample_for(limits))
+        rough = search.settle(start, ROUGH)
+        if tight := _tightened(search, rough, budget, positive):
+            return tight
+        if len(search.users) < len(limits.users):  # a search on a sample would begin with these very steps
+            start = rough.pricing
+    first = PricedLists.sought(limits, start)
     free = _within_reach(first)
     limits, last = free.limits, free
     if budget != "least":
@@ -89,10 +95,12 @@ def solve_in_stages(
     return Solution(last, first, least)
 
 
-def _tightened(limits: LimitSet, budget: float, positive: bool) -> Solution | None:
-    """The lists under a cheap weight on KL, if they keep all the rules and stay within `budget`."""
-    search = PriceSearch(limits, sample_for(limits))
-    free = search.settle(limits.unpriced(), ROUGH)
+def _tightened(search: PriceSearch, free: Probe, budget: float, positive: bool) -> Solution | None:
+    """The lists under a cheap weight on KL, if they keep all the rules and stay within `budget`.
+
+    `free` is what `search` found for the rules alone.
+    """
+    limits = search.limits
     if limits.out_of_reach(free.pricing, free.totals).any():
         return None
     tight = tight_probe(search, free, positive)

@@ -14,6 +14,7 @@ from recbole_fair.core.per_list import PerList
 from recbole_fair.core.rules import Rule, Verdict
 from recbole_fair.core.slots import ListAccuracy, Slots
 from recbole_fair.core.user_placement import as_placed
+from recbole_fair.remembering import remembered
 from recbole_fair.reranking.fit import Cost, Scale
 from recbole_fair.reranking.hit_chance import HitChance
 from recbole_fair.reranking.methods.optimal.coverage import cover
@@ -75,8 +76,12 @@ class OptimalTask:
     @cached_property
     def values(self) -> CandidateValues:
         """What the candidates of `rows` are worth."""
-        values = self.valued(self.candidates.scores, slice(None))
-        return CandidateValues.of(values[self.rows], self.counts[self.rows], self.problem.k, self.scale)
+
+        def measure() -> CandidateValues:
+            values = self.valued(self.candidates.scores, slice(None))
+            return CandidateValues.of(values[self.rows], self.counts[self.rows], self.problem.k, self.scale)
+
+        return remembered(self.candidates, "values", (self.chance, self.scale), measure)
 
     def valued(self, scores: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
         """What `scores` are worth. They belong to these `rows` of the problem, and hold each one's best."""

@@ -65,7 +65,7 @@ class LimitSet:
 
     def by_row(self, attribute: str) -> np.ndarray:
         """An attribute of the limits, such as `low`, with one value for each row."""
-        return np.concatenate([np.broadcast_to(getattr(one, attribute), len(one)) for one in self.limits])
+        return np.concatenate([np.full(len(one), getattr(one, attribute)) for one in self.limits])
 
     def replacing(self, old: Limit, new: Limit) -> Self:
         """The set with other bounds for one limit. `new` must have the rows and the effects of `old`."""
