@@ -16,9 +16,9 @@ MAX_RANKS = 10
 HALF = 5
 LANES = 1 << HALF
 ONES = np.array([bits.bit_count() for bits in range(LANES)])
-# The rows of the scratch space, after the two groups' queues: each head's value, the best worth with each
-# tail, and each tail's value for each number of ones in the head.
-HEADS, BEST, TAILS = 2, 3, 4
+# The rows of the scratch space, after the two groups' queues: each head's value, and each tail's value for
+# each number of ones in the head.
+HEADS, TAILS = 2, 3
 
 
 @cache
@@ -83,28 +83,27 @@ def choose_exactly(
                 work[np.uint32(row), np.uint32(size + bits)] = so_far + weight * work[1, np.uint32(ones)]
                 work[np.uint32(row), bits] = so_far + weight * work[0, np.uint32(rank - ones)]
 
-    # One running maximum per tail keeps the inner loop free of branches, so it is vectorised.
-    n_tails = 1 << (length - n_head)
+    # For each tail, the best worth with the heads so far. Each head writes a new row, because updating one
+    # row in place compiles to masked stores, which take twice as long.
+    n_heads, n_tails = 1 << n_head, 1 << (length - n_head)
+    best = np.empty((LANES + 1, LANES))
     for tail in range(n_tails):
-        work[BEST, tail] = -np.inf
-    for head in range(1 << n_head):
+        best[0, tail] = -np.inf
+    for head in range(n_heads):
         start, ones = work[HEADS, head], TAILS + ONES[head]
         for tail in range(n_tails):
             calibration = first_pull * logs[length, 0, head, tail] + second_pull * logs[length, 1, head, tail]
-            worth = start + work[ones, tail] + calibration
-            work[BEST, tail] = worth if worth > work[BEST, tail] else work[BEST, tail]
+            total = start + work[ones, tail] + calibration
+            best[head + 1, tail] = total if total > best[head, tail] else best[head, tail]
 
-    # Take the best tail, find its head again, and read the list off their bits.
-    tail = 0
+    # Take the best tail and the first head that reached its worth, and read the list off their bits.
+    head = tail = 0
     for other in range(n_tails):
-        if work[BEST, other] > work[BEST, tail]:
+        if best[n_heads, other] > best[n_heads, tail]:
             tail = other
-    chosen, highest = 0, -np.inf
-    for head in range(1 << n_head):
-        calibration = first_pull * logs[length, 0, head, tail] + second_pull * logs[length, 1, head, tail]
-        worth = work[HEADS, head] + work[TAILS + ONES[head], tail] + calibration
-        if worth > highest:
-            chosen, highest = head | tail << n_head, worth
+    while best[head + 1, tail] < best[n_heads, tail]:
+        head += 1
+    chosen = head | tail << n_head
     ones = 0
     for rank in range(length):
         second = chosen >> rank & 1
