@@ -9,7 +9,7 @@ import inspect
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
@@ -18,6 +18,7 @@ import numba
 import numpy as np
 from numba.core import event
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, NullCache
+from numba.core.runtime import rtsys
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +47,12 @@ class _CalleeAwareCache(FunctionCache):
         digest = hashlib.sha256("\n".join(ingredients).encode()).hexdigest()
         return super()._index_key(signature, codegen), digest
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """The stored kernel. Numba would first load its whole compiler, though only its runtime is needed."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
 
 class _ReadOnlyLocating(CompileResultCacheImpl):
     """Finds `NUMBA_CACHE_DIR`, or else the package's own folder, without asking that it can be written."""
@@ -67,9 +74,15 @@ class _DiskCaches(NullCache):
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function, self._writable = function, NullCache()
-        with suppress(RuntimeError):  # Numba found no folder
-            self._writable = _CalleeAwareCache(function)
+        self._function = function
+
+    @cached_property
+    def _writable(self) -> Any:
+        """Made on first use, since Numba tries the folder out by writing a file."""
+        try:
+            return _CalleeAwareCache(self._function)
+        except RuntimeError:  # Numba found no folder
+            return NullCache()
 
     @property
     def cache_path(self) -> str | None:

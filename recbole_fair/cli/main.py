@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from importlib import import_module
+from importlib.abc import MetaPathFinder
 from typing import Any
 
 from recbole_fair.errors import InputError
@@ -23,6 +24,7 @@ COMMANDS = {
     "convert": ("convert", "main"),
     "compile": ("compile", "main"),
 }
+_WITHOUT_PANDAS = ("audit_and_compare", "rerank", "report")  # the modules that make no DataFrame
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,7 +35,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         module, function = COMMANDS[arguments.pop(0)]
     with _lenient_output():
         try:
-            return getattr(import_module(f"recbole_fair.cli.{module}"), function)(arguments) or 0
+            with garbage_collection_paused():
+                command = getattr(import_module(f"recbole_fair.cli.{module}"), function)
+                if argv is None and module in _WITHOUT_PANDAS and not {"-h", "--help"} & set(arguments):
+                    _keep_arrow_from_loading_pandas()
+            return command(arguments) or 0
         except InputError as error:
             status, message = 2, str(error)
         except MemoryError:
@@ -45,6 +51,23 @@ def main(argv: Sequence[str] | None = None) -> int:
             message = "interrupted. What was stored is whole, and the same command goes on from there."
         print(f"recbole-fair: {message}", file=sys.stderr)
         return status
+
+
+def _keep_arrow_from_loading_pandas() -> None:
+    """Arrow imports pandas only to ask whether its first array is one of pandas', which takes 0.3 seconds.
+
+    If that import fails, it does not ask again. This lasts, so it is only for a process of our own.
+    """
+    import pyarrow
+
+    class NoPandas(MetaPathFinder):
+        def find_spec(self, name: str, *_: Any) -> None:  # type: ignore[override]
+            if name == "pandas":
+                raise ModuleNotFoundError(name)
+
+    sys.meta_path.insert(0, NoPandas())
+    pyarrow.array([])
+    del sys.meta_path[0]
 
 
 @contextmanager
@@ -68,4 +91,6 @@ def garbage_collection_paused() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.freeze()  # with the next line, this marks all objects as old, so they are not all walked at once
+        gc.unfreeze()
         gc.enable()

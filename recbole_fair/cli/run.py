@@ -41,8 +41,7 @@ def main(argv: Sequence[str]) -> None:
 
     with garbage_collection_paused():  # RecBole takes seconds to import
         from recbole_fair.experiment.run import run
-
-        gc.freeze()  # the collection after each model need not walk the libraries
+    gc.freeze()  # the collection after each model need not walk the libraries
     files = ["demo"] if is_demo else files
     _refuse_unknown_flags(files, typed)
     results = run(

@@ -83,6 +83,12 @@ class Membership:
         """The number of items in each group."""
         return np.bincount(self.groups[self.groups >= 0], minlength=self.n_groups)
 
+    @cached_property
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each item that is in a group, and that group, ordered by item."""
+        items, slots = np.nonzero(self.groups >= 0)
+        return items, self.groups[items, slots]
+
     def contains(self, group: int) -> np.ndarray:
         """A mask of the items in `group`."""
         return np.any(self.groups == group, axis=1)
@@ -92,15 +98,15 @@ class Membership:
 
         With `split`, an item in several groups divides its value among them.
         """
-        items, slots = np.nonzero(self.groups >= 0)
+        items, groups = self.pairs
         values = by_item * self.shares if split else by_item
-        return np.bincount(self.groups[items, slots], values[items], self.n_groups)
+        return np.bincount(groups, values[items], self.n_groups)
 
     def matrix(self, *, split: bool) -> csr_array:
         """Items × groups: 1 where an item is in a group or, with `split`, the part of it that is."""
-        items, slots = np.nonzero(self.groups >= 0)
+        items, groups = self.pairs
         parts = self.shares[items] if split else np.ones(len(items))
-        return csr_array((parts, (items, self.groups[items, slots])), shape=(len(self.groups), self.n_groups))
+        return csr_array((parts, (items, groups)), shape=(len(self.groups), self.n_groups))
 
     def mix(self, weights: csr_array) -> csr_array:
         """Rows × groups: each row's distribution over the groups, from its `weights` (rows × items).

@@ -8,8 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
+from recbole_fair.compiled import kernel
 from recbole_fair.core.exposure import NO_ITEM, Membership
 from recbole_fair.core.grouping import Grouping
+from recbole_fair.parallel import frozen
 
 
 class ListAccuracy(NamedTuple):
@@ -126,7 +128,13 @@ class Slots:
 
     def where(self, kept: np.ndarray) -> "Slots":
         """The entries in the mask `kept`, which is (entries,). They stay at their own ranks."""
-        return self if kept.all() else self._entries(np.append(0, kept.cumsum())[self.starts], kept)
+        if kept.all():
+            return self
+        index = np.flatnonzero(kept)
+        if len(index) < len(self):  # as with hits
+            counts = np.bincount(np.searchsorted(self.starts, index, side="right"), minlength=len(self) + 1)
+            return self._entries(counts.cumsum(), index)
+        return self._entries(np.append(0, kept.cumsum())[self.starts], index)
 
     def take(self, lists: np.ndarray) -> "Slots":
         """The lists with the numbers `lists`, in that order."""
@@ -157,6 +165,28 @@ class Slots:
         """Lists × `n_items`: the weight of the rank at which each item is shown. `weights` is (ranks,)."""
         return csr_array((weights[self.ranks], self.items, self.starts), shape=(len(self), n_items))
 
+    def attention_on(self, weights: np.ndarray, by_item: np.ndarray) -> np.ndarray:
+        """(lists,): each list's sum of `by_item` (items,), weighted by its ranks' `weights` (ranks,)."""
+        return _weighted_sums(*self.for_kernels, frozen(weights, np.float64), frozen(by_item, np.float64))
+
+    def spread(self, weights: np.ndarray, scales: np.ndarray, rows: np.ndarray, sums: np.ndarray) -> None:
+        """Add the attention that each list gives its items to `sums`, which is some rows × items.
+
+        Args:
+            weights: (ranks,) the attention at each rank.
+            scales: (lists,) what each list's attention is multiplied by.
+            rows: (lists,) the row of `sums` that each list adds to.
+            sums: the array of floats that is added to.
+        """
+        by_list = frozen(scales, np.float64), frozen(rows, np.int64)
+        _spread(*self.for_kernels, frozen(weights, np.float64), *by_list, sums)
+
+    @property
+    def for_kernels(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The starts, ranks and items in the one form that kernels take. Unsigned indices are quickest."""
+        ranks, items = (frozen(values, np.int32).view(np.uint32) for values in (self.ranks, self.items))
+        return frozen(self.starts, np.int64).view(np.uint64), ranks, items
+
     def reach(
         self,
         weights: np.ndarray,
@@ -172,16 +202,47 @@ class Slots:
             traffic: (lists,) each list's weight. By default each counts once.
             segments: the lists' groups in each column that a rule's `by` names.
         """
-        attention = self.attention(weights, n_items)
         counts = np.where(self.lengths > 0, 1.0 if traffic is None else traffic, 0.0)
-        totals = np.where(self.lengths > 0, self.sums(attention.data), 1)
-        shown = np.zeros(n_items, dtype=bool)
+        scales = counts / np.where(self.lengths > 0, self.attention_on(weights, np.ones(n_items)), 1)
+        exposure, shown = np.zeros((1, n_items)), np.zeros(n_items, dtype=bool)
         shown[self.items] = True
-        exposure = attention.T @ (counts / totals) / (counts.sum() or 1)
-        return Reach(exposure, shown, lists=ShownLists(self, weights, counts / totals, segments or {}))
+        self.spread(weights, scales, np.zeros(len(self), np.int64), exposure)
+        lists = ShownLists(self, weights, scales, segments or {})
+        return Reach(exposure[0] / (counts.sum() or 1), shown, lists=lists)
 
     def _entries(self, starts: np.ndarray, index: np.ndarray) -> "Slots":
         """New lists that begin at `starts`, and hold the entries that `index` picks."""
         optional = (self.scores, self.clicks, self.propensities)
         taken = [None if values is None else values[index] for values in optional]
         return Slots(starts, self.ranks[index], self.items[index], *taken)
+
+
+@kernel
+def _weighted_sums(
+    starts: np.ndarray, ranks: np.ndarray, items: np.ndarray, weights: np.ndarray, by_item: np.ndarray
+) -> np.ndarray:
+    """See `Slots.attention_on`."""
+    sums = np.empty(len(starts) - 1)
+    for row in range(len(sums)):
+        total = 0.0
+        for at in range(starts[row], starts[row + 1]):
+            total += weights[ranks[at]] * by_item[items[at]]
+        sums[row] = total
+    return sums
+
+
+@kernel
+def _spread(
+    starts: np.ndarray,
+    ranks: np.ndarray,
+    items: np.ndarray,
+    weights: np.ndarray,
+    scales: np.ndarray,
+    rows: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """See `Slots.spread`."""
+    for number in range(len(rows)):
+        row, scale = np.uint64(rows[number]), scales[number]
+        for at in range(starts[number], starts[number + 1]):
+            sums[row, items[at]] += scale * weights[ranks[at]]

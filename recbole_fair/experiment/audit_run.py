@@ -1,6 +1,7 @@
 """An audit: a run on the lists that were served, which are held in memory or, if they are many, streamed."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -51,9 +52,11 @@ class AuditRun(TableRun):
         self, results: Results, assessments: list[Assessment], folder: Path, display: Display
     ) -> None:
         """Add the rows, and then what the log's tallies say of its slices and clicks."""
-        super()._record(results, assessments, folder, display)
-        log = TalliedLog.of([one.study for one in assessments], assessments[0].rescored[0].prepared)
-        log.record(results, folder, self.inputs.by, self.inputs.where)
+        studies, prepared = [one.study for one in assessments], assessments[0].rescored[0].prepared
+        with ThreadPoolExecutor(1) as worker:
+            counting = worker.submit(TalliedLog.of, studies, prepared)
+            super()._record(results, assessments, folder, display)
+        counting.result().record(results, folder, self.inputs.by, self.inputs.where)
 
     def _prepare_streamed(self, display: Display) -> tuple[Results, Callable[[Path], object]]:
         """`_prepare` for a log of which only tallies are kept."""

@@ -14,7 +14,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from recbole_fair.compiled import inlined, kernel
 from recbole_fair.core.rules import Verdict
@@ -170,21 +169,17 @@ def _folds(n_seeds: int) -> GroupedLists:
 def _reaches(lists: Lists, folds: np.ndarray) -> Iterator[tuple[int, Reach]]:
     """Each fold that holds a list, and the reach of all other lists. The slots are read only once."""
     slots, n_items, traffic = lists.slots, lists.policy.n_items, lists.audience.traffic
-    attention = slots.attention(lists.weights, n_items)
-    served = slots.lengths > 0
+    served, sums = slots.lengths > 0, np.zeros((FOLDS, n_items))
     counted = np.where(served, 1.0 if traffic is None else traffic, 0)
-    per_attention = counted / np.where(served, slots.sums(attention.data), 1)
-
-    def by_fold(weights: np.ndarray, matrix: csr_array) -> csr_array:
-        """(FOLDS, items): the weighted sum of each fold's rows."""
-        return csr_array((weights, (folds, np.arange(len(folds)))), shape=(FOLDS, len(folds))) @ matrix
-
-    exposure = by_fold(per_attention, attention)
+    totals = np.where(served, slots.attention_on(lists.weights, np.ones(n_items)), 1)
+    slots.spread(lists.weights, counted / totals, folds, sums)
+    shown = exposed = sums > 0
+    total, folds_exposing = sums.sum(axis=0), exposed.sum(axis=0)
     silent = served & (counted == 0)  # a list without traffic gives no exposure, but still shows its items
-    shown = exposure + by_fold(silent.astype(float), attention) if silent.any() else exposure
-    total, folds_showing = exposure.sum(axis=0), np.bincount(shown.indices, minlength=n_items)
-    folds_exposing = np.bincount(exposure.indices, minlength=n_items)
+    if silent.any():
+        shown, entries = exposed.copy(), silent[slots.rows]
+        shown[folds[slots.rows[entries]], slots.items[entries]] = True
+    folds_showing = shown.sum(axis=0)
     for fold in np.flatnonzero(np.bincount(folds)).tolist():
-        own, own_shown = exposure[[fold]].toarray()[0], shown[[fold]].toarray()[0]
-        rest = np.where(folds_exposing > (own > 0), total - own, 0).clip(min=0)
-        yield fold, Reach(rest / (rest.sum() or 1), folds_showing > (own_shown > 0))
+        rest = np.where(folds_exposing > exposed[fold], total - sums[fold], 0).clip(min=0)
+        yield fold, Reach(rest / (rest.sum() or 1), folds_showing > shown[fold])

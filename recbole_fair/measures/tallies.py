@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from recbole_fair.compiled import kernel
 from recbole_fair.core.exposure import Membership
@@ -58,11 +57,6 @@ class TallyPlan:
         wanted = [_view(self.groups, True)]
         wanted += [_view(rule.grouping, rule.divides) for rule in self.rules if rule.on == "exposure"]
         return list(dict.fromkeys(wanted))
-
-    @cached_property
-    def matrices(self) -> list[csr_array]:
-        """For each of the `views`, (items, groups): the part of an item's count that each group gets."""
-        return [membership.matrix(split=split) for membership, split in self.views]
 
     def span(self, grouping: Grouping, split: bool) -> slice:
         """Where the groups of `grouping` stand among those of all `views`."""
@@ -150,19 +144,13 @@ class Tallies:
         """Count the lists of `block`, by the `plan` that these tallies were made with."""
         slots, sums = block.slots, self.sums
         cells, folds = frozen(self._cells_of(block), np.int64), frozen(block.folds, np.int64)
-        starts, items = frozen(slots.starts, np.int64), frozen(slots.items, np.int32)
-        exposure, by_list = _exposure_of_entries(
-            starts,
-            frozen(slots.ranks, np.int32),
-            frozen(np.ones(len(slots)) if block.traffic is None else block.traffic, np.float64),
-            frozen(plan.weights, np.float64),
-            plan.per_row,
-            sums["rank exposure"],
-            sums["rank entries"],
-        )
-        _add_entries(sums["item exposure"], folds, starts, items, exposure)
+        (starts, ranks, items), weights = slots.for_kernels, frozen(plan.weights, np.float64)
+        traffic = frozen(np.ones(len(slots)) if block.traffic is None else block.traffic, np.float64)
+        by_rank = sums["rank exposure"], sums["rank entries"]
+        scales, by_list = _scales_of_lists(starts, ranks, traffic, weights, plan.per_row, *by_rank)
+        slots.spread(weights, scales, folds, sums["item exposure"])
         by_cell_and_fold = self.by_cell["exposure"].reshape(len(self.cells) * FOLDS, -1)
-        _add_to_groups(by_cell_and_fold, cells * FOLDS + folds, starts, items, exposure, plan)
+        _add_to_groups(by_cell_and_fold, cells * FOLDS + folds, slots, weights, scales, plan)
         if block.traffic is not None and not block.traffic.all():
             _mark_entries(self._shown_unseen, np.zeros_like(cells), folds, starts, items)
         if self.by_cell["shown"].shape[1]:
@@ -201,18 +189,12 @@ class Tallies:
     def _add_clicks(self, slots: Slots, clicks: np.ndarray, folds: np.ndarray, plan: TallyPlan) -> np.ndarray:
         """Count the `clicks` of the entries of `slots`, and return each list's sum of them."""
         clicked = np.flatnonzero(clicks > 0)
-        lists, counts = (
-            np.searchsorted(slots.starts, clicked, side="right") - 1,
-            clicks[clicked].astype(float),
-        )
-        np.add.at(self.sums["rank clicks"], (folds[lists], slots.ranks[clicked]), counts)
+        lists, counts = _lists_of(slots.for_kernels[0], clicked), clicks[clicked].astype(float)
+        own_folds, ranks, by_rank = folds[lists], slots.ranks[clicked], self.sums["rank clicks"]
+        np.add.at(by_rank.reshape(-1), own_folds * by_rank.shape[1] + ranks, counts)
+        one_by_one = Slots(np.arange(len(lists) + 1), ranks, slots.items[clicked])
         _add_to_groups(
-            self.sums["group clicks"],
-            folds[lists],
-            np.arange(len(lists) + 1),
-            slots.items[clicked],
-            counts,
-            plan,
+            self.sums["group clicks"], own_folds, one_by_one, np.ones(len(plan.weights)), counts, plan
         )
         return np.bincount(lists, counts, len(slots))
 
@@ -273,23 +255,14 @@ def covered_without_each_fold(
 
 
 def _add_to_groups(
-    sums: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    items: np.ndarray,
-    values: np.ndarray,
-    plan: TallyPlan,
+    sums: np.ndarray, rows: np.ndarray, slots: Slots, weights: np.ndarray, scales: np.ndarray, plan: TallyPlan
 ) -> None:
-    """As `_add_entries`, but each entry's value goes to its item's groups in all of the plan's views."""
+    """As `Slots.spread`, but each entry's attention goes to its item's groups in all of the plan's views."""
     first = 0
-    for (membership, _), matrix in zip(plan.views, plan.matrices, strict=True):
-        if membership.overlapping:  # an entry for each group of each item
-            parts = matrix[items]
-            own_starts, groups = parts.indptr[starts], parts.indices + first
-            amounts = parts.data * np.repeat(values, np.diff(parts.indptr))
-        else:
-            own_starts, groups, amounts = starts, (membership.labels + first).take(items), values
-        _add_entries(sums, frozen(rows), frozen(own_starts, np.int64), frozen(groups, np.int32), amounts)
+    for membership, split in plan.views:
+        parts = membership.shares if split else np.empty(0)
+        tables = map(frozen, (weights, scales, rows, membership.groups, parts))
+        _spread_over_groups(*slots.for_kernels, *tables, first, sums)
         first += membership.n_groups
 
 
@@ -317,7 +290,7 @@ def _check_size(n_cells: int, bytes_per_cell: int) -> None:
 
 
 @kernel
-def _exposure_of_entries(
+def _scales_of_lists(
     starts: np.ndarray,
     ranks: np.ndarray,
     traffic: np.ndarray,
@@ -326,36 +299,62 @@ def _exposure_of_entries(
     rank_exposure: np.ndarray,
     rank_entries: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each entry's exposure, and (lists, 4): what is summed for each list, but its clicks.
+    """The exposure that a unit of each list's attention gives, and (lists, 4): its sums, but for its clicks.
 
     A list divides its traffic among its entries as in `Slots.reach`. The two sums by rank are added to.
     """
-    exposure, by_list = np.empty(len(ranks)), np.zeros((len(traffic), 4))
+    scales, by_list = np.zeros(len(traffic)), np.zeros((len(traffic), 4))
     for row in range(len(traffic)):
         by_list[row, LISTS], attention = 1, 0.0
         if starts[row] == starts[row + 1]:
             continue
         for at in range(starts[row], starts[row + 1]):
             attention += weights[ranks[at]]
-        scale = traffic[row] if per_row else traffic[row] / attention
+        scales[row] = scale = traffic[row] if per_row else traffic[row] / attention
         by_list[row, FILLED], by_list[row, EXPOSURE] = 1, scale * attention
         for at in range(starts[row], starts[row + 1]):
             rank = ranks[at]
-            exposure[at] = share = scale * weights[rank]
-            rank_exposure[rank] += share
+            rank_exposure[rank] += scale * weights[rank]
             rank_entries[rank] += 1
-    return exposure, by_list
+    return scales, by_list
 
 
 @kernel
-def _add_entries(
-    sums: np.ndarray, rows: np.ndarray, starts: np.ndarray, columns: np.ndarray, values: np.ndarray
+def _spread_over_groups(
+    starts: np.ndarray,
+    ranks: np.ndarray,
+    items: np.ndarray,
+    weights: np.ndarray,
+    scales: np.ndarray,
+    rows: np.ndarray,
+    groups: np.ndarray,
+    parts: np.ndarray,
+    first: int,
+    sums: np.ndarray,
 ) -> None:
-    """Add each entry's value to `sums`, in its list's row and its own column."""
-    for number in range(len(rows)):
-        row = np.uint64(rows[number])
-        for at in range(np.uint64(starts[number]), np.uint64(starts[number + 1])):
-            sums[row, np.uint32(columns[at])] += values[at]
+    """Add each entry's attention to its item's `groups`, whose columns in `sums` begin at `first`.
+
+    Each group gets the item's share in `parts` or, if that is empty, all of it.
+    """
+    for slot in range(groups.shape[1]):
+        for number in range(len(rows)):
+            row, scale = np.uint64(rows[number]), scales[number]
+            for at in range(starts[number], starts[number + 1]):
+                group = groups[items[at], slot]
+                if group >= 0:
+                    part = parts[items[at]] if len(parts) else 1.0
+                    sums[row, np.uint64(first + group)] += scale * weights[ranks[at]] * part
+
+
+@kernel
+def _lists_of(starts: np.ndarray, entries: np.ndarray) -> np.ndarray:
+    """The list of each of the `entries`, which are in rising order."""
+    lists, row = np.empty(len(entries), np.int64), 0
+    for number in range(len(entries)):
+        while starts[row + 1] <= entries[number]:
+            row += 1
+        lists[number] = row
+    return lists
 
 
 @kernel

@@ -133,3 +133,11 @@ def test_whatever_the_csv_module_writes_is_read_back(read, separator):
     stream = io.StringIO()
     csv.writer(stream, delimiter=separator).writerows([HEADER.split(","), *rows])
     assert read(stream.getvalue()) == rows
+
+
+@pytest.mark.parametrize("repeats", [1, 6])
+@pytest.mark.parametrize("odd", ["07", "00", "-7", "+7", "0x7", "7" * 19, "7" * 30, "٧", "7"])
+def test_ids_that_are_numbers_keep_their_spelling(read, odd, repeats):
+    ids = [one for one in ["0", "7", "10", odd, "7", "9" * 18] for _ in range(repeats)]
+    rows = [(one, other, 1) for one, other in zip(ids, sorted(ids), strict=True)]
+    assert read("\n".join([HEADER, *(",".join(map(str, row)) for row in rows)])) == rows

@@ -18,6 +18,7 @@ MISSING = (
     *("NaN", "nan", "-NaN", "-nan", "1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"),
 )
 PENDING_BYTES = 1 << 24  # how much text waits to be coded in one go
+_LOWEST_OF_LENGTH = np.array([0, 0, *10 ** np.arange(1, 18, dtype=np.int64)])  # by a number's digits
 _UUID_STORAGE = pa.binary(16)
 _SPAN = "{} months {} days {} nanoseconds"
 _NUMPY_SCALAR = r"^(?:np|numpy)\.\w+\((.*)\)$"
@@ -54,7 +55,15 @@ class CodedColumn:
 
     def positions_in(self, known: pa.Array) -> np.ndarray:
         """Each distinct value's index in `known`, or -1."""
-        return pc.index_in(self.values, known).fill_null(-1).to_numpy()
+        return positions(self.values, known)
+
+
+def positions(ids: pa.Array, known: pa.Array) -> np.ndarray:
+    """The first index in `known` of each of the `ids`, or -1. Both are text."""
+    if 4 * len(ids) < len(known):  # to look an id up costs far less than to put it into a table
+        wanted = np.flatnonzero(pc.is_in(known, ids).to_numpy(zero_copy_only=False))
+        return np.append(wanted, -1).astype(np.int32)[pc.index_in(ids, known.take(wanted)).fill_null(-1)]
+    return pc.index_in(ids, known).fill_null(-1).to_numpy()
 
 
 def simplified(column: pa.Array) -> pa.Array:
@@ -267,9 +276,11 @@ class ColumnCoder:
             # A user's rows mostly stand together, and comparing neighbours is quicker than hashing.
             runs = pc.run_end_encode(column)
             lengths = np.diff(runs.run_ends.to_numpy(), prepend=0)
+            codes = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
             self._flush()
-            self._keep([np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)], runs.values)
+            self._keep([codes], _as_integers_if_exact(runs.values))
             return
+        column = _as_integers_if_exact(column)
         if self._pending and (
             column.type != self._pending[0].type or sum(part.nbytes for part in self._pending) > PENDING_BYTES
         ):
@@ -279,20 +290,30 @@ class ColumnCoder:
     def finish(self) -> CodedColumn:
         """The whole column. The coder is empty afterwards."""
         self._flush()
-        parts = [unguarded(part) if self._unguard else part for part in self._values]
-        merged = pa.concat_arrays([pa.array([], pa.string()), *parts]).dictionary_encode()
-        places, row = merged.indices.to_numpy(), 0
+        (places, values), row = self._merged_values(), 0
         codes = np.empty(sum(len(block) for _, block in self._blocks), np.int32)
         for first, block in self._blocks:
             places[first:].take(block, out=codes[row : row + len(block)], mode="clip")
             row += len(block)
         self._values, self._blocks, self._n_values = [], [], 0
-        return CodedColumn(codes, merged.dictionary)
+        return CodedColumn(codes, values)
+
+    def _merged_values(self) -> tuple[np.ndarray, pa.Array]:
+        """The code of each value that was kept, and the distinct values as text."""
+        parts, kinds = self._values, {part.type for part in self._values}
+        if len(kinds) != 1 or not pa.types.is_integer(*kinds) or any(part.null_count for part in parts):
+            parts = [unguarded(as_text(part)) if self._unguard else as_text(part) for part in parts]
+        values = pa.concat_arrays(parts or [pa.array([], pa.string())])
+        if pc.all(pc.less_equal(values[:-1], values[1:])).as_py():  # sorted ids need no hashing
+            is_new = np.append(True, pc.not_equal(values[:-1], values[1:]).to_numpy(zero_copy_only=False))
+            return is_new.cumsum(dtype=np.int32) - 1, as_text(values.filter(is_new))
+        merged = values.dictionary_encode()
+        return merged.indices.to_numpy(), as_text(merged.dictionary)
 
     def _keep(self, blocks: list[np.ndarray], values: pa.Array) -> None:
         """Store blocks of codes that are indices in `values`."""
         self._blocks += [(self._n_values, block) for block in blocks]
-        self._values.append(as_text(values))
+        self._values.append(values)
         self._n_values += len(values)
 
     def _flush(self) -> None:
@@ -301,6 +322,18 @@ class ColumnCoder:
             chunks = pa.chunked_array(self._pending).dictionary_encode("encode").chunks
             self._keep([chunk.indices.to_numpy() for chunk in chunks], chunks[-1].dictionary)
             self._pending = []
+
+
+def _as_integers_if_exact(cells: pa.Array) -> pa.Array:
+    """Text `cells` as integers if they would be written just so again. Those are hashed thrice as fast."""
+    if not is_text(cells.type) or not pc.all(pc.ascii_is_decimal(cells)).as_py():
+        return cells
+    lengths = pc.binary_length(cells).to_numpy()
+    if lengths.max() >= len(_LOWEST_OF_LENGTH):
+        return cells
+    numbers = cells.cast(pa.int64())
+    has_leading_zeros = (numbers.to_numpy() < _LOWEST_OF_LENGTH.take(lengths)).any()
+    return cells if has_leading_zeros else numbers
 
 
 def _comes_in_runs(column: pa.Array) -> bool:

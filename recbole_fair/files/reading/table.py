@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.reading.cells import CodedColumn, as_times
+from recbole_fair.files.reading.cells import CodedColumn, as_times, positions
 from recbole_fair.files.reading.formats import BadCell, RowPlaces
 from recbole_fair.files.reading.header import shorten
 
@@ -124,7 +124,7 @@ _EXAMPLE_SEARCH = 100_000
 
 def without(ids: pa.Array, others: pa.Array) -> pa.Array:
     """The `ids` that are not among the `others`, in their order."""
-    return ids.filter(pc.invert(pc.is_in(ids, others)))
+    return ids.filter(positions(ids, others) < 0)
 
 
 def check_ids_match(

@@ -29,6 +29,7 @@ from recbole_fair.files.systems.ranks import (
     counts_rows_alone,
     lowest_by_list,
     ranks_by_score,
+    starts_if_in_order,
     top_rank,
     whole_ranks,
 )
@@ -239,7 +240,7 @@ def _ranks_from_zero(
 
 def _first_rows(codes: np.ndarray) -> np.ndarray:
     """The first row of each code. Codes are given out in order, so a new one is higher than all before it."""
-    highest = np.maximum.accumulate(codes)
+    highest = codes if (codes[1:] >= codes[:-1]).all() else np.maximum.accumulate(codes)
     return np.append(0, np.flatnonzero(highest[1:] != highest[:-1]) + 1)
 
 
@@ -325,8 +326,9 @@ def _by_list_and_rank(
     table: LoadedTable, lists: np.ndarray, ranks: np.ndarray, n_lists: int
 ) -> tuple[np.ndarray, np.ndarray | slice]:
     """Where each list starts once the rows are sorted by list and rank, and the rows in that order."""
-    if np.all((lists[1:] > lists[:-1]) | ((lists[1:] == lists[:-1]) & (ranks[1:] > ranks[:-1]))):
-        return np.searchsorted(lists, np.arange(n_lists + 1, dtype=lists.dtype)), slice(None)
+    starts = starts_if_in_order(lists, ranks)
+    if starts is not None and len(starts) == n_lists + 1:  # with fewer, some lists were nothing but padding
+        return starts, slice(None)
     width = int(ranks.max()) + 1
     rows = coo_array((np.arange(len(lists), dtype=np.int32), (lists, ranks)), (n_lists, width)).tocsr()
     if rows.nnz < len(lists):  # repeated ranks were merged

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.cells import MISSING, label_values
+from recbole_fair.files.reading.cells import MISSING, as_text, label_values
 from recbole_fair.files.reading.columns import (
     CLICK,
     NONE,
@@ -135,8 +135,8 @@ def click_counts(cells: pa.Array) -> np.ndarray:
         row = int((clicks >= 0).argmin())
         raise BadCell(
             row,
-            f"holds '{shorten(str(cells[row].as_py()))}'. Write 1 for a click and 0 for none. If the column "
-            f"holds no clicks, give {option('columns', {CLICK: NONE})}.",
+            f"holds '{shorten(as_text(cells)[row].as_py())}'. Write 1 for a click and 0 for none. If the "
+            f"column holds no clicks, give {option('columns', {CLICK: NONE})}.",
         )
     return clicks
 

@@ -112,8 +112,10 @@ class LogScanner:
         if regroup:
             rows = brought_together(rows, keys, self._uniform)
         with SeenKeys() as seen:
-            for batch, starts in read_ahead(whole_lists(rows, keys, self._uniform), 2):
-                self._count(batch, starts, scan, None if regroup else seen)
+            # Reading the rows, making lists of them and counting those each have a thread.
+            whole = read_ahead(whole_lists(rows, keys, self._uniform), 2)
+            for block in read_ahead((self._block(*one, scan, None if regroup else seen) for one in whole), 2):
+                scan.tallies.add(block, self.plan)
             scan.is_scattered = seen.any_twice()
         return scan
 
@@ -180,10 +182,10 @@ class LogScanner:
                 columns[role] = self.layout.requests.in_one_type(role, batch[role])
         return pa.record_batch(columns)
 
-    def _count(
+    def _block(
         self, batch: pa.RecordBatch, starts: np.ndarray, scan: ScannedLog, seen: SeenKeys | None
-    ) -> None:
-        """Add the whole lists of `batch`, which begin at `starts`, to `scan`, and their keys to `seen`."""
+    ) -> ListBlock:
+        """The lists of `batch`, which begin at `starts`. `scan` gets their counts, and `seen` their keys."""
         batch, ranks = self._in_order(batch, starts)
         tops = starts[:-1]
         if self.first_rank == "each":
@@ -205,7 +207,7 @@ class LogScanner:
             raise InputError(
                 f"fair.traffic: {whose} has no number in {option('users')}. Give every user one."
             )
-        scan.tallies.add(ListBlock(slots, folds, segments, users, traffic), self.plan)
+        return ListBlock(slots, folds, segments, users, traffic)
 
     def _in_order(self, batch: pa.RecordBatch, starts: np.ndarray) -> tuple[pa.RecordBatch, np.ndarray]:
         """`batch` with each list sorted from its top down, and its rows' ranks as the log counts them."""

@@ -29,7 +29,10 @@ class ListShapes:
     def of(cls, ranks: np.ndarray, lists: np.ndarray) -> Self:
         """From each row's rank, and the number of its list."""
         shapes = cls()
-        shapes.add(lowest_by_list(ranks, lists), -lowest_by_list(-ranks, lists), np.bincount(lists))
+        if (starts := starts_if_in_order(lists, ranks)) is not None:
+            shapes.add(ranks[starts[:-1]], ranks[starts[1:] - 1], np.diff(starts))
+        else:
+            shapes.add(lowest_by_list(ranks, lists), -lowest_by_list(-ranks, lists), np.bincount(lists))
         return shapes
 
     def add(self, first: np.ndarray, last: np.ndarray, sizes: np.ndarray) -> None:
@@ -90,6 +93,14 @@ def whole_ranks(values: np.ndarray, first_rank: int | str | None) -> np.ndarray:
             raise BadCell(row, "holds no number. Fill it in or remove the row.")
         raise BadCell(row, f"holds {values[row]:g}. Number the ranks 1, 2, 3 and on.")
     return ranks
+
+
+def starts_if_in_order(lists: np.ndarray, ranks: np.ndarray) -> np.ndarray | None:
+    """The row at which each list begins, and last their end. None unless sorted by `lists`, then `ranks`."""
+    is_new = lists[1:] > lists[:-1]
+    if not np.all(is_new | ((lists[1:] == lists[:-1]) & (ranks[1:] > ranks[:-1]))):
+        return None
+    return np.concatenate([[0], np.flatnonzero(is_new) + 1, [len(lists)]])
 
 
 def lowest_by_list(ranks: np.ndarray, lists: np.ndarray) -> np.ndarray:

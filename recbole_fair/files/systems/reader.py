@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.users_and_items import Events, Labels, UsersAndItems
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.cells import CodedColumn
+from recbole_fair.files.reading.cells import CodedColumn, positions
 from recbole_fair.files.reading.columns import ITEM, LABEL, TIME, USER, check_named_ids
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.labels import LabelTable
@@ -116,7 +116,7 @@ class UsersAndItemsReader:
         held_out_only = without(unlisted, users)
         held_out_only = held_out_only.take(id_order(held_out_only))
         self._user_ids = pa.concat_arrays([users.take(order), guests, held_out_only])
-        self.unlisted_users = np.sort(pc.index_in(unlisted, self._user_ids).to_numpy())
+        self.unlisted_users = np.sort(positions(unlisted, self._user_ids))
         if self.users:
             path = self.users.source.path
             hint = check_ids_match("user", listed, main.path, self.users.ids, path)

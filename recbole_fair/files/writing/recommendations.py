@@ -41,6 +41,7 @@ def write_lists(
         request_ids: Each list's request, of shape (lists,), if the lists have ids.
     """
     users, items, labels = map(_as_text, (user_ids, item_ids, item_labels))
+    items, labels = items.dictionary_encode(), labels.dictionary_encode()
     requests = [] if request_ids is None else [_as_text(request_ids)]
     schema = SCHEMA.append(pa.field("request_id", _TEXT)) if requests else SCHEMA
 
@@ -54,12 +55,12 @@ def write_lists(
                 else pa.array(slots.scores[part], from_pandas=True)
             )
             columns = [
-                _coded(users, rows),
+                _of_rows(users, rows, may_repeat=bool(requests)),
                 pa.array(slots.ranks[part].astype(np.int32) + 1),
-                _coded(items, shown),
+                _taken(items, shown),
                 scores.cast(pa.float64()),
-                _coded(labels, shown),
-                *(_coded(ids, rows) for ids in requests),
+                _taken(labels, shown),
+                *(_of_rows(ids, rows, may_repeat=False) for ids in requests),
             ]
             yield pa.record_batch(columns, schema=schema)
 
@@ -77,12 +78,16 @@ def read_lists(path: Path) -> "pd.DataFrame":
     return table.to_pandas().astype({"rank": int})
 
 
-def _coded(values: pa.Array, index: np.ndarray) -> pa.Array:
-    """`values[index]`, hashing whichever is shorter."""
-    first, last = int(index.min()), int(index.max())
-    if last - first > len(index):
-        return values.take(index).dictionary_encode()
-    return values[first : last + 1].dictionary_encode().take(index - first)
+def _taken(coded: pa.Array, index: np.ndarray) -> pa.Array:
+    """`coded[index]`. Where it has more values than rows, those that no row uses are dropped."""
+    taken = coded.take(index)
+    return taken if len(coded.dictionary) <= len(index) else taken.dictionary_decode().dictionary_encode()
+
+
+def _of_rows(ids: pa.Array, rows: np.ndarray, *, may_repeat: bool) -> pa.Array:
+    """`ids[rows]` as coded text, for `rows` in rising order. Ids that repeat unmerged only cost time."""
+    ids, rows = ids[rows[0] : rows[-1] + 1], rows - rows[0]
+    return ids.dictionary_encode().take(rows) if may_repeat else pa.DictionaryArray.from_arrays(rows, ids)
 
 
 def _as_text(values: Any) -> pa.Array:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from recbole_fair.errors import InputError
@@ -71,9 +72,9 @@ def write_batches(
 
             # Coded text is stored as plain text would be, and without the ranges that cost most of its time.
             plain = [field.name for field in schema if not pa.types.is_dictionary(field.type)]
-            with pq.ParquetWriter(
-                partial, schema, write_statistics=plain, store_schema=False, write_batch_size=1 << 16
-            ) as writer:
+            repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+            options = {"write_statistics": plain, "use_dictionary": repeating, "write_batch_size": 1 << 16}
+            with pq.ParquetWriter(partial, schema, store_schema=False, **options) as writer:
                 for batch in batches:
                     writer.write_batch(batch)
             return []
@@ -93,7 +94,11 @@ def write_batches(
 
 
 def _as_arrow(values: Any) -> pa.Array:
-    return values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values, from_pandas=True)
+    """`values` as a column in which NaN is missing. Arrow's `from_pandas` would load pandas for a list."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    column = pa.array(values)
+    return pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
 
 
 def _without_formulas(column: pa.Array, found: set[str]) -> pa.Array:

@@ -8,6 +8,7 @@ from recbole_fair.compiled import kernel
 from recbole_fair.core.exposure import KL_FLOOR
 from recbole_fair.measures.lists import Lists
 from recbole_fair.measures.metric import register_metric
+from recbole_fair.parallel import frozen, map_blocks
 
 _fairness = partial(register_metric, fairness=True, label_free=True)
 _of_reach = partial(_fairness, of_reach=True)
@@ -19,10 +20,11 @@ def minority_exposure(lists: Lists) -> np.ndarray:
 
     This is PCT's Eq. 10. Under traffic weights each list's value is scaled, so that the mean is the exposure.
     """
-    membership, served = lists.membership, lists.slots.lengths > 0
-    attention = lists.slots.attention(lists.weights, lists.policy.n_items)
-    totals = np.where(served, lists.slots.sums(attention.data), np.nan)
-    shares = attention @ (membership.contains(lists.minority) * membership.shares) / totals
+    membership, slots, served = lists.membership, lists.slots, lists.slots.lengths > 0
+    totals = np.where(served, slots.attention_on(lists.weights, np.ones(lists.policy.n_items)), np.nan)
+    shares = (
+        slots.attention_on(lists.weights, membership.contains(lists.minority) * membership.shares) / totals
+    )
     traffic = lists.audience.traffic
     return shares if traffic is None else shares * traffic / traffic[served].mean()
 
@@ -99,17 +101,15 @@ def target_distance(lists: Lists) -> float:
 @_fairness("NDKL", heading="Skew at the top", smaller=True)
 def ndkl(lists: Lists) -> np.ndarray:
     """How far the top of each list is from the wanted mix of groups, or else the catalogue's."""
-    target, slots, membership = lists.policy.target, lists.slots, lists.membership
+    target, membership = lists.policy.target, lists.membership
     wanted = target.low if target is not None and target.divides else lists.policy.groups.catalogue_shares
-    return _prefix_divergences(
-        slots.starts.astype(np.int64, copy=False),
-        slots.ranks.astype(np.int32, copy=False),
-        slots.items.astype(np.int32, copy=False),
-        membership.groups,
-        membership.shares,
-        np.log(np.maximum(wanted, KL_FLOOR)),
-        lists.weights,
-    )
+    starts, ranks, items = lists.slots.for_kernels
+    tables = membership.groups, membership.shares, np.log(np.maximum(wanted, KL_FLOOR)), lists.weights
+
+    def divergences(rows: slice) -> np.ndarray:
+        return _prefix_divergences(starts[rows.start : rows.stop + 1], ranks, items, *map(frozen, tables))
+
+    return np.concatenate([np.empty(0), *map_blocks(divergences, len(lists.slots), lists.k)])
 
 
 @kernel
@@ -133,13 +133,14 @@ def _prefix_divergences(
         total = weighted = attention = 0.0
         for at in range(starts[row], starts[row + 1]):
             for slot in range(groups.shape[1]):
-                group = groups[items[at], slot]
-                if group >= 0:
-                    counts[group] += shares[items[at]]
-                    term = counts[group] * (np.log(counts[group]) - log_wanted[group])
+                if groups[items[at], slot] >= 0:
+                    group = np.uint32(groups[items[at], slot])
+                    counts[group] = count = counts[group] + shares[items[at]]
+                    log = logs[int(count) - 1] if count == int(count) else np.log(count)
+                    term = count * (log - log_wanted[group])
                     total += term - terms[group]
                     terms[group] = term
-            k = at - starts[row] + 1
+            k = np.int64(at) - np.int64(starts[row]) + 1
             weighted += weights[ranks[at]] * (total / k - logs[k - 1])
             attention += weights[ranks[at]]
         values[row] = weighted / attention if attention > 0 else np.nan
