@@ -2,12 +2,15 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recbole_fair.cli.flags import FlagSetting, comma_separated
 from recbole_fair.cli.main import MISSED, garbage_collection_paused
 from recbole_fair.cli.table_flags import settings_of, table_parser, tables_of
 from recbole_fair.settings.sources import DEFAULT_OUTPUT
+
+if TYPE_CHECKING:
+    from recbole_fair.results import Row
 
 _OUTPUT = f"the folder for the results and the report (default: {DEFAULT_OUTPUT})"
 
@@ -27,11 +30,12 @@ def audit(argv: Sequence[str]) -> int:
     return 0 if all(row.complies for row in results.rows) else MISSED
 
 
-def compare(argv: Sequence[str]) -> None:
-    """Run the command with the arguments `argv`. A method that misses a rule is a finding, not a failure."""
+def compare(argv: Sequence[str]) -> int:
+    """Run the command with the arguments `argv`, and return its exit status."""
     parser = table_parser(
         "compare",
-        "Rerank any system's scores with one method or several, and report what each achieves and costs.",
+        "Rerank any system's scores with one method or several, and report what each achieves and costs. "
+        "The exit status is 3 if no method meets your target and rules.",
         "scores",
         _OUTPUT,
     )
@@ -53,7 +57,15 @@ def compare(argv: Sequence[str]) -> None:
         method = FlagSetting("--method", "fair.rerank", arguments.method)
         saving = FlagSetting("--save-for-serving", "fair.save_for_serving", arguments.save_for_serving)
         run = _table_run(arguments, rest, method, saving)
-    run.report()
+    rows, has_target = run.report().rows, bool(run.settings.fair.block.target)
+    return 0 if any(_meets_what_was_asked(row, has_target) for row in rows) else MISSED
+
+
+def _meets_what_was_asked(row: "Row", has_target: bool) -> bool:
+    """Whether the lists of `row` meet every rule, their budget and, if the user gave one, the target."""
+    if has_target and row.target_rule and not row.target_rule.met:
+        return False
+    return all(rule.met for rule in row.rules) and row.details.get("feasible") is not False
 
 
 def _table_run(arguments: argparse.Namespace, rest: Sequence[str], *own: FlagSetting) -> Any:

@@ -43,6 +43,12 @@ def save_for_serving(
     from recbole_fair.serving.lift import Lift
 
     if rerankers[reranker].gives_prices:
+        if not (lists.complies or lists.misses_only_list_floors):
+            assessment.study.notes.add(
+                f"fair.save_for_serving, {name}: The prices are not saved, because their lists miss what "
+                "was asked."
+            )
+            return {}
         try:
             save_prices(assessment, rescored, lists, folder / f"serving/{name}.json")
         except InputError as error:

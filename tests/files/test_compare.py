@@ -87,6 +87,28 @@ def test_held_out_items_change_no_list():
         pd.testing.assert_frame_equal(one.lists(row), other.lists(row))
 
 
+@pytest.mark.parametrize(
+    ("asked", "status", "saved"),
+    [
+        (["--rule=group=b>=50%"], 0, True),
+        (["--rule=group=b>=50%", "--method=optimal,calibrated"], 0, True),
+        (["--rule=group=b>=90%"], 3, False),
+        (["--target=b>=90%"], 3, False),
+        (["--method=pct"], 0, False),  # equal shares are out of reach, but nobody asked for them
+    ],
+)
+def test_the_command_fails_and_saves_no_prices_if_no_method_meets_what_was_asked(
+    tmp_path, monkeypatch, asked, status, saved
+):
+    monkeypatch.chdir(tmp_path)
+    Path("scores.csv").write_text("user_id,item_id,score\nann,x,0.9\nann,y,0.8\nbo,x,0.9\nbo,z,0.1\n")
+    Path("items.csv").write_text("item_id,group\nx,a\ny,b\nz,a\nw,c\n")
+    Path("history.csv").write_text("user_id,item_id\nann,w\nbo,w\n")
+    files = [f"--{name}={name}.csv" for name in ("scores", "items", "history")]
+    assert main(["compare", *files, "--k=1", "--fair.cost_curve=[]", "--save-for-serving", *asked]) == status
+    assert any(row.prices for row in rf.Results.load("fair_output").rows) is saved
+
+
 def test_the_command_gives_the_same_results_and_a_report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, table in TABLES.items():
