@@ -8,7 +8,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # the workers share the cores
 
 @pytest.fixture(autouse=True, scope="session")
 def runs_draw_no_figures():
-    """They would take longer than the tests' tiny runs. tests/report/test_paper.py draws them."""
+    """They would take longer than the tests' tiny runs. tests/report/test_figures.py draws them."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("recbole_fair.experiment.store.DRAWN_KINDS", set())
         yield
@@ -16,9 +16,9 @@ def runs_draw_no_figures():
 
 @pytest.fixture(autouse=True, scope="module")
 def pages_have_blank_figures(request):
-    """Drawing a page's figures takes longer than a tiny run too. The tests in tests/report draw them."""
+    """Drawing a page's figures takes longer than a tiny run too. Modules marked `draws` draw them."""
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.parent.name != "report":
+        if not request.node.get_closest_marker("draws"):
             patch.setattr("recbole_fair.report.formats.drawing.draw", blank_drawings)
         yield
 

@@ -132,7 +132,8 @@ def obtain(
         if validation
         else ""
     )
-    display.say(f"{title}: {epochs} epochs in {state['fair']['seconds']:.0f} s{best}")
+    length = "1 epoch" if epochs == 1 else f"{epochs} epochs"
+    display.say(f"{title}: {length} in {state['fair']['seconds']:.0f} s{best}")
     if method == "base" and (advice := trainer.shortcuts.note()):
         display.say(advice)
     trained = TrainedModel(job, scenario, config, Checkpoint(path, state), setup.swept)

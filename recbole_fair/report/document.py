@@ -36,6 +36,12 @@ class Note:
     text: str
 
 
+# Words that an answer cannot do without, and what the page says of them below it.
+_TERMS = {
+    "exposure": "Exposure is a share of the lists' attention, in which a higher rank counts for more.",
+    "the noise": "A difference is within the noise if chance could explain it. It may still be real.",
+}
+
 Item = str | Note | TextTable | Figure | Folded | Listing  # a string is a paragraph
 
 
@@ -72,12 +78,19 @@ class Chapter:
         answer: What was found, in a few sentences, the chief one first.
         figure: The figure that stands beside the answer.
         sections: The detail.
+        gist: The answer in one line. It is shown if the page has several chapters.
     """
 
     title: str
     answer: Sequence[str]
     figure: Figure | None
     sections: Sequence[Section]
+    gist: str
+
+    @property
+    def terms(self) -> str:
+        """What the answer's technical words mean."""
+        return " ".join(meaning for term, meaning in _TERMS.items() if term in " ".join(self.answer))
 
     @property
     def figures(self) -> list[Figure]:

@@ -14,7 +14,8 @@ from recbole_fair.report.columns import ResultColumn
 _TAIL = re.compile(r"tail ([\d.]+)%")
 _TOP = re.compile(r"top ([\d.]+)%")
 _EACH = re.compile(r"(?:each|users by) (.+?)(?: [≥≤]|:).*")
-_FACET_HEADINGS = {"worst": "Worst-served group", "uof": "Gap between groups", "xi_uof": "Shortfall"}
+_CONTAINS = re.compile(r"the items whose (.+?) contains (.+)")
+_FACET_HEADINGS = {"worst": "Worst-served users", "uof": "Gap between users", "xi_uof": "Shortfall"}
 
 
 def capitalised(text: str) -> str:
@@ -43,6 +44,8 @@ def item_group(block: ResultBlock, name: str) -> str:
     noun = items_noun(block)
     if tail := _TAIL.fullmatch(block.item_groups if name == FOCUS else name):
         return f"the least popular {tail[1]}% of {noun}"
+    if name == FOCUS and (contains := _CONTAINS.fullmatch(block.focus)):
+        return f"the {noun} with {contains[1]} = {contains[2]}"
     if name == FOCUS and block.focus:
         return block.focus.replace("the items", f"the {noun}", 1)
     if name == OTHER and block.focus:
@@ -85,7 +88,10 @@ def plain_heading(block: ResultBlock, column: ResultColumn, *, short: bool = Fal
         return capitalised(user_group_label(grouping, name))
     if column.facet:
         return _FACET_HEADINGS[column.facet]
-    heading = column.heading.replace("groups", plural(item_field(block, block.item_groups)))
+    if column.metric == "clicks" and block.kind == "compare":
+        return "Estimated clicks per list"
+    field = item_field(block, block.item_groups)
+    heading = column.heading.replace("groups", "item groups" if field == "group" else plural(field))
     minority = item_group(block, block.minority)
     if short:
         minority = minority.removesuffix(f" of {items_noun(block)}")

@@ -8,7 +8,7 @@ from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
 from recbole_fair.report.document import Chapter, Document, Section
 from recbole_fair.report.figure import Figure
-from recbole_fair.report.findings import findings
+from recbole_fair.report.findings import findings, in_one_line
 from recbole_fair.report.sections import SECTIONS
 from recbole_fair.report.sections.protocol import appendix
 from recbole_fair.results import Results
@@ -30,16 +30,25 @@ def outline(results: Results, analyses: Sequence[Analysis], warnings: Sequence[s
 
 def _protocol(blocks: Sequence[ResultBlock]) -> str:
     """How the lists were judged, if that is the same for all `blocks`."""
-    protocols = {block.protocol for block in blocks}
-    return f"{names.capitalised(protocols.pop())}." if len(protocols) == 1 else ""
+    if len({block.protocol for block in blocks}) != 1:
+        return ""
+    block, results = blocks[0], blocks[0].results
+    if results.log:
+        return f"{results.log.whole.lists:,} lists as they were served, down to rank {results.k}."
+    if block.kind == "compare":
+        return f"Lists of {results.k} {names.items_noun(block)}, chosen from {block.protocol}."
+    return f"{names.capitalised(block.protocol)}."
 
 
 def _chapter(analysis: Analysis) -> Chapter:
-    """The section that bears the answer out comes first, and gives its first figure to the opening."""
+    """The sections that bear the answer out come first, and give their first figure to the opening."""
     found = findings(analysis)
-    sections = sorted((section(analysis) for section in SECTIONS), key=lambda one: one.anchor != found.topic)
+    by_anchor = {one.anchor: one for one in (section(analysis) for section in SECTIONS)}
+    sections = [by_anchor[anchor] for anchor in dict.fromkeys([*found.topics, *by_anchor])]
     figure = next((item for one in sections for item in one.items if isinstance(item, Figure)), None)
     sections = [replace(one, items=[item for item in one.items if item is not figure]) for one in sections]
     further = Section("findings", "Further findings", found.further, folded=True)
     in_order = sorted([further, *sections], key=lambda one: one.folded)
-    return Chapter(names.title(analysis.block), found.answer, figure, in_order)
+    return Chapter(
+        names.title(analysis.block), found.answer, figure, in_order, in_one_line(analysis, found.answer)
+    )

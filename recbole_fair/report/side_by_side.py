@@ -17,7 +17,7 @@ from recbole_fair.report.columns import headline
 from recbole_fair.report.document import Chapter, Document, Item, Section
 from recbole_fair.report.figure import BASE_LOOK, GUIDE_LOOK, Axis, Figure, Look, Series, side_by_side
 from recbole_fair.report.findings.changes import MOST_TOLD, in_points, outcome_of, under, what_changed
-from recbole_fair.report.formats.drawing import draw
+from recbole_fair.report.formats import drawing
 from recbole_fair.report.formats.page import as_html
 from recbole_fair.report.formats.terminal import Terminal
 from recbole_fair.report.per_user import folder_of
@@ -32,14 +32,16 @@ from recbole_fair.report.two_runs import (
     compare_runs,
     match_blocks,
 )
-from recbole_fair.report.words import change, decimals, listed, number, p_value, shortened, signed
+from recbole_fair.report.words import change, decimals, listed, noise, number, p_value, shortened, signed
 from recbole_fair.results import Results
 
 RUNS = "A", "B"
 LOOKS = BASE_LOOK, Look.numbered(0)
+_SHIFT_HEADER = *RUNS, "Change", "Verdict", "p"
 _LEAD = (
-    "The tests pair the users who are in both runs. Each p is corrected for all the tests on this page. A "
-    "metric that depends on the number of lists is not tested if the runs differ too much in that."
+    "The tests pair the users who are in both runs, and are corrected for the number of tests on this page. "
+    "Coverage and inequality depend on the number of lists, so they are not tested if the runs differ much "
+    "in size."
 )
 
 
@@ -72,7 +74,7 @@ def write_side_by_side(
 
     sources = " ".join(f"{name} is {path}." for name, path in zip(RUNS, map(folder_of, paths), strict=True))
     document = Document("What changed from A to B", sources, warnings, chapters)
-    write_text(Path(output), as_html(document, draw(document.figures)))
+    write_text(Path(output), as_html(document, drawing.draw(document.figures)))
     if console is not None:
         terminal = Terminal(console)
         terminal.say(sources, "dim", gap=False)
@@ -89,17 +91,15 @@ def _chapter(
 ) -> tuple[Chapter, list[TextTable]]:
     """The page's part on `blocks`, and the tables that the terminal shows of it."""
     judged = _rules_table(blocks[1], matches)
-    figures = [_moves_figure(one) for one in moves if len(one.changes) > 2][:1] or _changes_figure(matches)
+    figures = [_moves_figure(one) for one in moves if len(one.changes) > 2][:1]
+    figures = figures or _changes_figure(matches)
     users = [
-        _shifts_table(
-            f"{match.name}: {shifts[0].column.title} by {names.user_grouping(label)}", shifts, label
-        )
-        for match in matches
-        for label, shifts in match.user_groups.items()
+        _users_table(match, label, shifts) for match in matches for label, shifts in match.user_groups.items()
     ]
+    metrics = [_metrics_table(blocks[1], under(match, matches), match.metrics) for match in matches]
     sections = [
         Section("rules", "Rules", judged),
-        Section("metrics", "Metrics", [_shifts_table(match.name, match.metrics) for match in matches], _LEAD),
+        Section("metrics", "Metrics", metrics, _LEAD),
         Section("exposure", "Exposure", [item for one in moves for item in _moves_in_detail(one)]),
         Section("users", "User groups", users),
     ]
@@ -107,11 +107,13 @@ def _chapter(
     answer = what_changed(blocks[1], matches, moves)
     leading = {c.key for block in blocks for panel in headline(block.columns) for c in panel.columns}
     printed = [
-        _shifts_table(match.name, [shift for shift in match.metrics if shift.column.key in leading])
+        _metrics_table(
+            blocks[1], under(match, matches), [s for s in match.metrics if s.column.key in leading]
+        )
         for match in matches[:MOST_TOLD]
     ]
     printed += [*judged, *map(_moves_table, moves[:1])]
-    return Chapter(title, answer, figures[0] if figures else None, sections), printed
+    return Chapter(title, answer, figures[0] if figures else None, sections, answer[0]), printed
 
 
 def _differences(blocks: Blocks, matches: list[MatchedMethod]) -> list[str]:
@@ -143,19 +145,29 @@ def _differences(blocks: Blocks, matches: list[MatchedMethod]) -> list[str]:
     return found
 
 
-def _shifts_table(title: str, shifts: list[ValueChange], grouping: str = "") -> TextTable:
-    """Of metrics or, given their `grouping`, of user groups."""
-    rows: list[list[str | Cell]] = []
+def _metrics_table(block: ResultBlock, whose: str, shifts: list[ValueChange]) -> TextTable:
+    """A row for each metric in `shifts`. `whose` names the method, if there are several."""
+    rows = [[names.capitalised(names.metric(block, shift.column)), *_cells(shift)] for shift in shifts]
+    return TextTable(f"Metrics{whose}", ["Metric", *_SHIFT_HEADER], rows).without_empty_columns()
+
+
+def _users_table(match: MatchedMethod, grouping: str, shifts: list[ValueChange]) -> TextTable:
+    """The accuracy of each group of users in `grouping`, under the method `match`."""
+    rows = [[names.user_group_label(grouping, shift.label), *_cells(shift)] for shift in shifts]
+    title = f"{match.name}: {shifts[0].column.title} by {names.user_grouping(grouping)}"
+    return TextTable(title, ["Group", *_SHIFT_HEADER], rows).without_empty_columns()
+
+
+def _cells(shift: ValueChange) -> list[str | Cell]:
+    """What stands under `_SHIFT_HEADER` for one number."""
     tones: dict[str, Tone] = {"worse": "bad", "better": "good"}
-    for shift in shifts:
-        places, outcome = decimals([shift.before, shift.after]), outcome_of(shift)
-        moved = signed(shift.after - shift.before, places)
-        if shift.before > 0 and not isnan(shift.after):
-            moved += f" ({change(shift.before, shift.after)})"
-        tested = Cell(_tested(shift.test, outcome), tone=tones.get(outcome, ""))
-        label = names.user_group_label(grouping, shift.label) if grouping else shift.label
-        rows.append([label, number(shift.before, places), number(shift.after, places), moved, tested])
-    return TextTable(title, ["Group" if grouping else "Metric", *RUNS, "Change", "p"], rows)
+    places, outcome = decimals([shift.before, shift.after]), outcome_of(shift)
+    moved = signed(shift.after - shift.before, places)
+    if shift.before > 0 and not isnan(shift.after):
+        moved += f" ({change(shift.before, shift.after)})"
+    verdict = Cell(outcome, tone=tones[outcome]) if outcome in tones else _tested(shift.test)
+    p = p_value(shift.test.adjusted_p) if shift.test else ""
+    return [number(shift.before, places), number(shift.after, places), moved, verdict, p]
 
 
 def _changes_figure(matches: list[MatchedMethod]) -> list[Figure]:
@@ -200,17 +212,18 @@ def _rules_table(block: ResultBlock, matches: list[MatchedMethod]) -> list[TextT
                     _tested(rule.test),
                 ]
             )
-    note = ""
-    if any(None in rule.verdicts for match in matches for rule in match.rules):
-        note = "Where a rule cannot be checked, that run did not store enough. Repeat it with the rule."
-    return [TextTable("Rules", ["Rule", *RUNS, "Change in points", "p"], rows, note)] if rows else []
+    rules, notes = [rule for match in matches for rule in match.rules], []
+    if any(rule.group for rule in rules):
+        notes.append("Each run shows its own worst group. The change is that of the group named beside it.")
+    if any(None in rule.verdicts for rule in rules):
+        notes.append("Where a rule cannot be checked, that run stored too little. Repeat it with the rule.")
+    header = ["Rule", *RUNS, "Change in points", "Verdict"]
+    return [TextTable("Rules", header, rows, " ".join(notes))] if rows else []
 
 
-def _tested(test: Difference | None, outcome: str = "changed") -> str:
-    """The corrected p of `test`, followed by the `outcome` if that is significant."""
-    if test is None:
-        return ""
-    return f"{p_value(test.adjusted_p)} {outcome}" if test.sign else p_value(test.adjusted_p)
+def _tested(test: Difference | None) -> str:
+    """Whether the change that `test` is about is beyond the noise."""
+    return noise(test) if test else "not tested"
 
 
 def _moves_table(moves: ExposureMoves) -> TextTable:
@@ -230,7 +243,7 @@ def _moves_table(moves: ExposureMoves) -> TextTable:
     for run, other in zip(RUNS, reversed(moves.by_run), strict=True):
         if count := len(moves.changes) - len(other):
             notes.append(f"{count:,} {'is' if count == 1 else 'are'} only in {run}.")
-    header = [names.capitalised(moves.noun), *RUNS, "Change in points", "p"]
+    header = [names.capitalised(moves.noun), *RUNS, "Change in points", "Verdict"]
     return TextTable(f"Exposure by {moves.noun}", header, rows, " ".join(notes)).without_empty_columns()
 
 
@@ -246,7 +259,7 @@ def _moves_figure(moves: ExposureMoves) -> Figure:
     return Figure(
         "moves",
         f"The {names.plural(moves.noun)} that moved most",
-        "",
+        "The further apart its two marks are, the more a share changed.",
         Axis("Share of exposure", percent=True, from_zero=True),
         Axis(labels=[shortened(names.item_group_label(moves.block, name)) for name in groups]),
         dots,

@@ -219,8 +219,9 @@ def test_a_bad_day_is_shown_and_only_a_rule_with_by_is_gated_on_it(tmp_path, cap
 
     assert main([*command, "--rule=maker=indie>=20%", "--by=day", "--where=surface=home,search"]) == 0
     said = " ".join(capsys.readouterr().out.split())
+    assert "The rule is met overall, but not in 1 of 9 days." in said
     assert "holds overall, but is MISSED beyond the noise in 1 of 9 days. It is 2024-01-30" in said
-    assert "Maker = indie ≥ 20%, by day" in (tmp_path / "o" / "report.html").read_text(encoding="utf-8")
+    assert "“maker = indie ≥ 20%”, by day" in (tmp_path / "o" / "report.html").read_text(encoding="utf-8")
     assert pd.read_csv(tmp_path / "o" / "slices.csv").query("beyond_noise")["day"].tolist() == ["2024-01-30"]
 
     assert main([*command, "--rule=maker=indie>=20% by day"]) == 3

@@ -83,7 +83,7 @@ def test_a_rescorers_gain_and_the_targets_cost_are_told_apart():
     )
     base, _, rescored, both = (row.metrics["ndcg@5"] for row in results.rows)
     text = " ".join(findings(analysis).answer)
-    assert f"The gain: better takes accuracy (NDCG@5) from {base:.4f} to {rescored:.4f}: +" in text
+    assert f"First, better takes accuracy (NDCG@5) from {base:.4f} to {rescored:.4f}: +" in text
     assert (
         f"then takes it from {rescored:.4f} to {both:.4f}: −{1 - both / rescored:.1%} (95% interval" in text
     )
@@ -201,8 +201,8 @@ def test_a_frontier_sweeps_the_knob_at_every_other_listed_option():
 def test_the_findings_name_the_user_group_that_lost_most(metrics):
     fair = {"target": {"fake": {"max": 0.1}}, "user_groups": {"field": "region"}, "cost_curve": []}
     _, analysis = study(metrics, **KIND, **fair, rerank=["optimal"], optimal={"max_c_kl": 100})
-    (sentence,) = [text for text in findings(analysis).answer if "lose most" in text]
-    assert "region is “south” lose most (−" in sentence and " items (−" in sentence
+    (sentence,) = [text for text in findings(analysis).answer if "clearly lose" in text]
+    assert "Under optimal, users whose region is “south” clearly lose " in sentence and " items (" in sentence
 
 
 def test_without_held_out_data_the_findings_name_the_largest_expected_loss(tmp_path):
@@ -211,7 +211,7 @@ def test_without_held_out_data_the_findings_name_the_largest_expected_loss(tmp_p
     results = rf.compare(**tables, fair=KIND | fair, k=5, output=tmp_path)
     (sentence,) = [text for text in findings(analyse(results, tmp_path)[0]).answer if "lose most" in text]
     most = max(loss for groups in results.rows[-1].details["group_weights"] for loss in groups["losses"])
-    assert f"region is “south” are expected to lose most ({most:.1%})" in sentence
+    assert f"region is “south” are expected to lose most: {most:.1%} of their accuracy" in sentence
 
 
 def test_lists_that_stay_as_they_are_have_no_group_that_gains_least():

@@ -7,11 +7,13 @@ from scipy import stats
 
 import recbole_fair as rf
 from recbole_fair.report import names, write_report
+from recbole_fair.report.findings.users import who_lost_most
 from recbole_fair.report.sections.methods import DESCRIPTIONS
+from recbole_fair.report.who_pays import lost_most
 from recbole_fair.reranking.problem import rerankers
 from recbole_fair.rescoring.rescorer import rescorers
 from recbole_fair.results import Results, SweepPoint
-from tests.report.reading import figures, found, printed, prose, read, said
+from tests.report.reading import compared, figures, found, printed, prose, read, said
 from tests.report.stored import METHODS, Method, add_rule, make_row, save, store, store_audit
 from tests.report.test_comparison import per_user
 from tests.report.test_levels import store as store_frontier
@@ -54,6 +56,33 @@ def test_the_cost_has_its_paired_interval(tmp_path):
     low, high = (-end / before.mean() for end in stats.ttest_rel(after, before).confidence_interval())
     cost = f"{before.mean():.4f} to {after.mean():.4f}: −{1 - after.mean() / before.mean():.1%}"
     assert f"{cost} (95% interval −{low:.1%} to −{high:.1%})" in said(path)
+
+
+def test_a_clear_loss_is_told_though_a_smaller_group_has_a_larger_one_by_chance(tmp_path):
+    comparison = compared(store(tmp_path, METHODS[:2], regions=("north", "south")))
+    (changes,) = comparison.group_changes.values()
+    for one in changes:
+        is_worst_of_its_grouping = any(one is worst for worst in lost_most(changes))
+        one.change.adjusted_p = one.change.p = 0.5 if is_worst_of_its_grouping else 0.001
+    (sentence,) = who_lost_most(comparison)
+    assert "clearly lose" in sentence and sentence.endswith("but within the noise.")
+
+
+def test_a_loss_of_all_groups_singles_none_out(tmp_path):
+    assert "every group of users clearly loses accuracy" in said(store(tmp_path, METHODS[:2], n_users=600))
+
+
+def test_several_models_can_be_told_apart_in_the_overview(tmp_path):
+    rows = [
+        make_row(tmp_path, method, seed, model=model)
+        for seed, model in enumerate(["BPR", "EASE"])
+        for method in METHODS[:2]
+    ]
+    path = save(tmp_path, rows)
+    write_report(path)
+    overview = re.findall("<li>.*?</li>", read(path, "report.html"))
+    for line, row in zip(overview, rows[1::2], strict=True):
+        assert row.model in line and f"accuracy (NDCG@10) is {row.metrics['ndcg@10']:.4f}" in line
 
 
 def test_misses_and_test_labels_are_told(tmp_path):
@@ -136,7 +165,7 @@ def test_a_proposed_method_opens_with_its_result_at_equal_fairness(tmp_path):
     assert first == (
         "At equal fairness, optimal (proposed) beats the best baseline at 2 of 4 levels and loses to it at 2."
     )
-    assert "NDCG@10 is 0.3300. The best baseline there is coarse, with 0.3200" in second
+    assert "(NDCG@10) is 0.3300, and that of the best baseline, coarse, is 0.3200" in second
     write_report(path)
     page, tex = (path.with_name(name).read_text(encoding="utf-8") for name in ("report.html", "table.tex"))
     assert re.findall(r'<section id="(\w+)"', page)[0] == figures(path)[0].name == "frontier"

@@ -79,7 +79,7 @@ def test_every_row_is_judged_by_its_worst_group(compare):
         assert "as scored brand 0 12.2% MISSED by 8 of 2,000" in text
         assert "it reaches 12.2%, and 1.50% with no other rule, so the rules conflict" in text
         assert "meets “tail”, which stands in the way" in text and "cannot meet “tail”" not in text
-        assert re.search(f"What each rule costs optimal.*{RULE} 0\\.\\d+ −20.0%", text)
+        assert re.search(f"What each rule costs under optimal.*{RULE} 0\\.\\d+ −20.0%", text)
 
 
 def test_a_miss_never_looks_like_its_bound():

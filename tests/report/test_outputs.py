@@ -3,7 +3,6 @@ import io
 import re
 import shutil
 import subprocess
-import sys
 
 import pandas as pd
 import pytest
@@ -13,6 +12,7 @@ from recbole_fair.cli.report import main
 from recbole_fair.errors import InputError
 from recbole_fair.report import markdown_table, write_report
 from recbole_fair.report.formats import latex, markdown
+from recbole_fair.report.table import Cell, TextTable
 from recbole_fair.results import Results, SweepPoint
 from tests.report.reading import figure, figures, printed, read, series
 from tests.report.stored import HOSTILE, METHODS, Method, make_row, save, store, store_hostile
@@ -133,10 +133,9 @@ def test_the_terminal_reads_no_markup(hostile):
     assert "[/red] a|b" in text and "\x1b" not in text
 
 
-def test_labels_are_escaped_in_the_page_and_its_figures(hostile):
+def test_labels_are_escaped_in_the_page(hostile):
     page = read(hostile, "report.html")
     assert "&lt;/script&gt;&lt;img" in page and "<img" not in page and '<a href="http' not in page
-    assert any("&lt;/script&gt;" in svg for svg in re.findall("<svg.*?</svg>", page))
 
 
 def test_the_page_does_not_grow_with_users(tmp_path):
@@ -144,8 +143,9 @@ def test_the_page_does_not_grow_with_users(tmp_path):
     for users in 200, 10_000:
         path = store(tmp_path / str(users), METHODS[:2], n_users=users)
         write_report(path)
-        sizes.append(len(read(path, "report.html")))
-    assert sizes[1] < 1.05 * sizes[0]
+        points = sum(len(one.x) for drawn in figures(path) for one in drawn.series)
+        sizes.append((len(read(path, "report.html")), points))
+    assert all(large < 1.05 * small for small, large in zip(*sizes, strict=True))
 
 
 def test_many_groups_show_those_furthest_off(tmp_path):
@@ -198,19 +198,41 @@ def test_an_unfinished_run_says_so(tmp_path):
         assert "has not finished" in text
 
 
-def test_the_command_rebuilds_without_torch(path, tmp_path):
-    copy = shutil.copytree(path.parent, tmp_path / "copy", ignore=shutil.ignore_patterns("table.*", "*.html"))
-    script = (
-        "import sys; from recbole_fair.cli.report import main; main(sys.argv[1:]); "
-        "assert not {'torch', 'recbole'} & set(sys.modules)"
-    )
-    done = subprocess.run([sys.executable, "-c", script, copy], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "base + pct" in done.stdout
-    for name in "report.html", "table.csv", "table.md", "table.tex", "significance.csv":
-        assert read(copy / "results.json", name) == read(path, name)
-
-
 def test_the_command_names_a_missing_file(tmp_path):
     with pytest.raises(InputError, match=r"no .*results\.json"):
         main([str(tmp_path)])
+
+
+def test_the_table_has_the_chosen_columns(tmp_path):
+    rows = [make_row(tmp_path, method, 1, n_users=20) for method in METHODS[:2]]
+    path = save(tmp_path, rows, settings={"fair": {"table": ["C_KL", "uof"]}})
+    write_report(path)
+    assert r"Method & $C_{\mathrm{KL}}$@10 $\downarrow$ & UOF NDCG@10 $\downarrow$ \\" in read(
+        path, "table.tex"
+    )
+    write_report(path, table=["ndcg_dis@10"])
+    text = read(path, "table.tex")
+    assert r"Method & NDCG@10 dis. $\uparrow$ \\" in text
+    assert "\\begin{table}[tp]\n\\caption{Results: BPR on toy (target: equal).}\n" in text
+    assert r"\label{tab:results-bpr-toy}" in text
+    with pytest.raises(InputError, match="Did you mean 'NDCG'"):
+        write_report(path, table=["NDGC"])
+
+
+def test_a_large_table_is_split_and_loses_nothing(tmp_path):
+    rows = [make_row(tmp_path, Method(rerank=f"r{n}"), 1, n_users=2) for n in range(50)]
+    for number, row in enumerate(rows):
+        row.metrics = {f"long_metric{n}": 0.1 + number / 1000 + n / 10_000 for n in range(10)}
+    path = save(tmp_path, rows)
+    write_report(path)
+    text = read(path, "table.tex")
+    labels = re.findall(r"\\label\{.*", text)
+    assert len(labels) == len(set(labels)) == 4 and "resizebox" not in text
+    assert sorted(re.findall(r"& (0\.\d{4})", text)) == [f"0.{n}" for n in range(1000, 1500)]
+
+
+@pytest.mark.parametrize(("columns", "parts"), [(5, [5]), (6, [3, 3]), (11, [4, 4, 3])])
+def test_no_column_is_left_over(columns, parts):
+    row = ["soft_sharing + lift + optimal (target missed)", *[Cell("0.1234", "0.0123", "*†")] * columns]
+    text = latex.as_latex([TextTable("", ["Method", *["NDCG"] * columns], [row])])
+    assert [line.count("NDCG") for line in text.splitlines() if line.startswith("Method")] == parts

@@ -44,13 +44,14 @@ def contents(paths):
 def test_two_audits_of_different_users_and_groups(weeks, tmp_path, monkeypatch, capsys):
     before = contents(weeks)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "120")
     main([str(path.parent) for path in weeks])
     assert contents(weeks) == before
     page, terminal = prose(tmp_path / "x", "side-by-side.html"), " ".join(capsys.readouterr().out.split())
     assert "Report: side-by-side.html" in terminal
     a, b = (Results.load(path).rows[0].metrics["ndcg@10"] for path in weeks)
     for text in page, terminal:
-        assert re.search(rf"NDCG@10 {a:.4f} {b:.4f} −{a - b:.4f} \S+ \S+0.001 worse", text)
+        assert re.search(rf"Accuracy \(NDCG@10\) {a:.4f} {b:.4f} −{a - b:.4f} \S+ worse \S+0.001", text)
         assert "50.0% (c), MISSED by 1 of 3 40.0% (new), met" in text
         assert "new – 40.0% +40.00" in text and "1 is only in A. 2 are only in B." in text
     assert re.search(r"by region .* x 0\.\d+ – – y 0\.\d+ 0\.\d+", page)

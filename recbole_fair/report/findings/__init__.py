@@ -18,13 +18,18 @@ class Findings:
     Attributes:
         answer: The few that the reader needs, the chief one first.
         further: The rest, which the page folds away.
-        topic: The anchor of the section that bears the answer out. It comes first, and the first figure
+        topics: The anchors of the sections that bear the answer out. They come first, and the first figure
             from there on stands beside the answer.
     """
 
     answer: list[str]
     further: list[str]
-    topic: str
+    topics: list[str]
+
+
+def in_one_line(analysis: Analysis, answer: list[str]) -> str:
+    """The gist of `answer`, with the accuracy of the method to use: for the overview of several models."""
+    return " ".join([*answer[:1], choice.in_one_line(analysis.comparison)]).strip()
 
 
 def findings(analysis: Analysis) -> Findings:
@@ -39,19 +44,22 @@ def findings(analysis: Analysis) -> Findings:
 def _of_one_set_of_lists(analysis: Analysis) -> Findings:
     """The findings where nothing is compared, as in an audit: verdicts, exposure, gaps and clicks."""
     comparison, block = analysis.comparison, analysis.block
-    verdicts = untouched.verdicts(comparison)
+    verdicts, by_slice = untouched.verdicts(comparison), log.by_slice(block)
+    if verdicts and block.entries[0].complies:  # "met" alone would hide a bad day
+        verdicts[0] = log.met_only_overall(block) or verdicts[0]
     answer = [
         *verdicts,
         *log.scope(block),
         *log.doubtful_misses(block),
-        *log.by_slice(block),
+        *by_slice,
         *untouched.spread(comparison),
         *users.gaps(comparison),
         *untouched.accuracy(comparison),
         *log.clicks(comparison),
     ]
-    topic = "rules" if block.rules else "exposure"
-    return Findings(answer, users.why_item_by_item(block), "slices" if log.by_slice(block) else topic)
+    topics = ["slices"] if by_slice else []
+    topics.append("rules" if block.rules else "exposure")
+    return Findings(answer, users.why_item_by_item(block), topics)
 
 
 def _of_a_proposed_method(analysis: Analysis) -> Findings:
@@ -73,7 +81,7 @@ def _of_a_proposed_method(analysis: Analysis) -> Findings:
         *users.largest_loss(comparison),
         *choice.caveats(comparison),
     ]
-    return Findings(answer, further, "frontier" if at_equal_fairness else "results")
+    return Findings(answer, further, ["frontier" if at_equal_fairness else "results"])
 
 
 def _of_several_methods(analysis: Analysis) -> Findings:
@@ -105,6 +113,6 @@ def _of_several_methods(analysis: Analysis) -> Findings:
         *users.largest_loss(comparison),
         *choice.caveats(comparison),
     ]
-    return Findings(
-        answer or start, further, "click-costs" if in_clicks else "rules" if rule_costs else "methods"
-    )
+    topics = ["click-costs"] if in_clicks else []
+    topics.append("rules" if rule_costs else "methods")
+    return Findings(answer or start, further, topics)

@@ -29,10 +29,7 @@ def what_changed(block: ResultBlock, matches: list[MatchedMethod], moves: list[E
         return ["These runs hold too little to tell a change from noise.", *told]
     if not any(test.sign for test in tests):
         return ["Nothing that was tested changed by more than the noise.", *told]
-    return [
-        *told,
-        *(["The other tested changes are within the noise."] if not all(t.sign for t in tests) else []),
-    ]
+    return told or ["Something changed by more than the noise. The tables below mark it."]
 
 
 def under(match: MatchedMethod, matches: list[MatchedMethod]) -> str:
@@ -131,7 +128,8 @@ def _metrics_told(block: ResultBlock, matches: list[MatchedMethod]) -> list[str]
     ]
     if len(moved) > MOST_TOLD:
         sentences.append(f"The tables mark {len(moved) - MOST_TOLD} more.")
-    return [" ".join(["Some metrics changed beyond the noise.", *sentences])] if sentences else []
+    lead = f"{len(moved)} metrics changed" if len(moved) > 1 else "One metric changed"
+    return [" ".join([f"{lead} beyond the noise.", *sentences])] if sentences else []
 
 
 def _users_told(matches: list[MatchedMethod]) -> list[str]:
@@ -164,4 +162,7 @@ def _moves_told(moves: ExposureMoves) -> list[str]:
     if not told:
         return []
     remark = "That is beyond the noise." if is_tested else "These runs hold too little to test that."
+    if (more := sum(bool(test and test.sign) for test in moves.tests.values()) - len(told)) > 0:
+        others = f"{more} more {names.plural(moves.noun) if more > 1 else moves.noun}"
+        remark = f"That is beyond the noise, and so is the change for {others} in the table."
     return [f"{names.capitalised(listed(told))}. {remark}"]

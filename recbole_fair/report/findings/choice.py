@@ -2,6 +2,7 @@
 
 from recbole_fair.report import names
 from recbole_fair.report.blocks import ResultBlock
+from recbole_fair.report.click_costs import by_method
 from recbole_fair.report.columns import ResultColumn
 from recbole_fair.report.comparison import Comparison, PairedTest, activity_metric
 from recbole_fair.report.entries import Entry
@@ -81,8 +82,16 @@ def _none_meets(block: ResultBlock, held: list[Entry]) -> list[str]:
 
 
 def _at_a_cost(comparison: Comparison, met: list[Entry]) -> str:
-    """The end of a sentence on the only method that meets the demands: whether that costs accuracy."""
+    """The end of a sentence on the only method that meets the demands: what that costs, if it is known."""
     block = comparison.block
+    for clicks in by_method(block):
+        if met == [clicks.entry] and clicks.change is not None and not block.accuracy:
+            size = change(1, 1 + clicks.change)
+            if clicks.sign < 0:
+                return f", at a cost of about {size.removeprefix('−')} of the clicks"
+            return (
+                f". Clicks change by about {size}, which is {'beyond' if clicks.sign else 'within'} the noise"
+            )
     test = comparison.demand_costs.get((met[0], block.accuracy)) if block.accuracy and len(met) == 1 else None
     if not (test and block.accuracy):
         return ""
@@ -90,6 +99,15 @@ def _at_a_cost(comparison: Comparison, met: list[Entry]) -> str:
     if test.sign < 0:
         return f", at a cost of {size.removeprefix('−')} in accuracy"
     return f". Accuracy changes by {size}, which is {noise(test.difference)}"
+
+
+def in_one_line(comparison: Comparison) -> str:
+    """The accuracy of the method to use, by which models can be told apart. Empty if none is recommended."""
+    block, chosen = comparison.block, recommended(comparison)
+    if not (chosen and block.accuracy):
+        return ""
+    value = number(chosen[0].mean(block.accuracy), places_for(block, block.accuracy))
+    return f"Under {chosen[0].name}, {names.metric(block, block.accuracy)} is {value}."
 
 
 def gain_and_cost(comparison: Comparison) -> list[str]:
@@ -111,8 +129,8 @@ def gain_and_cost(comparison: Comparison) -> list[str]:
     if own is base:
         return [f"Under {entry.name}, {metric} goes {cost}."]
     return [
-        f"The gain: {own.name} takes {metric} {from_base(own)}.",
-        f"The cost: meeting {block.demands} with {entry.name} then takes it {cost}. Together that is "
+        f"First, {own.name} takes {metric} {from_base(own)}.",
+        f"Meeting {block.demands} with {entry.name} then takes it {cost}. Together that is "
         f"{change(base.mean(accuracy), entry.mean(accuracy))} against {base.name}.",
     ]
 
@@ -127,26 +145,28 @@ def rule_costs(comparison: Comparison) -> list[str]:
         return []
     costs = sorted(costs, key=lambda cost: cost.with_all(accuracy) - cost.without(accuracy))
     sentences = []
+    payers = {cost: lost_most([one for one in cost.by_user_group if one.change.sign < 0]) for cost in costs}
     for cost in costs[:MOST_RULES]:
         if cost.with_all(accuracy) == cost.without(accuracy):
             sentences.append(f"“{names.rule_in_words(block, cost.rule)}” costs nothing on top of the others.")
             continue
         size = tested_change(cost.without(accuracy), cost.with_all(accuracy), cost.change)
         text = f"“{names.rule_in_words(block, cost.rule)}” changes accuracy by {size}."
-        clear = lost_most([one for one in cost.by_user_group if one.change.sign < 0])
-        if clear:
-            payer = clear[0]
+        if payers[cost]:
+            payer = payers[cost][0]
             loss = change(payer.before, payer.before + payer.change.mean)
             text += f" {names.capitalised(names.user_group(payer.grouping, payer.group))} pay most ({loss})."
-        elif cost.by_user_group:
+        elif cost.by_user_group and any(payers.values()):
             text += " No group of users clearly pays for it."
         sentences.append(text)
-    dearest = comparison.dearest_rule
+    dearest, remarks = comparison.dearest_rule, []
     if dearest and dearest.lead and dearest.lead.sign and dearest.cost is costs[0]:
         sentences[0] += " It is clearly the dearest rule."
     elif dearest and dearest.lead:
-        sentences[-1] += " The rules' costs differ by no more than the noise."
-    return sentences
+        remarks.append("The rules' costs differ by no more than the noise.")
+    if costs[0].by_user_group and not any(payers.values()):
+        remarks.append("No group of users clearly pays for any single rule.")
+    return [*sentences, " ".join(remarks)] if remarks else sentences
 
 
 def misses(comparison: Comparison) -> list[str]:

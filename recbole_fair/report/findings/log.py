@@ -37,26 +37,31 @@ def doubtful_misses(block: ResultBlock) -> list[str]:
     ]
 
 
+def met_only_overall(block: ResultBlock) -> str:
+    """For a log that meets all that is asked: how many slices miss something beyond the noise, if any do."""
+    log = block.results.log
+    missed = {id(one) for rule in sliced_rules(block) for one, judged in rule.slices if judged.beyond_noise}
+    if log is None or not missed:
+        return ""
+    verb = "is" if len(sliced_rules(block)) == 1 else "are"
+    return (
+        f"{names.capitalised(block.demands)} {verb} met overall, but not in {len(missed):,} of "
+        f"{len(log.slices):,} {slices_noun(log)}."
+    )
+
+
 def by_slice(block: ResultBlock) -> list[str]:
-    """For the rules that slices miss beyond the noise: how many do, the worst, and through which groups."""
+    """For the rules that slices miss: in how many, whether chance explains that, and else which is worst."""
     log, rules = block.results.log, sliced_rules(block)
     if log is None or not log.slices or not rules:
         return []
-    real = [rule for rule in rules if rule.n_beyond_noise]
-    sentences = [_misses_in_words(block, log, rule) for rule in real[:MOST_RULES]]
-    if len(real) > MOST_RULES:
-        sentences.append(
-            f"Also missed beyond the noise: {listed(f'“{r.label}”' for r in real[MOST_RULES:])}."
-        )
-    n_doubtful = sum(len(rule.missed) - rule.n_beyond_noise for rule in rules)
-    slices = f"the {len(log.slices):,} {slices_noun(log)}" if len(log.slices) > 1 else "the one slice"
-    if n_doubtful:
-        misses = f"{n_doubtful:,} {'more ' if real else ''}{'miss' if n_doubtful == 1 else 'misses'}"
-        verb = "is" if n_doubtful == 1 else "are"
-        ending = "" if real else ", and none is beyond it"
-        sentences.append(f"Among {slices}, {misses} {verb} within the noise{ending}.")
-    elif not real:
-        sentences.append(f"Nothing is missed in any of {slices}.")
+    missed = sorted((rule for rule in rules if rule.missed), key=lambda rule: not rule.n_beyond_noise)
+    if not missed:
+        slices = f"any of the {len(log.slices):,} {slices_noun(log)}"
+        return [f"Nothing is missed in {slices if len(log.slices) > 1 else 'the one slice'}."]
+    sentences = [_misses_in_words(block, log, rule) for rule in missed[:MOST_RULES]]
+    if others := [f"“{rule.label}”" for rule in missed[MOST_RULES:]]:
+        sentences.append(f"Also missed in some {slices_noun(log)}: {listed(others)}.")
     return sentences
 
 
@@ -86,17 +91,24 @@ def clicks(comparison: Comparison) -> list[str]:
 
 
 def _misses_in_words(block: ResultBlock, log: LogFindings, rule: SlicedRule) -> str:
-    """Says in how many slices `rule` is missed beyond the noise, and which is the worst."""
+    """Says in how many slices `rule` is missed and, if that is beyond the noise, which is the worst."""
     (worst, judged), whole = rule.missed[0], rule.whole.verdict
+    slices = f"of {len(rule.slices):,} {slices_noun(log)}"
+    if not rule.n_beyond_noise:
+        # If the whole log clearly misses the rule, it is not by chance that its slices do.
+        remark = "" if rule.whole.beyond_noise else ", but only within the noise"
+        return f"“{rule.label}” is missed in {len(rule.missed):,} {slices}{remark}."
     subject = f"“{rule.label}” {'holds overall, but ' if whole.met else ''}is {status_in_words(False)}"
     value, interval = value_and_interval(judged)
     text = (
-        f"{subject} beyond the noise in {rule.n_beyond_noise:,} of {len(rule.slices):,} {slices_noun(log)}. "
+        f"{subject} beyond the noise in {rule.n_beyond_noise:,} {slices}. "
         f"{'The worst is' if rule.n_beyond_noise > 1 else 'It is'} {slice_name(log, worst)}, with {value} "
         f"({CONFIDENCE:.0%} interval {interval})."
     )
-    if whole.groups == 1:
-        return text
-    makers = Counter(group for _, one in rule.missed for group in one.missed_by[: one.beyond_noise])
-    groups = [f"“{names.rule_in_words(block, group)}”" for group, _ in makers.most_common(3)]
-    return f"{text} It is missed {'most often ' if len(makers) > 3 else ''}by {listed(groups)}."
+    if whole.groups > 1:
+        makers = Counter(group for _, one in rule.missed for group in one.missed_by[: one.beyond_noise])
+        groups = [f"“{names.rule_in_words(block, group)}”" for group, _ in makers.most_common(3)]
+        text += f" It is missed {'most often ' if len(makers) > 3 else ''}by {listed(groups)}."
+    if doubtful := len(rule.missed) - rule.n_beyond_noise:
+        text += f" In {doubtful:,} more, the miss is within the noise."
+    return text

@@ -63,10 +63,13 @@ def at_equal_fairness(table: EqualFairness | None) -> list[str]:
     last, places = found[-1], places_for(block, accuracy)
     own, theirs = (last.level.standings[curve].accuracy for curve in (ours, last.rival))
     detail = (
-        f"At the fairest of these, a {fairness.title} of {number(last.level.value, table.places)}, its "
-        f"{accuracy.title} is {number(own, places)}. The best baseline there is {last.rival.name}, with "
+        f"At the fairest of these levels, {names.metric(block, fairness)} is "
+        f"{number(last.level.value, table.places)}. There its {names.metric(block, accuracy)} is "
+        f"{number(own, places)}, and that of the best baseline, {last.rival.name}, is "
         f"{number(theirs, places)}. That is a difference of {tested_change(theirs, own, last.lead)}."
     )
+    if absent := [curve.name for curve in table.methods if curve not in last.level.standings]:
+        detail += f" That level is out of reach for {listed(absent)}."
     for level in table.levels:
         rival = table.best(level, baselines=True)
         value = f"a {fairness.title} of {number(level.value, table.places)}"

@@ -9,10 +9,10 @@ from recbole_fair.report.entries import Entry
 from recbole_fair.report.findings.choice import recommended
 from recbole_fair.report.sections.series import is_proposed
 from recbole_fair.report.user_gaps import Breakdown, GapStanding
-from recbole_fair.report.who_pays import GroupChange, lost_most
+from recbole_fair.report.who_pays import GroupChange
 from recbole_fair.report.words import change, listed, noise, number, places_for
 
-MOST_METHODS = 2  # of which a paragraph tells
+MOST_METHODS, MOST_GROUPS = 2, 3  # of which a paragraph tells
 LEAST_TOLD_LOSS = 0.0005  # a smaller share would be shown as 0.0%
 # By the sign of a change: the words for all groups, for one, and for several.
 _MOVES = (1, "everybody rose", "rose", "rose"), (-1, "everybody fell", "was pulled down", "were pulled down")
@@ -55,22 +55,22 @@ def gaps(comparison: Comparison) -> list[str]:
 
 def who_lost_most(comparison: Comparison) -> list[str]:
     """The group of users that lost most under the proposed methods, or else under the one to use."""
-    block, worst = comparison.block, _worst_off(comparison)
-    if not worst:
+    block, changes = comparison.block, _changes_worst_first(comparison)
+    if not changes:
         return _expected_losses(block)
-    told = [entry for entry in worst if is_proposed(block, entry)]
-    told = told or [entry for entry in recommended(comparison) if entry in worst][:1]
-    told = told or sorted(worst, key=lambda entry: worst[entry][0].relative)[:1]
-    return [" ".join(_loss(block, entry, worst[entry]) for entry in told[:MOST_METHODS])] if told else []
+    told = [entry for entry in changes if is_proposed(block, entry)]
+    told = told or [entry for entry in recommended(comparison) if entry in changes][:1]
+    told = told or [min(changes, key=lambda entry: changes[entry][0].relative)]
+    return [" ".join(_loss(block, entry, changes[entry]) for entry in told[:MOST_METHODS])]
 
 
 def largest_loss(comparison: Comparison) -> list[str]:
     """The largest loss of any group of users under any of several methods."""
-    worst = _worst_off(comparison)
-    entry = min(worst, key=lambda entry: worst[entry][0].relative, default=None)
-    if entry is None or len(worst) == 1 or worst[entry][0].relative >= 0:
+    changes = _changes_worst_first(comparison)
+    entry = min(changes, key=lambda entry: changes[entry][0].relative, default=None)
+    if entry is None or len(changes) == 1 or changes[entry][0].relative >= 0:
         return []
-    loss = _loss(comparison.block, entry, worst[entry])
+    loss = _loss(comparison.block, entry, changes[entry])
     return [f"No method is harder on a group of users than {entry.name}. {loss}"]
 
 
@@ -86,40 +86,56 @@ def _expected_losses(block: ResultBlock) -> list[str]:
         ]
         if losses:
             loss, group = max(losses)
-            sentences.append(f"Under {entry.name}, {group} are expected to lose most ({loss:.1%}).")
+            sentences.append(
+                f"Under {entry.name}, {group} are expected to lose most: {loss:.1%} of their accuracy."
+            )
     return [" ".join(sentences[:MOST_METHODS])] if sentences else []
 
 
-def _worst_off(comparison: Comparison) -> dict[Entry, list[GroupChange]]:
-    """For each method that could be deployed, the group of each grouping that fared worst, worst first."""
-    changes = comparison.group_changes.items()
-    return {entry: lost_most(groups) for entry, groups in changes if groups and not entry.oracle}
+def _changes_worst_first(comparison: Comparison) -> dict[Entry, list[GroupChange]]:
+    """For each method that could be deployed, what it does to each group of users."""
+    return {
+        entry: sorted(changes, key=lambda one: one.relative)
+        for entry, changes in comparison.group_changes.items()
+        if changes and not entry.oracle
+    }
 
 
-def _loss(block: ResultBlock, entry: Entry, worst: list[GroupChange]) -> str:
-    """The `worst` groups under `entry`: the first, and those of other groupings that clearly lose too."""
-    accuracy, (first, *others) = activity_metric(block), worst
-    assert accuracy is not None
+def _loss(block: ResultBlock, entry: Entry, changes: list[GroupChange]) -> str:
+    """Which groups of users lose under `entry`. `changes` has every group, the worst first."""
+    column, worst = activity_metric(block), changes[0]
+    assert column is not None
+    accuracy, clear = f"accuracy ({column.title})", [one for one in changes if one.change.sign < 0]
+
+    def group(one: GroupChange) -> str:
+        return names.user_group(one.grouping, one.group)
 
     def size(one: GroupChange) -> str:
-        return change(one.before, one.before + one.change.mean)
+        return change(one.before, one.before + one.change.mean).lstrip("+−")
 
-    group = names.user_group(first.grouping, first.group)
-    detail = f"{size(first)} in {accuracy.title}, {noise(first.change)}"
-    if not any(one.change.mean for one in worst):
+    if not any(one.change.mean for one in changes):
         return f"Under {entry.name}, no group of users loses."
-    if first.relative >= 0:
-        return f"Under {entry.name}, no group of users loses; {group} gain least ({detail})."
-    if not any(one.change.sign < 0 for one in worst):
+    if worst.relative >= 0:
         return (
-            f"Under {entry.name}, no group of users loses more than chance can explain. The largest drop is "
-            f"for {group} ({size(first)} in {accuracy.title})."
+            f"Under {entry.name}, no group of users loses. The smallest gain in {accuracy} is {size(worst)}, "
+            f"for {group(worst)}, and it is {noise(worst.change)}."
         )
-    also = [
-        f"{names.user_group(one.grouping, one.group)} ({size(one)})" for one in others if one.change.sign < 0
-    ]
-    text = f"Under {entry.name}, {group} lose most ({detail})."
-    return f"{text} {names.capitalised(listed(also))} clearly lose too." if also else text
+    if not clear:
+        return (
+            f"Under {entry.name}, no group of users loses more than chance can explain. The largest drop in "
+            f"{accuracy} is {size(worst)}, for {group(worst)}."
+        )
+    if len(clear) == len(changes) > 1:
+        return (
+            f"Under {entry.name}, every group of users clearly loses {accuracy}: from {size(clear[-1])} for "
+            f"{group(clear[-1])} to {size(worst)} for {group(worst)}."
+        )
+    text = f"Under {entry.name}, {group(clear[0])} clearly lose {size(clear[0])} of their {accuracy}."
+    if others := [f"{group(one)} ({size(one)})" for one in clear[1:]]:
+        text += f" {names.capitalised(listed(others, MOST_GROUPS))} clearly lose too."
+    if worst is not clear[0]:
+        text += f" The drop for {group(worst)} is larger ({size(worst)}), but {noise(worst.change)}."
+    return text
 
 
 def _starting_gap(block: ResultBlock, breakdown: Breakdown) -> str:

@@ -12,7 +12,7 @@ from recbole_fair.report.entries import Entry
 from recbole_fair.report.figure import GREY, Axis, Figure, Look, Series, side_by_side
 from recbole_fair.report.sections.series import featured, look_of, series_name
 
-LEAD = "Users are binned at the 20th, 40th, 60th, 80th, 90th and 95th percentile of history length."
+LEAD = "Users are grouped by the length of their history: in fifths, with the most active divided further."
 
 
 def section(analysis: Analysis) -> Section:

@@ -10,7 +10,10 @@ from recbole_fair.report.document import Section
 from recbole_fair.report.figure import Axis, Figure, Look, Series
 from recbole_fair.report.sections.series import featured, look_of, series_name
 
-LEAD = "C_KL is a mean. This shows whether all lists stray a little from their users' tastes, or some a lot."
+LEAD = (
+    "The distance from taste (C_KL) in the tables is a mean over lists. This shows whether all lists stray a "
+    "little from their users' tastes, or some a lot."
+)
 BAND_EDGES = (0.01, 0.03, 0.1, 0.3, 1, 3)
 BAND_COLOURS = ("#2166ac", "#67a9cf", "#c5dfee", "#fddbc7", "#f4a582", "#d6604d", "#8f1425")
 
@@ -38,7 +41,7 @@ def _bands_figure(analysis: Analysis) -> Figure:
     return Figure(
         "calibration-bands",
         "Users by how far their list strays",
-        "Each band is a range of KL. Lists at the left are close to the user's taste; hatched ones are far.",
+        "Each band is a range of distances (KL). Lists at the left are close, and hatched ones are far.",
         Axis("Share of users", percent=True),
         Axis(labels=[series_name(block, entry) for entry in found]),
         bars,
@@ -52,7 +55,7 @@ def _curves_figure(analysis: Analysis) -> Figure:
     return Figure(
         "calibration",
         "How many lists stay close",
-        f"The share of users whose list has at most this KL. A curve that rises sooner is better.{left_out}",
+        f"The share of users whose list is at most this far from their taste. Higher is better.{left_out}",
         Axis("KL(history ‖ list), in nats", log=True),
         Axis("Users at or below", percent=True, from_zero=True),
         [

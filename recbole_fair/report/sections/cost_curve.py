@@ -18,8 +18,8 @@ from recbole_fair.report.words import UNDEFINED, change, number, places_for
 from recbole_fair.results import Row, SweepPoint
 
 LEAD = (
-    "The lists are reranked to a range of shares. Under exact shares the other groups keep their "
-    "proportions, and under bounds they keep their own bounds."
+    "Each method is run again with smaller and larger shares for this one group. The other groups keep their "
+    "own bounds, or divide the rest as the target does."
 )
 
 Points = dict[str, dict[float, list[SweepPoint]]]  # by reranker and share: one for each seed

@@ -28,7 +28,7 @@ from recbole_fair.report.shares import Shares
 from recbole_fair.report.table import Cell, TextTable
 from recbole_fair.report.words import shortened
 
-LEAD = "Exposure is the share of all attention that a group gets, where the top of a list counts most."
+LEAD = "Exposure is a group's share of the attention that the lists give. A higher rank counts for more."
 MOST_DRAWN, MOST_DRAWN_FOR_METHODS = 20, 10  # groups in a figure of one set of lists, and of several
 MOST_TO_LOOK_UP = 10_000
 FEWEST_FOR_LORENZ = 10
@@ -159,7 +159,9 @@ def _selection(block: ResultBlock, shares: Shares, count: int) -> str:
     """Which groups are shown, if not all are."""
     if len(shares.names) <= count:
         return ""
-    how = "fare worst against their bounds" if shares.bounded else "are the most over- and underexposed"
+    how = (
+        "miss their bound or come nearest to it" if shares.bounded else "are the most over- and underexposed"
+    )
     return f"Of {np.count_nonzero(shares.labelled):,} {_nouns(block, shares)}, these {count:,} {how}."
 
 
@@ -173,7 +175,7 @@ def _one_group(block: ResultBlock, shares: Shares, group: int) -> Figure:
     return Figure(
         shares.measure,
         f"Exposure of {described}",
-        "Each bar is the group's share of all exposure under one method.",
+        "Each bar is that group's share of all the exposure in one set of lists.",
         Axis("Share of exposure", percent=True, from_zero=True),
         Axis(labels=[series_name(block, entry) for entry in entries]),
         [*drawn, *_bound_marks(shares, [group])],

@@ -12,8 +12,8 @@ from recbole_fair.report.words import number, shortened
 
 MOST_GROUPS = 20
 LEAD = (
-    "More exposure helps a group only if it reaches the right users. Each cell is the share of the group's "
-    "held-out items that their user's list holds."
+    "More exposure helps a group only if it reaches the right users. Each cell says how often an item of "
+    "the group was in a user's list, of all the times that a user later chose such an item."
 )
 
 

@@ -150,9 +150,9 @@ def legend(comparison: Comparison, medium: Medium, columns: Sequence[ResultColum
         parts += baseline_notes(comparison, medium)
     if any(estimate.best for estimate in comparison.estimates.values()):
         has_sections = len({entry.aims for entry in block.entries}) > 1
-        parts.append(f"Bold marks the best value{' in each section' if has_sections else ''}.")
+        parts.append(f"Bold marks the best value{' on each side of the line' if has_sections else ''}.")
     if len({entry.aims for entry in block.entries}) > 1:
-        parts.append(f"The lower section is held to {block.demands}.")
+        parts.append(f"The methods below the line aim at {block.demands}.")
     if any(entry.infeasible for entry in block.entries):
         parts.append("INFEASIBLE: the reranker could not satisfy its constraints.")
     if any(entry.oracle for entry in block.entries):
@@ -196,11 +196,11 @@ def group_notes(block: ResultBlock, columns: Sequence[ResultColumn] = ()) -> lis
     """Which groups `columns` speak of: by default all columns that are shown."""
     notes, columns = [], columns or [column for column in block.columns if column.shown]
     if any(column.metric in ("e_m", "cov_m") for column in columns):
-        notes.append(f"The letter m stands for {names.item_group(block, block.minority)}.")
+        notes.append(f"The minority, m, is {names.item_group(block, block.minority)}.")
     facets, grouping = {column.facet for column in columns}, block.main_grouping
     if facets - {"", "worst"} and any(column.facet == "adv" for column in block.columns):
         advantaged = names.user_group(grouping, block.groupings[grouping][0])
-        notes.append(f"Adv. are {advantaged}, and dis. the rest.")
+        notes.append(f"The advantaged (adv.) are {advantaged}, and dis. are the rest.")
     elif "uof" in facets:
         notes.append(f"UOF is the best group less the worst, by {names.user_grouping(grouping)}.")
     return notes

@@ -10,17 +10,18 @@ from recbole_fair.measures.significance import CONFIDENCE
 from recbole_fair.report import names, rule_costs
 from recbole_fair.report.analysis import Analysis
 from recbole_fair.report.blocks import ResultBlock
+from recbole_fair.report.click_costs import by_method
 from recbole_fair.report.comparison import Comparison, activity_metric
 from recbole_fair.report.document import Folded, Item, Note, Section
 from recbole_fair.report.entries import ORACLE_MARK
 from recbole_fair.report.figure import GUIDE_LOOK, INK, Axis, Figure, Look, Series
 from recbole_fair.report.rule_costs import RuleCost
 from recbole_fair.report.sections import exposure
-from recbole_fair.report.table import Cell, TextTable
+from recbole_fair.report.table import Cell, Heading, TextTable
 from recbole_fair.report.who_pays import lost_most
 from recbole_fair.report.words import change, interval, listed, noise, number, p_value, places_for
 
-LEAD = "A rule over many groups is judged by its worst."
+LEAD = "A rule for many groups is met only if every group meets it. The value shown is the worst group's."
 MOST_IN_DETAIL = 4
 
 
@@ -29,7 +30,7 @@ def section(analysis: Analysis) -> Section:
     comparison, block = analysis.comparison, analysis.block
     items: list[Item] = [
         *_costs_figure(comparison),
-        *filter(None, [costs_table(comparison), rules_table(block)]),
+        *filter(None, [rules_table(block), costs_table(comparison)]),
     ]
     wide = sorted(comparison.rule_shares, key=lambda shares: not shares.missed[shares.first].any())
     if len(block.entries) == 1 and block.rules and not (wide and wide[0].missed[wide[0].first].any()):
@@ -115,7 +116,8 @@ def costs_table(comparison: Comparison, *, who_pays: bool = True) -> TextTable |
     """What adding each rule to all the others changes and, if asked, `who_pays`. None if not measured."""
     block, costs = comparison.block, comparison.rule_costs or rule_costs.costs(comparison.block)
     columns = list(filter(None, [block.accuracy, block.column("c_kl")]))
-    if not (costs and columns):
+    is_told_in_clicks = by_method(block) and not block.accuracy
+    if is_told_in_clicks or not (costs and columns):
         return None
     main, rows = columns[0], []
     for cost in costs:
@@ -125,15 +127,16 @@ def costs_table(comparison: Comparison, *, who_pays: bool = True) -> TextTable |
         row.append(_who_pays(cost) if who_pays else "")
         rows.append([*row, *(change(cost.without(column), cost.with_all(column)) for column in columns[1:])])
     by_users = activity_metric(block) or main
-    header = [
+    header: list[str | Heading] = [
         "Rule",
-        f"{main.title} without it",
+        Heading(main.title, f"{names.plain_heading(block, main)} without it"),
         "Change",
         f"{CONFIDENCE:.0%} interval",
-        f"Who loses most {by_users.title}",
-        *(f"Change in {column.title}" for column in columns[1:]),
+        Heading(by_users.title, "Who loses most"),
+        *(Heading(one.title, f"Change in {names.plain_heading(block, one).lower()}") for one in columns[1:]),
     ]
-    title = f"What each rule costs {listed(dict.fromkeys(cost.entry.name for cost in costs))}"
+    methods = listed(dict.fromkeys(cost.entry.name for cost in costs))
+    title = f"What each rule {'costs' if block.accuracy else 'changes'} under {methods}"
     note = "A change comes from adding the rule to all the others, so the changes need not add up."
     return TextTable(title, header, rows, note).without_empty_columns()
 

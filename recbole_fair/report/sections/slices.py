@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from recbole_fair.core.verdicts import status_in_words
+from recbole_fair.core.verdicts import bounds_in_words, status_in_words
 from recbole_fair.measures.significance import CONFIDENCE
 from recbole_fair.report import names
 from recbole_fair.report.analysis import Analysis
@@ -17,6 +17,7 @@ from recbole_fair.report.slices import (
     is_at_floor,
     slice_name,
     sliced_rules,
+    slices_noun,
     time_column,
     value_and_interval,
 )
@@ -27,8 +28,8 @@ from recbole_fair.results.log import LogFindings, LogSlice, RuleInSlice
 ANCHOR = "slices"
 MOST_LINES, MOST_BANDS, MOST_ROWS, MOST_DATES, MOST_MISSES, MOST_LISTED = 5, 2, 15, 6, 20, 2000
 LEAD = (
-    "A miss is beyond the noise if chance does not explain it, even among so many slices and groups. A "
-    "user's requests count as one unit. The slices are only shown, and do not decide the audit's verdict."
+    "Among many {slices}, some miss a rule by chance. A miss is beyond the noise if it is too large for "
+    "that. The audit's verdict is about the whole log, and does not depend on single {slices}."
 )
 _INTERVAL = f"{CONFIDENCE:.0%} interval"
 _Judged = list[tuple[LogSlice, RuleInSlice]]
@@ -54,7 +55,7 @@ def section(analysis: Analysis) -> Section:
     ]
     every = [(rule, *judged) for rule in rules for judged in rule.slices]
     items.append(Folded("Every rule in every slice", [_table(block, "", every, MOST_LISTED)], printed=False))
-    return Section(ANCHOR, f"By {listed(log.by)}", items, LEAD)
+    return Section(ANCHOR, f"By {listed(log.by)}", items, LEAD.format(slices=slices_noun(log)))
 
 
 def misses_table(block: ResultBlock, most: int) -> TextTable | None:
@@ -64,7 +65,11 @@ def misses_table(block: ResultBlock, most: int) -> TextTable | None:
     places = [place for rule in sliced_rules(block) for place in range(len(rule.missed))]
     order = sorted(range(len(missed)), key=lambda at: (not missed[at][2].beyond_noise, places[at]))
     in_order = [missed[at] for at in (*sorted(order[:most]), *order[most:])]
-    return _table(block, "Slices that miss a rule", in_order, most) if missed else None
+    if not missed:
+        return None
+    assert block.results.log is not None
+    title = f"{names.capitalised(slices_noun(block.results.log))} that miss a rule"
+    return _table(block, title, in_order, most)
 
 
 def _verdict_cell(rule: RuleInSlice) -> Cell:
@@ -72,7 +77,11 @@ def _verdict_cell(rule: RuleInSlice) -> Cell:
         return Cell(status_in_words(True), tone="good")
     if rule.beyond_noise:
         return Cell(f"{status_in_words(False)}, beyond the noise", tone="bad")
-    return Cell(f"{status_in_words(False)}, within the noise")
+    # The interval is not corrected for the number of tests, so it may leave out the bound all the same.
+    leaves_out_bound = rule.high < rule.verdict.low or rule.low > rule.verdict.high
+    return Cell(
+        f"{status_in_words(False)}, within the noise{' of so many tests' if leaves_out_bound else ''}"
+    )
 
 
 def _whole_table(rules: list[SlicedRule]) -> TextTable:
@@ -129,10 +138,16 @@ def _figure(log: LogFindings, rule: SlicedRule, place: int) -> Figure:
     axis = Axis(title, percent=True)
     caption = f"Each value comes with its {_INTERVAL}."
     if verdict.per_list is None and verdict.groups > 1:
-        caption += " It is that of the worst group, which may differ from slice to slice."
+        caption += f" It is the worst group's, and that group may differ between {slices_noun(log)}."
     if time is None:
         return _figure_in_rows(log, rule, f"slices-{place + 1}", axis, guides, caption)
     return _figure_over_time(log, rule, f"slices-{place + 1}", axis, guides, caption)
+
+
+def _bound_name(rule: SlicedRule) -> str:
+    """What the legend calls the line of the bound, such as "at least 20%"."""
+    (low, high), *others = {(judged.verdict.low, judged.verdict.high) for _, judged in rule.slices}
+    return "the bound" if others else f"allowed: {bounds_in_words(low, high)}"
 
 
 def _points(rule: SlicedRule, judged: _Judged) -> np.ndarray:
@@ -169,12 +184,12 @@ def _figure_over_time(
         series.append(
             Series(shortened(line, 30), x, y, look=look, low=low, high=high, band=len(drawn) <= MOST_BANDS)
         )
-    series.append(Series("bound", y=guides, kind="guide", look=GUIDE_LOOK))
+    series.append(Series(_bound_name(rule), y=guides, kind="guide", look=GUIDE_LOOK))
     if real := [pair for line in drawn for pair in lines[line] if pair[1].beyond_noise]:
         x = [dates[one.values[time]] for one, _ in real]
         series.append(Series("missed, beyond the noise", x, _points(rule, real)[0], "dots", Look(BAD, "x")))
     along = Axis(names.capitalised(log.by[time]), list(dates), every=-(-len(dates) // MOST_DATES))
-    return Figure(name, f"{names.capitalised(rule.label)}, by {log.by[time]}", caption, along, axis, series)
+    return Figure(name, f"“{rule.label}”, by {log.by[time]}", caption, along, axis, series)
 
 
 def _figure_in_rows(
@@ -192,8 +207,8 @@ def _figure_in_rows(
     ):
         if chosen.any():
             series.append(Series(label, x[chosen], rows[chosen], "dots", look, low[chosen], high[chosen]))
-    series.append(Series("bound", x=guides, kind="guide", look=GUIDE_LOOK))
+    series.append(Series(_bound_name(rule), x=guides, kind="guide", look=GUIDE_LOOK))
     down = Axis(labels=[shortened(slice_name(log, one)) for one, _ in judged])
     values = [value_and_interval(one)[0] for _, one in judged]
-    title = f"{names.capitalised(rule.label)}, by {listed(log.by)}"
+    title = f"“{rule.label}”, by {listed(log.by)}"
     return Figure(name, title, caption, axis, down, series, values)

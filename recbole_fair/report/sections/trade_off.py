@@ -13,7 +13,7 @@ from recbole_fair.report.sections.series import curve_name, look_of
 from recbole_fair.report.table import Cell, TextTable
 from recbole_fair.report.words import UNDEFINED, listed, number, places_for
 
-LEAD = "Each method is run at several settings of its own, or asked to go only part of the way."
+LEAD = "Each method is run at several strengths, from nearly untouched lists to its fairest."
 _BETTER = {1: ": higher is better", 0: "", -1: ": lower is better"}
 
 
@@ -74,14 +74,14 @@ def _note(table: EqualFairness) -> str:
     )
     standings = [one for level in table.levels for one in level.standings.values()]
     parts = [
-        f"Each column is a level of {frontier.fairness.title}.",
-        f"Untouched lists: {number(accuracy)} at {number(fairness, table.places)}.",
-        "Each cell blends two settings that enclose its level: the most accurate pair on validation data.",
+        f"Each column is a level of {names.metric(frontier.block, frontier.fairness)}.",
+        f"The untouched lists have {number(accuracy)}, at {number(fairness, table.places)}.",
+        "A cell is interpolated between two settings of its method, which are chosen on validation data.",
     ]
     if frontier.n_seeds > 1:
         parts.append(f"Means of {frontier.n_seeds} seeds.")
     if len(standings) < len(table.levels) * len(table.methods):
-        parts.append(f"{UNDEFINED}: not reached.")
+        parts.append("A dash means that the method does not get that fair.")
     if any(one.strays for one in standings):
         parts.append(
             "In brackets: the fairness of lists that end up off the level. Unequal cells are not tested."

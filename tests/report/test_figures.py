@@ -1,24 +1,27 @@
-"""Figures and LaTeX tables for a paper."""
+"""Figures, as a page and a paper get them."""
 
 import re
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import matplotlib
 import pandas as pd
 import pytest
 
-from recbole_fair.errors import InputError
 from recbole_fair.report import write_report
+from recbole_fair.report.document import Chapter, Document
 from recbole_fair.report.figure import BASE_LOOK, Axis, Figure, Look, Series
 from recbole_fair.report.formats import drawing
 from recbole_fair.report.formats.figure_files import figure_csv
-from recbole_fair.report.formats.latex import as_latex
-from recbole_fair.report.table import Cell, TextTable
+from recbole_fair.report.formats.page import as_html
 from recbole_fair.results import Results
 from tests.experiment.helpers import run
-from tests.report.reading import figure, figures, read
-from tests.report.stored import HOSTILE, METHODS, Method, make_row, save, store, store_hostile
+from tests.report.reading import figure, figures
+from tests.report.stored import HOSTILE, METHODS, store, store_hostile
 from tests.synthetic import write_dataset
+
+pytestmark = pytest.mark.draws
 
 
 def texts(svg):
@@ -34,6 +37,28 @@ def test_labels_stay_text_whatever_the_users_settings(label):
         assert matplotlib.rcParams["text.usetex"]
     assert texts(files["svg"]).count(label) == 2
     assert re.search(rb"MediaBox \[ 0 0 234 ", files["pdf"]) and b"/Type3" not in files["pdf"]
+
+
+def test_labels_are_escaped_in_a_pages_figure():
+    one = Figure("", "", "", Axis(), Axis(labels=HOSTILE), [Series(HOSTILE[0], [1] * 4, range(4), "dots")])
+    page = as_html(Document("", "", [], [Chapter("", [], one, [], "")]), drawing.draw([one]))
+    (svg,) = re.findall("<svg.*?</svg>", page)
+    assert "&lt;/script&gt;" in svg and "<img" not in page and '<a href="http' not in page
+
+
+def test_the_command_rebuilds_the_same_files_without_torch(tmp_path):
+    path = store(tmp_path, METHODS[:2], seeds=(1, 2), n_users=20, metrics={"ndcg@10": 0.3, "e_m@10": 0.5})
+    written = {file: file.read_bytes() for file in write_report(path)}
+    for file in written:
+        file.unlink()
+    script = (
+        "import sys; from recbole_fair.cli.report import main; main(sys.argv[1:]); "
+        "assert not {'torch', 'recbole'} & set(sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "base + pct" in done.stdout and b"<svg" in written[tmp_path / "report.html"]
+    assert {file: file.read_bytes() for file in written} == written
 
 
 def test_a_figure_and_its_data_hold_the_stored_values(tmp_path):
@@ -81,38 +106,3 @@ def test_the_top_shows_the_last_runs_figures_and_keeps_the_users(tmp_path, monke
     monkeypatch.setattr("recbole_fair.experiment.store.DRAWN_KINDS", set())  # as for an audit
     run(data_path, top.parent, metrics=["NDCG"])
     assert {path.name for path in top.iterdir()} == {"mine.pdf", "exposure.svg"}
-
-
-def test_the_table_has_the_chosen_columns(tmp_path):
-    rows = [make_row(tmp_path, method, 1, n_users=20) for method in METHODS[:2]]
-    path = save(tmp_path, rows, settings={"fair": {"table": ["C_KL", "uof"]}})
-    write_report(path)
-    assert r"Method & $C_{\mathrm{KL}}$@10 $\downarrow$ & UOF NDCG@10 $\downarrow$ \\" in read(
-        path, "table.tex"
-    )
-    write_report(path, table=["ndcg_dis@10"])
-    text = read(path, "table.tex")
-    assert r"Method & NDCG@10 dis. $\uparrow$ \\" in text
-    assert "\\begin{table}[tp]\n\\caption{Results: BPR on toy (target: equal).}\n" in text
-    assert r"\label{tab:results-bpr-toy}" in text
-    with pytest.raises(InputError, match="Did you mean 'NDCG'"):
-        write_report(path, table=["NDGC"])
-
-
-def test_a_large_table_is_split_and_loses_nothing(tmp_path):
-    rows = [make_row(tmp_path, Method(rerank=f"r{n}"), 1, n_users=2) for n in range(50)]
-    for number, row in enumerate(rows):
-        row.metrics = {f"long_metric{n}": 0.1 + number / 1000 + n / 10_000 for n in range(10)}
-    path = save(tmp_path, rows)
-    write_report(path)
-    text = read(path, "table.tex")
-    labels = re.findall(r"\\label\{.*", text)
-    assert len(labels) == len(set(labels)) == 4 and "resizebox" not in text
-    assert sorted(re.findall(r"& (0\.\d{4})", text)) == [f"0.{n}" for n in range(1000, 1500)]
-
-
-@pytest.mark.parametrize(("columns", "parts"), [(5, [5]), (6, [3, 3]), (11, [4, 4, 3])])
-def test_no_column_is_left_over(columns, parts):
-    row = ["soft_sharing + lift + optimal (target missed)", *[Cell("0.1234", "0.0123", "*†")] * columns]
-    text = as_latex([TextTable("", ["Method", *["NDCG"] * columns], [row])])
-    assert [line.count("NDCG") for line in text.splitlines() if line.startswith("Method")] == parts
