@@ -54,7 +54,7 @@ def test_two_audits_of_different_users_and_groups(weeks, tmp_path, monkeypatch, 
         assert re.search(rf"Accuracy \(NDCG@10\) {a:.4f} {b:.4f} −{a - b:.4f} \S+ worse \S+0.001", text)
         assert "50.0% (c), MISSED by 1 of 3 40.0% (new), met" in text
         assert "new – 40.0% +40.00" in text and "1 is only in A. 2 are only in B." in text
-    assert re.search(r"by region .* x 0\.\d+ – – y 0\.\d+ 0\.\d+", page)
+    assert re.search(r"by region .* x 0\.\d+ – – not tested y 0\.\d+ 0\.\d+", page)
 
 
 @pytest.mark.parametrize("same_users", [True, False])
