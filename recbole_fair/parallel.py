@@ -4,7 +4,7 @@ The kernels release the GIL and run on plain threads. Numba's own thread pools a
 torch's OpenMP, and some do not survive a fork.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ import numba
 import numpy as np
 
 T = TypeVar("T")
+Part = TypeVar("Part")
 
 BLOCK_COST = 1 << 20  # simple operations in a block: enough to be worth handing to a thread
 
@@ -26,12 +27,16 @@ def map_blocks(function: Callable[[slice], T], n_rows: int, row_cost: int) -> li
     if count > 1:  # an even number of like blocks, or one of two threads would wait for the other
         count += count % 2
     size = -(-n_rows // count) if count else 1
-    blocks = [slice(start, start + size) for start in range(0, n_rows, size)]
-    threads = min(getattr(numba.config, "NUMBA_NUM_THREADS"), len(blocks))  # noqa: B009 (set at import)
+    return map_each(function, [slice(start, start + size) for start in range(0, n_rows, size)])
+
+
+def map_each(function: Callable[[Part], T], parts: Sequence[Part]) -> list[T]:
+    """`function` of each of `parts`, in order, on `NUMBA_NUM_THREADS` threads."""
+    threads = min(getattr(numba.config, "NUMBA_NUM_THREADS"), len(parts))  # noqa: B009 (set at import)
     if threads <= 1:
-        return [function(block) for block in blocks]
+        return [function(part) for part in parts]
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, blocks))
+        return list(pool.map(function, parts))
 
 
 def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:

@@ -49,6 +49,7 @@ class ModelRunner:
                         best.scenario = replace(scenario, study=_training_alone(scenario.study))
                     references = self._assess(best, None if method == "base" else base)
                     base = references if method == "base" else base
+                    gc.collect()  # to make room for the next model
                 if job.fair.block.frontier and method != "base" and scenario is scenarios[0]:
                     assert base is not None
                     self._sweep(job, scenario, next(a for a in contest if a.swept == best.swept), base)
@@ -58,6 +59,8 @@ class ModelRunner:
         job, record = saved.job, saved.checkpoint.record
         self._introduce(job, scenarios)
         for scenario in scenarios:
+            if scenario is not scenarios[0]:
+                gc.collect()  # the last one's candidates
             stored = References({}, stored_reference(record, job, scenario))
             self._assess(replace(saved, scenario=scenario), None if record.train == "base" else stored)
 
@@ -110,7 +113,7 @@ class ModelRunner:
         return obtain(job, scenario, contest[place], base, self.store, Display(quiet=True, animate=False))
 
     def _assess(self, trained: TrainedModel, base: References | None) -> References:
-        """Add the model's rows, and return its references. The model is let go, to make room for the next."""
+        """Add the model's rows, let the model go, and return its references."""
         scenario = trained.scenario
         assessment = Assessment(scenario.study, self._system(trained), self.recorder.display, base)
         # ξ-UOF on validation data needs its own reference. That costs a pass, so only `valid_metric` asks.
@@ -119,9 +122,7 @@ class ModelRunner:
         references = References({**assessment.valid_reference, **valid}, assessment.reference)
         if ranks.rank() == 0:
             self.recorder.add(assessment)
-        del assessment
         trained.release()
-        gc.collect()
         return references
 
     def _sweep(self, job: ModelJob, scenario: Scenario, chosen: TrainingSetup, base: References) -> None:

@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from recbole_fair.core.exposure import NO_ITEM
 from recbole_fair.core.histories import Histories
+from recbole_fair.parallel import map_each
 from recbole_fair.sharing.evidence import (
     BY_POPULARITY,
     N_OF_CANDIDATE,
@@ -99,8 +100,9 @@ class ItemChances:
         rest, asked, answers = _hide_items(histories, next_item, rng)
         # BLAS rounds differently for each number of threads, and more would hardly be quicker.
         with threadpool_limits(1, "blas"):
-            examples = [_examples(link_items(rest, n_items, timed), by_age, asked, answers, rng)]
-            links = link_items(histories, n_items, timed)
+            thinned, links = map_each(lambda part: link_items(part, n_items, timed), [rest, histories])
+            examples = [_examples(thinned, by_age, asked, answers, rng)]
+            del thinned
             if validation is not None:
                 asked, relevant = validation
                 rows, answers = relevant[:, :n_items].nonzero()
