@@ -39,10 +39,12 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _serve() -> None:
-    """A few requests that reach all of serving's kernels: with and without list rules, and behind `lift`."""
+    """A few requests and streams that reach all of serving's kernels: with and without list rules, and behind `lift`."""
     import pandas as pd
+    import pyarrow as pa
 
-    from recbole_fair.serving.controller import MEASURE_EVERY, Controller
+    from recbole_fair.serving.batches import rerank_batches
+    from recbole_fair.serving.controller import Controller
     from recbole_fair.serving.lift import Lift
     from recbole_fair.serving.prices import Prices
 
@@ -63,8 +65,8 @@ def _serve() -> None:
     history = pd.DataFrame({"user_id": users, "item_id": (users + steps) % _N_ITEMS, "timestamp": steps})
     for prices in (plain, capped, plain.with_lift(Lift.fit(history, candidates=2))):
         server = Controller(prices)
-        for _ in range(MEASURE_EVERY):
-            server.recommend(["1", "2"], [2, 1], history=["0"], user={"all": "x"})
+        server.recommend(["1", "2"], [2, 1], history=["0"], user={"all": "x"})
+        list(rerank_batches([pa.record_batch({"user_id": [1], "item_id": [1], "score": [1]})], server))
 
 
 def _compare_and_audit() -> None:

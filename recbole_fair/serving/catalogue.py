@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from recbole_fair.core.bounds_formula import BoundsFormula
 from recbole_fair.core.exposure import Membership
@@ -18,7 +20,7 @@ from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.labels import LabelTable
 from recbole_fair.reranking.inputs import on_host
 from recbole_fair.serving.id_numbers import IdNumbers
-from recbole_fair.serving.stored import StoredItems
+from recbole_fair.serving.prices_file import StoredItems
 
 _MASK_NAMES = (OTHER, FOCUS)  # the groups of a rule that was given as a mask
 _MASK_VALUES = {"true": FOCUS, "1": FOCUS, FOCUS: FOCUS, "false": OTHER, "0": OTHER, OTHER: OTHER, "": OTHER}
@@ -61,7 +63,12 @@ class Catalogue:
         self.table = np.hstack(runs).astype(np.int32)
         self._numbers = IdNumbers(ids)
 
-    def numbers(self, ids: list[Any]) -> np.ndarray:
+    @cached_property
+    def id_array(self) -> pa.StringArray:
+        """`ids` as a column."""
+        return pa.array(self.ids, pa.string())
+
+    def numbers(self, ids: Sequence[Any] | pa.StringArray) -> np.ndarray:
         """Each id's row in `table`. Unknown ids get numbers from the last row on, each its own."""
         return self._numbers.of(ids)
 
@@ -69,9 +76,9 @@ class Catalogue:
         """(items, columns): the groups of the items with these `numbers`."""
         return self.table.take(numbers, axis=0, mode="clip").astype(np.int64)
 
-    def on_offer(self, ids: list[Any]) -> np.ndarray:
-        """A mask of the `ids` that the latest catalogue lists."""
-        return self._on_offer.take(self.numbers(ids), mode="clip")
+    def on_offer(self, numbers: np.ndarray) -> np.ndarray:
+        """A mask of the items with these `numbers` that the latest catalogue lists."""
+        return self._on_offer.take(numbers, mode="clip")
 
 
 def _group_of_unknown(grouping: Grouping) -> int:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
 
@@ -10,17 +10,21 @@ import numpy as np
 
 from recbole_fair.core.rules import Verdict
 from recbole_fair.errors import InputError
-from recbole_fair.serving import stored
-from recbole_fair.serving.kernels import LEAST_SPREAD, LEVEL, SPREAD
+from recbole_fair.serving.batch_loop import BatchArrays, BatchSetting, serve_requests
+from recbole_fair.serving.json_files import write_json
+from recbole_fair.serving.kernels import LEAST_SPREAD, LEVEL, N_DROPPED, SPREAD
 from recbole_fair.serving.ledger import N_MARKS, Ledger
 from recbole_fair.serving.prices import Prices
+from recbole_fair.serving.prices_file import PricesFile, digest_of
+from recbole_fair.serving.request_batch import BatchLists, Placements, RequestBatch
 from recbole_fair.serving.requests import Request, RequestMaker
-from recbole_fair.serving.stored import N_RECENT_SCORES, Account, PricesFile, StateFile
+from recbole_fair.serving.state_file import N_RECENT_SCORES, STATE_FORMAT, Account, StateFile, read_state
+from recbole_fair.serving.steering import MEASURE_EVERY
 
 logger = logging.getLogger("recbole_fair")
 
 DEFAULT_WINDOW = 10_000
-MEASURE_EVERY, RENEW_EVERY = 3, 48  # requests, between measuring the scores and between correcting them
+RENEW_EVERY = 48  # requests, between two corrections of the scores for drift
 _COUNTS = ("short_lists", "dropped_scores", "unknown_candidates", "unknown_shown", "unplaced_users")
 
 
@@ -58,7 +62,7 @@ class Controller:
         if window is not None and not (isinstance(window, int | np.integer) and window >= N_MARKS):
             raise InputError(f"window must be a whole number of requests, {N_MARKS} or more; got {window!r}.")
         self.prices = self._given = prices
-        self._ledger, self._lock, self._adapts = Ledger(prices), threading.RLock(), adapt
+        self._ledger, self._lock, self._adapts = Ledger(prices), threading.RLock(), bool(adapt)
         self._requests, self._counts, self._window = 0, dict.fromkeys(_COUNTS, 0), DEFAULT_WINDOW
         fit = prices.fit_summary
         self._gain, self._shift = 1.0, 0.0
@@ -103,15 +107,6 @@ class Controller:
         )
         return [request.ids[at] for at in positions.tolist()]
 
-    def recommend_with_scores(
-        self, item_ids: Any, scores: Any, history: Any = None, key: str | int | None = None, **options: Any
-    ) -> tuple[list[Any], np.ndarray]:
-        """`recommend`, with the same arguments. Returns the list's ids, and the score of each."""
-        request, positions = self._serve(
-            lambda maker: maker.by_ids(item_ids, scores, history, key, **options)
-        )
-        return [request.ids[at] for at in positions.tolist()], request.scores[positions]
-
     def rerank(
         self,
         scores: Any,
@@ -127,6 +122,28 @@ class Controller:
         return self._serve(
             lambda maker: maker.by_groups(scores, item_groups, history, key, history_length, user, traffic)
         )[1]
+
+    def serve_batch(self, batch: RequestBatch) -> BatchLists:
+        """For streams: the lists that `recommend` would give each request of `batch` in turn."""
+        with self._lock:
+            maker, k = self.prices.ranker.requests, self.prices.k
+            batch = batch.read_by(maker)
+            placements, new_segments, n_unplaced = batch.placed(maker)
+            if self._admit(new_segments):
+                placements, _, n_unplaced = batch.placed(self.prices.ranker.requests)
+            arrays = BatchArrays.of(batch.lifted(maker), k)
+            self._serve_in_turn(arrays, placements)
+
+            chosen = arrays.chosen_candidates()
+            items, unknown = arrays.items[chosen], batch.items[batch.items >= batch.n_listed]
+            self._counts["short_lists"] += int(np.count_nonzero(arrays.lengths < k))
+            self._counts["dropped_scores"] += int(arrays.dropped.sum())
+            if n_unplaced:
+                self._count_unplaced(n_unplaced)
+            if len(unknown):
+                example = batch.other_ids[unknown[0] - batch.n_listed].as_py()
+                self._count_unknown(example, len(unknown), int(np.count_nonzero(items >= batch.n_listed)))
+        return BatchLists(arrays.lengths, items, batch.ids_of(items, maker.catalogue), arrays.scores[chosen])
 
     def update_items(self, items: Any, *, split: Mapping[str, str] | None = None) -> None:
         """Serve by today's catalogue from now on. Requests may go on while it is read.
@@ -187,7 +204,7 @@ class Controller:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write to `path` what it has served and learnt, as JSON. Requests may go on meanwhile."""
-        stored.write_json(path, stored.STATE_FORMAT, self._state().model_dump(mode="json"))
+        write_json(path, STATE_FORMAT, self._state().model_dump(mode="json"))
 
     @classmethod
     def load(cls, path: str | PathLike[str], prices: Prices) -> Self:
@@ -232,18 +249,18 @@ class Controller:
         """Make a request under the prices that are in force. Choose its list, count it and learn from it."""
         with self._lock:
             request = make_request(self.prices.ranker.requests)
-            if request.new_segments:
-                self._admit(request)
+            if request.placement.new_segments and self._admit(request.placement.new_segments):
+                request.placement = self.prices.ranker.requests.place(request.history_length, request.user)
             prices, ledger, adapts = self.prices, self._ledger, self._adapts
             # A later page lacks the best scores, so it says nothing about their drift.
             measures = adapts and (self._requests + 1) % MEASURE_EVERY == 0 and not request.page.first
             positions = prices.ranker.rank(request, ledger.prices, self._gain, self._shift, measures)
             is_short = len(positions) < len(request.page.weights)
-            if is_short or request.n_unknown or request.n_dropped or request.is_unplaced:
+            if is_short or request.n_unknown or request.found[N_DROPPED] or request.placement.is_unplaced:
                 self._count_faults(request, positions)
             if len(positions):
                 if self._requests % (self._window // N_MARKS) == 0:
-                    ledger.mark()
+                    ledger.mark(ledger.totals())
                 ledger.enter(request, positions, adapts)
                 self._requests += 1
                 if measures:
@@ -253,13 +270,36 @@ class Controller:
                     self._follow_drift()
         return request, positions
 
-    def _admit(self, request: Request) -> None:
-        """Bring the user's new groups and segments under their rules, and place the user again."""
-        prices = self.prices.with_segments(request.new_segments)
-        if prices is not self.prices:
-            self._go_on_with(prices, self._ledger.accounts(), moved=True)
-        self.prices.ranker.requests.place_user(request)
-        request.is_unplaced |= bool(request.new_segments)  # there was no room for one more
+    def _serve_in_turn(self, batch: BatchArrays, placements: Placements) -> None:
+        """`_serve` for many requests. The compiled loop stops whenever a mark or a correction is due."""
+        ranker, ledger, between_marks = self.prices.ranker, self._ledger, self._window // N_MARKS
+        fixed = batch, placements, BatchSetting.of(ranker), ranker.constants, ledger.arrays, self._adapts
+        request = fault = 0
+        while request < len(batch.lengths):
+            before = self._requests
+            totals = ledger.totals() if before % between_marks == 0 else None
+            stop = _next_multiple(before, between_marks)
+            if self._adapts:
+                stop = min(stop, _next_multiple(before, RENEW_EVERY))
+            drift = self._gain, self._shift, self._recent_scores
+            request, self._requests, fault = serve_requests(
+                *fixed, *drift, request, bool(fault), before, stop
+            )
+            if self._requests > before:
+                if totals is not None:
+                    ledger.mark(totals)
+                if self._adapts and self._requests % RENEW_EVERY == 0:
+                    self._follow_drift()
+            if fault:
+                ranker.handle_fault(fault, batch.scores[batch.starts[request] : batch.starts[request + 1]])
+
+    def _admit(self, new_segments: Sequence[tuple[str, str]]) -> bool:
+        """Bring new groups of users and segments under their rules. Returns whether any found room."""
+        prices = self.prices.with_segments(new_segments)
+        if prices is self.prices:
+            return False
+        self._go_on_with(prices, self._ledger.accounts(), moved=True)
+        return True
 
     def _go_on_with(self, prices: Prices, accounts: list[Account], *, moved: bool) -> None:
         """Serve from `prices`, with the books of `accounts`, and at the prices in those if `moved`."""
@@ -270,28 +310,36 @@ class Controller:
 
     def _count_faults(self, request: Request, positions: np.ndarray) -> None:
         """Add to `counts` what was amiss with `request`, whose list holds these `positions`."""
-        counts = self._counts
-        counts["short_lists"] += len(positions) < len(request.page.weights)
-        counts["dropped_scores"] += request.n_dropped
-        if request.is_unplaced:
-            if not counts["unplaced_users"]:
-                fields = ", ".join(self.prices.user_fields)
-                logger.warning(
-                    "A request could not be put into the fit's groups of users or its segments, so their "
-                    "rules do not count it. Each request needs a history if the fit had histories%s.",
-                    f", and a `user` with: {fields}" if fields else "",
-                )
-            counts["unplaced_users"] += 1
+        self._counts["short_lists"] += len(positions) < len(request.page.weights)
+        self._counts["dropped_scores"] += int(request.found[N_DROPPED])
+        if request.placement.is_unplaced:
+            self._count_unplaced(1)
         if request.n_unknown and request.numbers is not None:
-            unknown = request.numbers[: len(request.ids)] >= len(self.prices.ranker.requests.catalogue.ids)
-            if not counts["unknown_candidates"]:
-                logger.warning(
-                    "The catalogue lacks the item '%s'. Such items are served without labels, so no rule on "
-                    "a label holds for them until you give a catalogue that has them.",
-                    request.ids[int(unknown.argmax())],
-                )
-            counts["unknown_candidates"] += request.n_unknown
-            counts["unknown_shown"] += int(np.count_nonzero(unknown[positions]))
+            unknown = request.numbers >= len(self.prices.ranker.requests.catalogue.ids)
+            n_shown = int(np.count_nonzero(unknown[positions]))
+            self._count_unknown(request.ids[unknown.argmax()], request.n_unknown, n_shown)
+
+    def _count_unplaced(self, n_requests: int) -> None:
+        """Count requests whose users could not be placed, and warn of the first."""
+        if not self._counts["unplaced_users"]:
+            fields = ", ".join(self.prices.user_fields)
+            logger.warning(
+                "A request could not be put into the fit's groups of users or its segments, so their "
+                "rules do not count it. Each request needs a history if the fit had histories%s.",
+                f", and a `user` with: {fields}" if fields else "",
+            )
+        self._counts["unplaced_users"] += n_requests
+
+    def _count_unknown(self, example: Any, n_candidates: int, n_shown: int) -> None:
+        """Count candidates that the catalogue lacks, and warn of the first, whose id is `example`."""
+        if not self._counts["unknown_candidates"]:
+            logger.warning(
+                "The catalogue lacks the item '%s'. Such items are served without labels, so no rule on "
+                "a label holds for them until you give a catalogue that has them.",
+                example,
+            )
+        self._counts["unknown_candidates"] += n_candidates
+        self._counts["unknown_shown"] += n_shown
 
     def _follow_drift(self) -> None:
         """Bring scores back to the fit's level and spread, for which all of the prices were found."""
@@ -324,7 +372,7 @@ class Controller:
         if updated is not None and same_fit:
             prices = prices.changed({name: getattr(updated, name) for name in PricesFile.model_fields})
         elif updated is not None:
-            same_fit = stored.digest_of(updated) == prices.digest
+            same_fit = digest_of(updated) == prices.digest
         if same_fit and self._adapts:
             self._gain, self._shift, self._recent_scores[:] = state.gain, state.shift, state.recent_scores
         self._go_on_with(prices, state.accounts, moved=same_fit and self._adapts)
@@ -336,13 +384,18 @@ class Controller:
         self._counts = {name: count + state.counts.get(name, 0) for name, count in self._counts.items()}
 
 
+def _next_multiple(count: int, step: int) -> int:
+    """The first multiple of `step` above `count`."""
+    return (count // step + 1) * step
+
+
 def _state_of(earlier: Controller | str | PathLike[str], prices: Prices) -> StateFile:
     """The state of a controller, or that in a file."""
     if isinstance(earlier, Controller):
         return earlier._state()
     if not isinstance(earlier, str | PathLike):
         raise InputError(f"Give a Controller or the path of its saved state, not {type(earlier).__name__}.")
-    return stored.read_state(earlier, prices)
+    return read_state(earlier, prices)
 
 
 def _segments_of(accounts: list[Account]) -> list[tuple[str, str]]:

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recbole_fair.compiled import kernel
 from recbole_fair.core.group_definitions import as_text
@@ -25,9 +27,18 @@ class IdNumbers:
         (self._starts, hashes), self._slots = _split(self._text), _empty_table(len(ids))
         _find(self._text, self._starts, hashes, self._text, self._starts, self._slots, True)
 
-    def of(self, ids: Sequence[Any]) -> np.ndarray:
+    def of(self, ids: Sequence[Any] | pa.StringArray) -> np.ndarray:
         """The number of each of `ids`. Each distinct unknown one gets its own, beyond those of the known."""
-        return _look_up(_joined(ids), self._text, self._starts, self._slots)
+        text = _joined_column(ids) if isinstance(ids, pa.StringArray) else _joined(ids)
+        return _look_up(text, self._text, self._starts, self._slots)
+
+
+def _joined_column(ids: pa.StringArray) -> bytes:
+    """`_joined` for a column without nulls. It makes no Python object for each id."""
+    (text,) = pc.binary_join(pa.ListArray.from_arrays([0, len(ids)], ids), _SEPARATOR)
+    joined = text.as_buffer().to_pybytes() + _SEPARATOR.encode()
+    n_separators = len(joined) - np.count_nonzero(np.frombuffer(joined, np.uint8))
+    return joined if n_separators == len(ids) else _joined(ids.to_pylist())
 
 
 def _joined(ids: Sequence[Any]) -> bytes:

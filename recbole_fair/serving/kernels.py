@@ -12,6 +12,7 @@ from recbole_fair.compiled import inlined, kernel
 from recbole_fair.core.scores import HIGHEST_MASK, MASK_DISTANCE
 from recbole_fair.reranking.hit_chance import TOP, linked, request_chances
 from recbole_fair.reranking.inputs import SUM_TOLERANCE
+from recbole_fair.reranking.methods.optimal.limits.even_cost import LEAST_WEIGHT
 from recbole_fair.reranking.methods.optimal.list_rules import ListRules, broken_counters, keep_list_rules
 from recbole_fair.reranking.methods.optimal.lists import best_list
 
@@ -20,8 +21,10 @@ CLOCK, FIRST_COLUMN, END_COLUMN, FIRST_PRICE, N_GROUPS, DIVIDES, BANS, PER_LIST 
 # What `serve` returns in place of a length. A bad group is BAD_GROUP less the rule's row in the layout.
 BAD_SCORE, BAD_HISTORY, DOUBTFUL_MASKS, BAD_GROUP = -1, -2, -3, -4
 # What it finds on the way: the accuracy that the model's own list and the chosen one are expected to have,
-# the last of the best scores, how far above that their middle lies, and how many caps and floors it breaks.
-OWN, KEPT, LEVEL, SPREAD, N_BROKEN = range(5)
+# the last of the best scores, how far above that their middle lies, how many caps and floors it breaks, and
+# how many scores were NaN.
+OWN, KEPT, LEVEL, SPREAD, N_BROKEN, N_DROPPED = range(N_FOUND := 6)
+EXACT_PART = 2.0**-40  # multiples of it add up without rounding, and so in any order to the same sum
 LEAST_SPREAD = 1e-150  # dividing by less could overflow
 BANDS = 128  # into which `_shortlist` divides the range of the scores
 FEW_GROUPS = 8
@@ -30,6 +33,7 @@ FEW_GROUPS = 8
 @kernel
 def gather(
     numbers: np.ndarray,
+    earlier: np.ndarray,
     scores: np.ndarray,
     n_past: int,
     keep_seen: bool,
@@ -41,7 +45,8 @@ def gather(
     """Turn a request by item numbers into one by groups. What may not be shown gets the score -inf.
 
     Args:
-        numbers: The candidates' items, then the user's `n_past` past items, then those already shown.
+        numbers: The candidates' items.
+        earlier: The user's `n_past` past items, and then those already shown.
         scores: (candidates,) changed in place. Of an item that comes twice, only the best score stays.
         n_past: The length of the history, which may repeat items.
         keep_seen: Whether past items may be shown.
@@ -54,7 +59,7 @@ def gather(
         The number of distinct past items, and the number of unknown candidates.
     """
     size, n_candidates, unknown = 16, len(scores), len(item_table) - 1
-    while size < 3 * len(numbers):
+    while size < 3 * (len(numbers) + len(earlier)):
         size *= 2
     # A hash table by item: its best candidate, or -1, and whether it was counted as a past item.
     keys, owners, counted = np.full(size, -1, np.int32), np.full(size, -1, np.int32), np.zeros(size, np.bool_)
@@ -74,17 +79,17 @@ def gather(
             scores[candidate] = -np.inf
 
     total = 0.0
-    for at in range(n_candidates, len(numbers)):
-        slot, is_past = _slot(keys, numbers[at]), at < n_candidates + n_past
+    for at in range(len(earlier)):
+        slot, is_past = _slot(keys, earlier[at]), at < n_past
         if owners[slot] >= 0 and not (is_past and keep_seen):
             scores[owners[slot]] = -np.inf
         if is_past and not counted[slot]:
             counted[slot] = True
             n_distinct += 1
-            item = min(numbers[at], unknown)
+            item = min(earlier[at], unknown)
             n_groups = count_groups(item_table, item, 0, layout[0, END_COLUMN]) if len(history) else 0
             for column in range(n_groups):
-                history[item_table[item, column]] += 1 / n_groups
+                history[item_table[item, column]] += np.rint(1 / n_groups / EXACT_PART) * EXACT_PART
             total += n_groups > 0
     if total > 0:
         for group in range(len(history)):
@@ -123,7 +128,7 @@ def serve(
     gain: float,
     shift: float,
     traffic: float,
-    value_weight: float,
+    user_places: np.ndarray,
     banned: np.ndarray,
     tracks_loss: bool,
     kl_weight: float,
@@ -139,7 +144,7 @@ def serve(
     A score goes through `link`, is corrected by `gain` and `shift`, and then goes through the map to hits.
 
     Args:
-        scores: (candidates,) changed in place: masks and banned items get -inf.
+        scores: (candidates,) changed in place: NaN, masks and banned items get -inf.
         table: (candidates, columns) their groups.
         shown_table: (earlier ranks, columns) the groups of the items on earlier pages.
         history: (main groups,) the user's shares, or empty.
@@ -157,7 +162,7 @@ def serve(
         gain: The factor that brings the scores back to the fit's spread.
         shift: What is then added.
         traffic: The weight of this list in exposure, against the mean.
-        value_weight: How much this user's values count against the prices and KL.
+        user_places: The places of the user's groups among `prices`, or -1. They set how much values count.
         banned: Like `prices`: whether the group may never be shown.
         tracks_loss: Whether to find OWN and KEPT.
         kl_weight: What a nat of KL costs.
@@ -171,7 +176,7 @@ def serve(
     fault = _check(table, history, layout)
     if fault:
         return fault
-    n_usable = _count_usable(scores, masks_hidden)
+    n_usable = _count_usable(scores, masks_hidden, found)
     if n_usable <= 0:
         return n_usable
     draw = _hash(scores, history, salt)
@@ -194,7 +199,10 @@ def serve(
     length = min(n_usable - _hide_banned(scores, table, layout, banned), len(weights))
     if not length:
         return 0
-    worth, total = np.empty(len(kept)), 0.0
+    worth, total, value_weight = np.empty(len(kept)), 0.0, 1.0
+    for place in user_places:
+        value_weight -= prices[place] if place >= 0 else 0.0
+    value_weight = max(value_weight, LEAST_WEIGHT)
     for at in range(len(kept)):
         worth[at] = value_weight * values[at] if scores[np.uint64(kept[at])] > -np.inf else -np.inf
     for rank in range(length):
@@ -349,15 +357,20 @@ def _check(table: np.ndarray, history: np.ndarray, layout: np.ndarray) -> int:
 
 
 @kernel
-def _count_usable(scores: np.ndarray, masks_hidden: bool) -> int:
-    """The number of scores that may be shown, or a negative code. Plain masks become -inf on the way."""
+def _count_usable(scores: np.ndarray, masks_hidden: bool, found: np.ndarray) -> int:
+    """The number of scores that may be shown, or a negative code. NaN and plain masks become -inf."""
     n_bad = n_finite = n_usual = 0
     for candidate in range(len(scores)):
         n_bad += not scores[candidate] < np.inf
         n_finite += scores[candidate] > -np.inf
         n_usual += scores[candidate] > HIGHEST_MASK
     if n_bad:
-        return BAD_SCORE
+        for candidate in range(len(scores)):
+            if scores[candidate] == np.inf:
+                return BAD_SCORE
+            if np.isnan(scores[candidate]):
+                scores[candidate] = -np.inf
+        found[N_DROPPED] = n_bad
     if n_usual == n_finite or masks_hidden:
         return n_finite
     # Scores that lie far beyond every other are masks to `find_masks` too. It decides the other cases.

@@ -7,7 +7,7 @@ import numpy as np
 
 from recbole_fair.core.rules import Rule
 from recbole_fair.reranking.methods.optimal.list_rules import ListRules
-from recbole_fair.serving.stored import PricesFile
+from recbole_fair.serving.prices_file import PricesFile
 
 
 class PriceRun(NamedTuple):
@@ -41,6 +41,7 @@ class PriceLayout:
         width: The number of columns in a request's table.
         list_rules: The rules within each list, or None. Their counters are by place, not by item.
         counter_of_place: (places,) each group's counter in `list_rules`, or -1.
+        counter_places: (counters, 2) each counter's group's place, and its rule's place for "no group".
     """
 
     def __init__(self, fitted: PricesFile, rules: Sequence[Rule]) -> None:
@@ -71,15 +72,16 @@ class PriceLayout:
         self.rows = np.array(rows, np.int64)
 
         self.list_rules, self.counter_of_place = ListRules.of(rules), np.full(n_places, -1, np.int32)
+        self.counter_places = np.empty((0, 2), np.int64)
         if self.list_rules is not None:
-            self.counter_of_place[self.places_of_counters()] = np.arange(len(self.list_rules.rule))
+            starts = np.array([runs[None].places.start for runs in self.runs])[self.list_rules.rule]
+            self.counter_places = np.column_stack([starts + self.list_rules.group, starts - 1])
+            self.counter_of_place[self.counter_places[:, 0]] = np.arange(len(starts))
             # Requests bring their own groups, which may overlap even where the listed items' do not.
             overlapping = np.array([stored.columns > 1 for stored in fitted.stored_rules])
             no_items = self.list_rules.counters[:0].copy()
             self.list_rules = self.list_rules._replace(counters=no_items, overlapping=overlapping)
 
-    def places_of_counters(self) -> np.ndarray:
-        """For each counter of `list_rules`, the place of its group."""
-        assert self.list_rules is not None
-        starts = np.array([runs[None].places.start for runs in self.runs])
-        return starts[self.list_rules.rule] + self.list_rules.group
+    def most_broken(self, n_ranks: int) -> int:
+        """The most counters of `list_rules` that a page of `n_ranks` ranks can break."""
+        return 0 if self.list_rules is None else n_ranks * self.width + len(self.list_rules.floors)

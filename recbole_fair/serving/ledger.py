@@ -3,7 +3,6 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
@@ -12,7 +11,8 @@ import numpy as np
 from recbole_fair.core.rules import Rule, Verdict
 from recbole_fair.serving.kernels import KEPT, N_BROKEN, OWN
 from recbole_fair.serving.prices import Prices
-from recbole_fair.serving.requests import Page, Request
+from recbole_fair.serving.requests import Request
+from recbole_fair.serving.state_file import Account
 from recbole_fair.serving.steering import (
     DEBT,
     FORGIVEN,
@@ -25,13 +25,13 @@ from recbole_fair.serving.steering import (
     USUAL,
     WAITING,
     WATCHED,
+    LedgerArrays,
+    count_broken,
     steer,
-    steer_loss,
+    steer_losses,
 )
-from recbole_fair.serving.stored import Account
 
 N_MARKS = 10  # the recent window moves on in so many steps
-MOST_WEIGHT = 100  # on a user group's values, in multiples of the fitted weight
 NO_SEGMENT = "not given"  # in a verdict, for the lists that are in no segment
 
 _COLUMNS = {
@@ -94,6 +94,7 @@ class Ledger:
 
     Attributes:
         prices: Like `PriceLayout.prices`, as moved.
+        arrays: Those prices and the books, for the kernels.
     """
 
     def __init__(self, fitted: Prices) -> None:
@@ -106,39 +107,64 @@ class Ledger:
         for _, _, _, low, high, places in self._books.values():
             self._entries[places, LOW] = low
             self._entries[places, HIGH] = np.where((low > 0) | (high < 1), high, NO_CEILING)
-        self._loss_clocks = {
-            book.places.start: clock for clock, book in self._books.items() if book.rule.on == "loss"
-        }
-        self._counter_places = None if layout.list_rules is None else layout.places_of_counters()
+        loss_clocks = np.full(len(self.prices), -1)
+        for clock, book in self._books.items():
+            if book.rule.on == "loss":
+                loss_clocks[book.places] = clock
+        self._tracks_loss = any(fitted.loss_rules)
         self._tally = np.zeros((len(self.prices), WATCHED + 1), np.int32)
         self._watch()
         self._marks: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=N_MARKS)  # past clocks and SERVED
         # By clock: the rows of groups that were served and that these rules lack. They may come back.
         self._absent: dict[int, dict[str, np.ndarray]] = {}
-        self._unit = fitted.fit_summary.price_unit + fitted.kl_weight
+        self.arrays = LedgerArrays(
+            unit=fitted.fit_summary.price_unit + fitted.kl_weight,
+            prices=self.prices,
+            clocks=self._clocks,
+            entries=self._entries,
+            tally=self._tally,
+            counter_places=layout.counter_places,
+            loss_clocks=loss_clocks,
+            fitted_prices=layout.prices,
+        )
 
     def enter(self, request: Request, positions: np.ndarray, adapts: bool) -> None:
         """Count the list at `positions` of `request`, and move the prices if it `adapts`."""
+        books, found, page = self.arrays, request.found, request.page
         steer(
             request.scores,
             request.table,
-            request.layout,
+            request.placement.layout,
             positions,
-            *_attention(request.page, len(positions)),
-            self._unit if adapts else 0.0,
-            self.prices,
-            self._clocks,
-            self._entries,
-            self._tally,
+            *page.attention(len(positions)),
+            books.unit if adapts else 0.0,
+            books.prices,
+            books.clocks,
+            books.entries,
+            books.tally,
         )
-        if request.found[N_BROKEN]:
-            self._enter_broken(request.broken[: int(request.found[N_BROKEN])])
-        if self._loss_clocks:
-            self._enter_loss(request, adapts)
+        if found[N_BROKEN]:
+            count_broken(request.broken[: int(found[N_BROKEN])], books.counter_places, books.entries)
+        if self._tracks_loss:
+            steer_losses(
+                request.placement.user_places,
+                page.size * found[OWN],
+                page.size * found[KEPT],
+                adapts,
+                books.loss_clocks,
+                books.fitted_prices,
+                books.prices,
+                books.clocks,
+                books.entries,
+            )
 
-    def mark(self) -> None:
-        """Note the totals as they are. The recent window begins at the oldest of the last `N_MARKS` marks."""
-        self._marks.append((self._clocks.copy(), self._entries[:, SERVED].copy()))
+    def totals(self) -> tuple[np.ndarray, np.ndarray]:
+        """A copy of the clocks, and of what each group was served."""
+        return self._clocks.copy(), self._entries[:, SERVED].copy()
+
+    def mark(self, totals: tuple[np.ndarray, np.ndarray]) -> None:
+        """Note some `totals`. The recent window begins at the oldest of the last `N_MARKS` marks."""
+        self._marks.append(totals)
 
     def main_shares(self) -> np.ndarray:
         """Each main group's share of all that was served."""
@@ -200,7 +226,7 @@ class Ledger:
         with them its label, goes on with a spare account of those groups.
         """
         for _ in range(min(max((len(account.window) for account in accounts), default=0), N_MARKS)):
-            self.mark()
+            self.mark(self.totals())
         spare = defaultdict[tuple[bool, str, str, str | None], list[Account]](list)
         for account in accounts:
             spare[account.rule == "target", account.on, account.grouping, account.segment].append(account)
@@ -228,25 +254,6 @@ class Ledger:
     def _watch(self) -> None:
         """Tell the kernel which groups it must look at even when they are not shown."""
         self._tally[:, WATCHED] = (self.prices != 0) | (self._entries[:, LOW] > 0)
-
-    def _enter_broken(self, counters: np.ndarray) -> None:
-        """Count one list that breaks the list rules at these `counters`."""
-        assert self._layout.list_rules is not None and self._counter_places is not None
-        self._entries[self._counter_places[counters], SERVED] += 1
-        for number in set(self._layout.list_rules.rule[counters].tolist()):
-            self._entries[self._layout.runs[number][None].places.start - 1, SERVED] += 1
-
-    def _enter_loss(self, request: Request, adapts: bool) -> None:
-        """Count what the list cost its user, in each of their groups that is under a rule."""
-        own, kept = request.page.size * request.found[OWN], request.page.size * request.found[KEPT]
-        if not own > 0:  # a share of it would mean nothing
-            return
-        for place in request.user_places:
-            if (clock := self._loss_clocks.get(place)) is not None:
-                lowest = MOST_WEIGHT * (self._layout.prices[place] - 1)
-                steer_loss(
-                    place, clock, own, own - kept, adapts, lowest, self.prices, self._clocks, self._entries
-                )
 
     def _open(self, clock: int, account: Account, with_prices: bool) -> None:
         """Fill the book of this `clock` from `account`."""
@@ -312,12 +319,3 @@ def _eased(rule: Rule, forgiven: np.ndarray) -> Rule:
     low = np.where(exact | (forgiven > 0), rule.low - forgiven, rule.low)
     high = np.where(exact | (forgiven < 0), rule.high - forgiven, rule.high)
     return replace(rule, low=low.clip(0, 1), high=high.clip(0, 1))
-
-
-@lru_cache(maxsize=1024)
-def _attention(page: Page, length: int) -> tuple[float, np.ndarray, np.ndarray]:
-    """`size`, `shares` and `most`, as `steer` takes them, for a list that fills `length` ranks of `page`."""
-    weights = page.weights[:length]
-    shares = weights / weights.sum()
-    size = page.size * float(weights.sum() / page.weights.sum()) if page.first else 1.0
-    return size, shares, np.append(0, np.sort(shares)[::-1].cumsum())

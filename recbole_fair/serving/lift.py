@@ -236,6 +236,37 @@ class Lift:
         added = [self.item_ids[item] for item in items[0, len(ids) :].tolist() if item != NO_ITEM]
         return ids + added, lifted[: len(ids) + len(added)]
 
+    def apply_to_rows(
+        self,
+        items: np.ndarray,
+        scores: np.ndarray,
+        histories: Histories,
+        user_ids: Sequence[Any],
+        users: Sequence[Mapping[str, Any] | None],
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`apply` for many requests, on the numbers that `numbers_of` gives.
+
+        Args:
+            items: (requests, candidates) with -1 for an unknown item, and for a gap.
+            scores: Like `items`, with -inf in a gap.
+            histories: Each request's known past items.
+            user_ids: Each one's `user_id`.
+            users: Each one's `user`.
+
+        Returns:
+            The items that it adds, as (requests, added) with -1 for none, and the lifted scores, as
+            (requests, candidates + added).
+        """
+        model, width = self._model, items.shape[1]
+        if model.n_added:
+            items, scores = model.add_candidates(histories, items, scores)
+        added, lifted = items[:, width:], model.rescore(histories, items, scores, width)
+        if self._description.users is not None:
+            for row, (user_id, user) in enumerate(zip(user_ids, users, strict=True)):
+                if not self._description.users.include(user_id, histories[row], user):
+                    added[row], lifted[row] = NO_ITEM, scores[row]
+        return added, lifted
+
     def __repr__(self) -> str:
         return f"Lift({len(self.item_ids):,} items, {len(self._model.chances.links.targets):,} links)"
 
@@ -247,19 +278,19 @@ class Lift:
             raise InputError("scores must be a list of numbers, one for each of item_ids, or None.") from None
         if given.shape != (len(ids),):
             raise InputError(f"There are {len(ids):,} item_ids, but scores has the shape {given.shape}.")
-        taken = self._numbered([] if past is None else as_list(past, "past_item_ids"))
+        taken = self.numbers_of([] if past is None else as_list(past, "past_item_ids"))
         taken = taken[taken != NO_ITEM]
         bounds = np.array([0, len(taken)], np.int64)
-        return self._numbered(ids)[None], given[None], Histories(taken, bounds[:1], bounds[1:])
+        return self.numbers_of(ids)[None], given[None], Histories(taken, bounds[:1], bounds[1:])
 
-    def _numbered(self, ids: list[Any]) -> np.ndarray:
-        """Each id's number, or -1."""
+    def numbers_of(self, ids: Sequence[Any]) -> np.ndarray:
+        """The index into `item_ids` of each of `ids`, or -1."""
         try:
             numbers = np.fromiter(map(self._numbers.get, ids, repeat(NO_ITEM)), np.int32, len(ids))
         except TypeError:
             raise InputError("Each item id must be text or a whole number.") from None
         if ids and isinstance(ids[0], bytes):
-            return self._numbered(list(map(as_text, ids)))
+            return self.numbers_of(list(map(as_text, ids)))
         return numbers
 
     def _lifts(self, user_id: Any, history: Histories, user: Mapping[str, Any] | None) -> bool:

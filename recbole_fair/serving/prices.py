@@ -1,9 +1,8 @@
-"""`optimal`'s prices: from a fit to a file, and to one request's list."""
+"""`rf.Prices`: what `optimal` has fitted, as a caller saves it, changes it and serves from it."""
 
 import logging
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -13,12 +12,6 @@ import numpy as np
 from pydantic import Field
 
 from recbole_fair.core.exposure import Membership
-from recbole_fair.core.group_definitions import (
-    FOCUS,
-    OTHER,
-    ItemGrouping,
-    as_text,
-)
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.rules import Bounds, Rule
@@ -27,37 +20,34 @@ from recbole_fair.files.reading.columns import ITEM, USUAL
 from recbole_fair.files.reading.labels import LabelTable
 from recbole_fair.files.reading.source import Source
 from recbole_fair.reranking import api
-from recbole_fair.reranking.fit import GroupWeights, RulePrices, SegmentPrices
 from recbole_fair.reranking.inputs import as_target
 from recbole_fair.reranking.pandas_labels import LabelOrder
 from recbole_fair.reranking.solving import Reranked
-from recbole_fair.serving import stored
-from recbole_fair.serving.catalogue import CatalogueUpdate, as_list, by_name
-from recbole_fair.serving.ranker import Ranker
-from recbole_fair.serving.stored import (
-    MAIN_GROUP_FIELDS,
-    FitSummary,
+from recbole_fair.serving.catalogue import CatalogueUpdate, as_list
+from recbole_fair.serving.json_files import write_json
+from recbole_fair.serving.price_fields import bounds_fields, fields_after_update, fields_of_fit
+from recbole_fair.serving.prices_file import (
+    PRICES_FORMAT,
     PricesFile,
-    StoredBounds,
     StoredLift,
     StoredUserGroups,
+    digest_of,
+    file_hash,
+    read_prices,
 )
+from recbole_fair.serving.ranker import Ranker
 
 if TYPE_CHECKING:
     from recbole_fair.serving.lift import Lift
 
 logger = logging.getLogger("recbole_fair")
 
-_BySegment = Mapping[str | None, np.ndarray]  # a rule's prices, as `StoredRule.prices_by_segment` gives them
-
-_FROM_THE_FIT = ("kl_weight", "k", "weighting", "scale", "tie_width", "hit_chance")
-
 
 class Prices(PricesFile):
     """All that is needed to rerank one request as a fitted `optimal` would. It never changes.
 
     Get them from `fit`, `from_result` or `load`. Their attributes are the fields of the file, which
-    `stored.PricesFile` describes. To keep the rules while traffic drifts, serve them through a `Controller`.
+    `PricesFile` describes. To keep the rules while traffic drifts, serve them through a `Controller`.
     """
 
     lift: Any = Field(None, exclude=True, description="The `Lift` that rescores each request first, or None.")
@@ -114,44 +104,17 @@ class Prices(PricesFile):
             lowest_is_best: Whether the fit had the model's scores negated. Requests then are too.
             lift: What had rescored the scores of the fit. Requests then go through it too.
         """
-        fit, policy, traffic = result.fit, result.policy, result.audience.traffic
-        if not (result.feasible or result.misses_only_list_floors):
-            raise InputError(
-                "'optimal' missed the target or max_c_kl, or a rule, so its prices are not fit to serve. "
-                "Relax them, or fit on more users or candidates."
-            )
-        if fit is None:
-            raise InputError("These lists hold no prices. Rerank with the method 'optimal'.")
-        main = policy.groups
-        if group_names is not None:
-            names = tuple(map(as_text, as_list(group_names, "group_names")))
-            if not len(names) == len(set(names)) == len(main.names):
-                raise InputError(f"group_names must be {len(main.names)} distinct names, one for each price.")
-            main = replace(main, names=names)
-        target = replace(policy.target.tightened(), grouping=main) if policy.target else _unbounded(main)
-        rules, prices = [target], list[_BySegment]([{None: np.array(fit.prices)}])
-        for rule, priced in zip(policy.rules, fit.rule_prices, strict=True):
-            if rule.on != "loss":
-                rule, own = _as_served(rule.tightened(), priced, policy.groups)
-                rules.append(rule)
-                prices.append(own)
-
-        ids = None if item_ids is None else list(map(as_text, as_list(item_ids, "item_ids")))
-        if ids is not None and not len(ids) == len(set(ids)) == policy.n_items:
-            raise InputError(f"item_ids must be {policy.n_items:,} distinct ids, one for each item.")
-        fields = {name: getattr(fit, name) for name in _FROM_THE_FIT}
-        fields["fit_summary"] = {name: getattr(fit, name) for name in FitSummary.model_fields}
-        fields["user_groups"] = _user_group_fields(fit.group_weights, policy.loss_rules)
-        if traffic is not None:
-            fields["mean_traffic"] = float(traffic[result.slots.lengths > 0].mean())
-        fields |= {"separators": dict(separators or {}), "keep_seen": keep_seen, "lift": lift}
-        fields["lowest_is_best"] = lowest_is_best
-        return cls.parse(fields | _rule_fields(rules, prices, ids), "prices")
+        reading = {
+            "separators": dict(separators or {}),
+            "keep_seen": keep_seen,
+            "lowest_is_best": lowest_is_best,
+        }
+        return cls.parse(fields_of_fit(result, group_names, item_ids) | reading | {"lift": lift}, "prices")
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
         """The prices that `save` wrote to `path`, in this or any earlier release."""
-        fields = stored.read_prices(path)
+        fields = read_prices(path)
         try:
             if (beside := fields.pop("lift", None)) is not None:
                 fields["lift"] = _load_lift(Path(path).parent, StoredLift.parse(beside, "prices.lift"))
@@ -167,8 +130,8 @@ class Prices(PricesFile):
         fields = self.model_dump(mode="json")
         if self.lift is not None:
             self.lift.save(beside := lift_path(path))
-            fields["lift"] = StoredLift(file=beside.name, sha256=stored.file_hash(beside)).model_dump()
-        stored.write_json(path, stored.PRICES_FORMAT, fields)
+            fields["lift"] = StoredLift(file=beside.name, sha256=file_hash(beside)).model_dump()
+        write_json(path, PRICES_FORMAT, fields)
 
     @cached_property
     def all_rules(self) -> tuple[Rule, ...]:
@@ -206,7 +169,7 @@ class Prices(PricesFile):
     @cached_property
     def digest(self) -> str:
         """A hash by which a saved state recognises these prices."""
-        return stored.digest_of(self)
+        return digest_of(self)
 
     @property
     def needs_history(self) -> bool:
@@ -242,7 +205,7 @@ class Prices(PricesFile):
             rule = Rule.of_bounds("target", groups, target.low, target.high)
         else:
             rule = Rule.of_bounds("target", groups, target.low, target.high).tightened()
-        return self.changed({"target": _bounds_fields(rule), "bounds_known": True})
+        return self.changed({"target": bounds_fields(rule), "bounds_known": True})
 
     def with_lift(self, lift: "Lift | None") -> Self:
         """The same prices behind another `lift`, such as one that has learnt from later days, or none."""
@@ -296,21 +259,8 @@ class Prices(PricesFile):
         separators = self.separators | dict(split)
         table = LabelTable(source, ITEM, separators, notes)
         update = CatalogueUpdate(table, self.items.ids if self.items else (), notes)
-        main, *others = self.all_rules
-        if group_column not in (None, self.definition and self.definition.field):
-            main = replace(main, grouping=replace(main.grouping, label=group_column, definition=None))
-        needed = bool(group_column or self.kl_weight or main.bounded.any() or any(self.prices))
-        rules = [update.apply(main, needed=needed), *(update.apply(rule, needed=True) for rule in others)]
-        prices = [
-            {
-                segment: by_name(own, old.grouping, new.grouping, 0)
-                for segment, own in one.prices_by_segment().items()
-            }
-            for one, old, new in zip(self.stored_rules, self.all_rules, rules, strict=True)
-        ]
-        fields = _rule_fields(rules, prices, update.ids) | {"separators": separators}
-        fields["items"]["retired"] = update.retired.tolist()
-        return self.changed(fields), update
+        fields = fields_after_update(self, self.all_rules, update, group_column)
+        return self.changed(fields | {"separators": separators}), update
 
     def groups_of(self, item_ids: Iterable[Any]) -> np.ndarray:
         """(items, columns): the `item_groups` that `rerank` takes for `item_ids`, compared as text.
@@ -387,77 +337,6 @@ def _load_lift(folder: Path, beside: StoredLift) -> "Lift":
     if not path.is_file():
         raise InputError(f"these prices need their lift, {path}, which is missing. Copy the two together.")
     lift = Lift.load(path)
-    if stored.file_hash(path) != beside.sha256:
+    if file_hash(path) != beside.sha256:
         raise InputError(f"{path} is not the lift that these prices were saved with. Copy the two together.")
     return lift
-
-
-def _unbounded(groups: Grouping) -> Rule:
-    """Stands in for the target where there is none."""
-    low, high = np.zeros(len(groups.names)), np.ones(len(groups.names))
-    return Rule("target", groups, low, high, divides=True, is_target=True)
-
-
-def _as_served(rule: Rule, priced: RulePrices, main: Grouping) -> tuple[Rule, _BySegment]:
-    """A further `rule` and its prices, with the changes that one given as arrays needs."""
-    groups, n_added = rule.grouping, 0
-    if groups.label == main.label and not np.array_equal(groups.membership.groups, main.membership.groups):
-        groups = replace(groups, label=rule.label)  # groupings from arrays all have the same name
-    if groups.names == (FOCUS,) and groups.definition is None:
-        # The rule was given as a mask. With the other items as group 0, a request can give that very mask.
-        groups = replace(groups, names=(OTHER, FOCUS), membership=Membership(groups.membership.groups + 1, 2))
-        rule, n_added = replace(rule, low=np.append(0, rule.low), high=np.append(1, rule.high)), 1
-    given: dict[str | None, RulePrices | SegmentPrices] = {None: priced}
-    given.update((one.segment, one) for one in priced.by_segment)
-    prices = {segment: np.zeros(len(groups.names)) for segment in given}
-    for segment, sparse in given.items():
-        prices[segment][n_added:][sparse.groups] = sparse.prices
-    return replace(rule, grouping=groups), prices
-
-
-def _user_group_fields(fitted: Sequence[GroupWeights], loss_rules: Sequence[Rule]) -> list[dict[str, Any]]:
-    """The fields of a `StoredUserGroups` for each of a fit's weights. Those of rules are in their order."""
-    rules = iter(loss_rules)
-    return [
-        groups.model_dump(exclude={"losses"}) | {"max_loss": next(rules).high.tolist() if groups.rule else []}
-        for groups in fitted
-    ]
-
-
-def _bounds_fields(rule: Rule) -> dict[str, Any]:
-    """The fields of a `StoredBounds`."""
-    low, high = rule.low.tolist(), rule.high.tolist()
-    return {"low": low, "high": high, "divides": rule.divides, "formula": rule.formula}
-
-
-def _rule_fields(
-    rules: Sequence[Rule], prices: Sequence[_BySegment], item_ids: Sequence[str] | None
-) -> dict[str, Any]:
-    """The fields of a prices file that hold the `rules`, the target first, their `prices` and the items."""
-    described = []
-    for rule, own in zip(rules, prices, strict=True):
-        groups = rule.grouping
-        definition = groups.definition if isinstance(groups.definition, ItemGrouping) else None
-        by_segment = [
-            {
-                "segment": segment,
-                "groups": np.flatnonzero(dense).tolist(),
-                "prices": dense[dense != 0].tolist(),
-            }
-            for segment, dense in own.items()
-            if segment is not None
-        ]
-        fields = _bounds_fields(rule) | {
-            name: getattr(rule, name) for name in ("label", "on", "per_list", "by")
-        }
-        fields |= {"grouping": groups.label, "definition": definition, "group_names": groups.names}
-        fields |= {"prices": own[None].tolist(), "by_segment": by_segment}
-        described.append(fields | {"columns": groups.membership.groups.shape[1]})
-    main, *others = described
-    fields = {name: main[name] for name in MAIN_GROUP_FIELDS} | {"rules": others, "target": None}
-    if rules[0].bounded.any() or not rules[0].divides:
-        fields["target"] = {name: main[name] for name in StoredBounds.model_fields}
-    if item_ids is not None:
-        table = np.hstack([rule.grouping.membership.groups for rule in rules])
-        fields["items"] = {"ids": item_ids, "groups": table.T.tolist()}
-    return fields

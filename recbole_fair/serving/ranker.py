@@ -10,11 +10,10 @@ from recbole_fair.core.rules import Rule
 from recbole_fair.core.scores import HIGHEST_MASK, MASK_DISTANCE, find_masks
 from recbole_fair.errors import InputError
 from recbole_fair.reranking.hit_chance import LINKS
-from recbole_fair.reranking.methods.optimal.limits.even_cost import LEAST_WEIGHT
 from recbole_fair.serving.kernels import BAD_GROUP, BAD_HISTORY, BAD_SCORE, DOUBTFUL_MASKS, serve
 from recbole_fair.serving.layout import PriceLayout
+from recbole_fair.serving.prices_file import PricesFile
 from recbole_fair.serving.requests import Request, RequestMaker
-from recbole_fair.serving.stored import PricesFile
 
 if TYPE_CHECKING:
     from recbole_fair.serving.lift import Lift
@@ -31,6 +30,8 @@ class Ranker:
     Attributes:
         layout: Where each group's price lies.
         requests: Turns a caller's arguments into a `Request`.
+        constants: The last arguments of `serve`, which are the same for all requests.
+        drift_depth: How many of a request's best scores tell their level and their spread.
     """
 
     def __init__(self, fitted: PricesFile, rules: Sequence[Rule], lift: "Lift | None") -> None:
@@ -38,7 +39,8 @@ class Ranker:
         self.requests = RequestMaker(fitted, self.layout, lift)
         # The kernel applies the link itself, since the correction for drift lies between it and the map.
         unlinked = chance and chance.model_validate(chance.model_dump() | {"link": "identity"})
-        self._constants = (
+        self.drift_depth = max(fitted.k, 2)
+        self.constants = (
             self.layout.banned,
             any(groups.rule for groups in fitted.user_groups),
             fitted.kl_weight,
@@ -69,9 +71,6 @@ class Ranker:
         """
         scores, page, masks_hidden = request.scores, request.page, False
         positions = np.empty(len(page.weights), np.int32)
-        value_weight = 1.0
-        for place in request.user_places:
-            value_weight -= prices[place]
         while len(scores):
             length = serve(
                 scores,
@@ -80,31 +79,32 @@ class Ranker:
                 request.history,
                 request.salt,
                 request.history_length,
-                request.layout,
+                request.placement.layout,
                 page.weights,
                 page.logs,
                 positions,
                 request.found,
                 request.broken,
-                max(self._fitted.k, 2) if measures else 0,
+                self.drift_depth if measures else 0,
                 masks_hidden,
                 prices,
                 gain,
                 shift,
                 request.traffic,
-                max(value_weight, LEAST_WEIGHT),
-                *self._constants,
+                request.placement.user_places,
+                *self.constants,
             )
             if length >= 0:
                 return positions[:length]
-            if length == DOUBTFUL_MASKS:
-                _hide_masks(scores, self._fitted.fit_summary.score_level)
-                masks_hidden = True
-            elif length == BAD_SCORE and (missing := np.isnan(scores)).any():
-                scores[missing], request.n_dropped = -np.inf, int(missing.sum())
-            else:
-                raise self._refusal(length)
+            self.handle_fault(length, scores)
+            masks_hidden = True
         return positions[:0]
+
+    def handle_fault(self, fault: int, scores: np.ndarray) -> None:
+        """Refuse a request for which `serve` gave `fault`, unless hiding masks among its `scores` will do."""
+        if fault != DOUBTFUL_MASKS:
+            raise self._refusal(fault)
+        _hide_masks(scores, self._fitted.fit_summary.score_level)
 
     def _refusal(self, fault: int) -> InputError:
         """The message for the code `fault`, which the kernel returned in place of a list."""

@@ -4,6 +4,8 @@ Each price takes a step of dual ascent, towards a share that also repays what wa
 that had a candidate are touched. Each then catches up on the lists that it sat out.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from recbole_fair.compiled import inlined, kernel
@@ -17,7 +19,7 @@ from recbole_fair.serving.kernels import (
     count_groups,
 )
 
-# The columns of the entries, which have a row for each price. `stored.Account` explains the first ones.
+# The columns of the entries, which have a row for each price. `state_file.Account` explains the first ones.
 # LAST_SEEN is the rule's clock when the group was last touched, and SHARE its part of the list at hand.
 SERVED, DEBT, WAITING, LOW, HIGH, FORGIVEN, USUAL, LAST_SEEN, SHARE = range(9)
 # The columns of the tally, which every candidate touches. It is kept small, so that it stays in the cache.
@@ -33,6 +35,21 @@ MOST_WAITING = 0.5  # of the steps that could not help, so that an outage ends w
 HIGHEST_PRICE = 1e6  # in units
 USUAL_LISTS = 200  # over about so many, the accuracy of a user group's usual list is averaged
 LOSS_PACE = 4.0  # a user group's weight takes larger steps, since it is moved only by its own users
+MOST_WEIGHT = 100  # on a user group's values, in multiples of the fitted weight
+MEASURE_EVERY = 3  # requests, between two whose scores are measured to tell their drift
+
+
+class LedgerArrays(NamedTuple):
+    """What the kernels below read and change. Their docstrings explain each field."""
+
+    unit: float
+    prices: np.ndarray
+    clocks: np.ndarray
+    entries: np.ndarray
+    tally: np.ndarray
+    counter_places: np.ndarray
+    loss_clocks: np.ndarray
+    fitted_prices: np.ndarray
 
 
 @kernel
@@ -119,42 +136,68 @@ def steer(
 
 
 @kernel
-def steer_loss(
-    place: int,
-    clock: int,
+def count_broken(counters: np.ndarray, counter_places: np.ndarray, entries: np.ndarray) -> None:
+    """Count one list that breaks some list rules: once for each group, and once for each rule.
+
+    Args:
+        counters: The counters that it breaks.
+        counter_places: (counters, 2) for each counter, the rows in `entries` of its group and of its rule.
+        entries: As in `steer`.
+    """
+    for at in range(len(counters)):
+        of_group, of_rule = counter_places[counters[at], 0], counter_places[counters[at], 1]
+        entries[of_group, SERVED] += 1
+        is_first = True
+        for earlier in range(at):
+            is_first &= counter_places[counters[earlier], 1] != of_rule
+        entries[of_rule, SERVED] += is_first
+
+
+@kernel
+def steer_losses(
+    user_places: np.ndarray,
     own: float,
-    lost: float,
+    kept: float,
     adapts: bool,
-    lowest: float,
+    loss_clocks: np.ndarray,
+    fitted_prices: np.ndarray,
     prices: np.ndarray,
     clocks: np.ndarray,
     entries: np.ndarray,
 ) -> None:
-    """Enter what one list cost a group of users, and move the weight on their values.
+    """Enter what one list cost its user, in each of their groups under a rule, and move those weights.
 
-    A loss is kept like a share under a ceiling: the group's clock counts its `own` accuracy, what it `lost`
+    A loss is kept like a share under a ceiling: the group's clock counts its `own` accuracy, what it lost
     is SERVED, and its price is the negative of what it adds to the weight.
 
     Args:
-        place: The group's row in `prices` and `entries`.
-        clock: Its index into `clocks`.
+        user_places: The rows of the user's groups in `prices` and `entries`, or -1.
         own: The accuracy that the model's own list is expected to have.
-        lost: How much less the served one has.
-        adapts: Whether the weight moves.
-        lowest: The price goes no lower, so that a rule that is out of reach does not undo all the others.
+        kept: That of the served one.
+        adapts: Whether the weights move.
+        loss_clocks: Like `prices`: the index into `clocks` of a group of users under a rule, or -1.
+        fitted_prices: The `prices` before any moved.
         prices: As in `steer`.
         clocks: Likewise.
         entries: Likewise.
     """
-    clocks[clock] += own
-    entries[place, SERVED] += lost
-    usual = entries[place, USUAL] or own
-    usual = entries[place, USUAL] = usual + (own - usual) / USUAL_LISTS
-    price, debt, high = prices[place], entries[place, DEBT], entries[place, HIGH]
-    entries[place, DEBT], step = _after(own / usual, lost / usual, debt, 0.0, price, 0.0, high)
-    if adapts:
-        step = min(max(LOSS_PACE * step, -MOST_WAITING), MOST_WAITING)
-        prices[place] = min(max(_moved(price, step, 1.0, False), lowest), 0.0)
+    if not own > 0:  # a share of it would mean nothing
+        return
+    lost = own - kept
+    for place in user_places:
+        if place < 0 or loss_clocks[place] < 0:
+            continue
+        clocks[loss_clocks[place]] += own
+        entries[place, SERVED] += lost
+        usual = entries[place, USUAL] or own
+        usual = entries[place, USUAL] = usual + (own - usual) / USUAL_LISTS
+        price, debt, high = prices[place], entries[place, DEBT], entries[place, HIGH]
+        entries[place, DEBT], step = _after(own / usual, lost / usual, debt, 0.0, price, 0.0, high)
+        if adapts:
+            step = min(max(LOSS_PACE * step, -MOST_WAITING), MOST_WAITING)
+            # The weight is limited, so that a rule that is out of reach does not undo all the others.
+            lowest = MOST_WEIGHT * (fitted_prices[place] - 1)
+            prices[place] = min(max(_moved(price, step, 1.0, False), lowest), 0.0)
 
 
 @inlined

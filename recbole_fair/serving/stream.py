@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recbole_fair.compiled import kernel
+from recbole_fair.core.exposure import NO_ITEM
 from recbole_fair.core.grouping import UNLABELLED
+from recbole_fair.core.histories import Histories
 from recbole_fair.core.rules import Verdict
 from recbole_fair.core.slots import Reach
 from recbole_fair.errors import InputError
@@ -17,9 +21,11 @@ from recbole_fair.files.reading.formats import BadCell
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.list_cells import split_cells
 from recbole_fair.serving.controller import Controller
+from recbole_fair.serving.request_batch import BatchLists, RequestBatch
 from recbole_fair.serving.shuffling import hashes, whole_users
 
 SEEN = "seen"  # the column that is true in a row of history
+_UNKNOWN_ID = "unknown id"  # the column that holds the id of an item that the catalogue lacks
 SLOTS_PER_BATCH = 1 << 18  # of the lists that are handed on at a time
 SCHEMA = pa.schema(
     {USER: pa.string(), RANK: pa.int32(), ITEM: pa.string(), SCORE: pa.float64(), "group": pa.string()}
@@ -50,7 +56,7 @@ class Stream:
                 "These prices were fitted with traffic weights, but a stream counts each user once. Fit them "
                 "without."
             )
-        self.server, self._keep_seen = server, keep_seen or server.prices.keep_seen
+        self.server, self._keep_seen = server, bool(keep_seen or server.prices.keep_seen)
         self._catalogue, self._rules = server.prices.ranker.requests.catalogue, server.prices.all_rules
         self.event_columns = [] if server.prices.lift is None else [TIME, LABEL]
         self._fields = server.prices.user_fields
@@ -93,7 +99,7 @@ class Stream:
         for message, where in faults.items():
             if where.any():
                 raise InputError(f"{place(int(where.argmax()))}: {message}")
-        columns = {USER: users, ITEM: items, SCORE: scores, SEEN: seen}
+        columns = {USER: users, **self._item_columns(items), SCORE: scores, SEEN: seen}
         for name in self.event_columns:
             columns[name] = np.full(len(users), np.nan)
             if name in events:
@@ -108,88 +114,135 @@ class Stream:
 
     def lists(self, rows: Iterable[pa.RecordBatch], folder: Path | None = None) -> Iterator[pa.RecordBatch]:
         """The lists for all `rows`, in `SCHEMA`. Rows beyond the limit of memory wait in `folder`."""
-        for table in whole_users(rows, folder):
-            yield from self._lists_of_whole_users(table)
-
-    def _lists_of_whole_users(self, table: pa.Table) -> Iterator[pa.RecordBatch]:
-        """Serve each user in `table`, which holds all of their rows."""
-        users = table[USER].combine_chunks().dictionary_encode()
-        labels = {field: _by_user(users, table[str(at)], field) for at, field in enumerate(self._fields)}
-        if table[ITEM].null_count:
-            has_item = table[ITEM].is_valid().combine_chunks()
-            users, table = users.filter(has_item), table.filter(has_item)
-        item_ids, items, known = self._in_catalogue_order(table[ITEM])
-        rows, scores, seen = users.indices.to_numpy(), table[SCORE].to_numpy(), table[SEEN].to_numpy()
-        self.n_candidates += int(np.count_nonzero(~seen))
-        self.n_unknown_seen += int(np.count_nonzero(seen & ~known[items]))
-
-        # Candidates go in the catalogue's order, so that the order of the rows decides no tie.
-        scored, past = np.flatnonzero(~seen), np.flatnonzero(seen)
-        pairs = rows.astype(np.int64) * len(item_ids) + items
-        scored = scored[np.argsort(pairs[scored])]
-        if self.event_columns:
-            disliked = table[LABEL].to_numpy() <= 0
-            if not self._keep_seen:  # they are no part of the history, but were seen all the same
-                scores = np.where(np.isin(pairs, pairs[seen & disliked]), -np.inf, scores)
-            past = past[~disliked[past]]
-            past = past[np.argsort(table[TIME].to_numpy()[past], kind="stable")]
-        past = past[np.argsort(rows[past], kind="stable")]
-        if (repeated := np.diff(pairs[scored]) == 0).any():
-            row = scored[repeated.argmax()]
-            raise InputError(
-                f"User '{shorten(users[row].as_py())}' has two scores for item "
-                f"'{shorten(item_ids[items[row]])}'. Keep one row for each pair."
-            )
-        edges = np.arange(len(users.dictionary) + 1)
-        starts, past_starts = np.searchsorted(rows[scored], edges), np.searchsorted(rows[past], edges)
-        candidates, history, scores = item_ids[items[scored]], item_ids[items[past]], scores[scored]
-
-        # A controller's lists depend on the order of the users, so the input must not set that either.
-        listed = np.flatnonzero(np.diff(starts))
-        listed = listed[np.argsort(hashes(users.dictionary)[listed], kind="stable")]
-        self.n_users += len(listed)
-        self.n_with_history += int(np.count_nonzero(np.isin(listed, rows[past[known[items[past]]]])))
         step = max(SLOTS_PER_BATCH // self.server.prices.k, 1)
-        for first in range(0, len(listed), step):
-            some, served = listed[first : first + step], []
-            keys = users.dictionary.take(some)
-            for user, key in zip(some.tolist(), keys.to_pylist(), strict=True):
-                own, own_past = slice(*starts[user : user + 2]), slice(*past_starts[user : user + 2])
-                request = candidates[own].tolist(), scores[own], history[own_past].tolist(), key
-                columns = {field: values[user] for field, values in labels.items()}
-                self.n_with_labels += any(columns.values())
-                served.append(
-                    self.server.recommend_with_scores(*request, user=columns, keep_seen=self._keep_seen)
-                )
-            yield self._as_batch(keys, served)
+        for table in whole_users(rows, folder):
+            requests = self._requests_in(table)
+            for first in range(0, len(requests), step):
+                some = requests.take(first, first + step)
+                yield self._in_long_form(some.keys, self.server.serve_batch(some))
 
-    def _in_catalogue_order(self, column: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The distinct ids of `column`, each row's index into them, and a mask of those that are known.
+    def _item_columns(self, items: pa.Array) -> dict[str, Any]:
+        """The `items` by their numbers, which are quicker to move than ids. A null gets -1."""
+        n_listed = len(self._catalogue.ids)
+        numbers = self._catalogue.numbers(items.fill_null("")).clip(max=n_listed)
+        if items.null_count:
+            numbers[items.is_null().to_numpy(False)] = NO_ITEM
+        is_unknown = numbers == n_listed
+        unknown_ids = (
+            pc.if_else(is_unknown, items, None) if is_unknown.any() else pa.nulls(len(items), items.type)
+        )
+        return {ITEM: numbers, _UNKNOWN_ID: unknown_ids}
 
-        Unknown ids come last, sorted as text.
-        """
-        coded = column.combine_chunks().dictionary_encode()
-        ids, n_known = coded.dictionary.to_numpy(False), len(self._catalogue.ids)
-        numbers = self._catalogue.numbers(ids.tolist()).clip(max=n_known)
-        keys = pa.table({"number": numbers, "id": coded.dictionary})
-        order = pc.sort_indices(keys, [("number", "ascending"), ("id", "ascending")]).to_numpy()
-        return ids[order], np.argsort(order)[coded.indices.to_numpy()], numbers[order] < n_known
+    def _requests_in(self, table: pa.Table) -> RequestBatch:
+        """A request for each user who has a score in `table`, which holds all of their rows."""
+        users = table[USER].combine_chunks().dictionary_encode()
+        owners, n_users, n_listed = users.indices.to_numpy(), len(users.dictionary), len(self._catalogue.ids)
+        items, unknown_ids = self._numbered_items(table)
+        scores, seen = table[SCORE].to_numpy(), table[SEEN].to_numpy()
+        scored, past = np.flatnonzero(~seen & (items != NO_ITEM)), np.flatnonzero(seen & (items != NO_ITEM))
+        self.n_candidates += len(scored)
+        self.n_unknown_seen += int(np.count_nonzero(items[past] >= n_listed))
+        if self.event_columns:
+            if not self._keep_seen:  # as in the fit, `lift` finds the seen items hidden
+                pairs = owners.astype(np.int64) * (n_listed + len(unknown_ids)) + items
+                scores = np.where(np.isin(pairs, pairs[past]), -np.inf, scores)
+            past = past[~(table[LABEL].to_numpy()[past] <= 0)]  # a row without a label counts as liked
+            past = past[np.argsort(table[TIME].to_numpy()[past], kind="stable")]
 
-    def _as_batch(self, users: pa.Array, served: list[tuple[list[str], np.ndarray]]) -> pa.RecordBatch:
-        """The lists of `users` in long form. Their items are noted as shown."""
-        lengths = np.array([len(ids) for ids, _ in served])
-        ids = [item for own, _ in served for item in own]
-        numbers = self._catalogue.numbers(ids).clip(max=len(self._catalogue.ids))
-        self._shown[numbers] = True
-        ranks = np.arange(len(ids)) - np.repeat(lengths.cumsum() - lengths, lengths) + 1
-        columns = [
-            users.take(np.repeat(np.arange(len(users)), lengths)),
-            ranks.astype(np.int32),
-            pa.array(ids, pa.string()),
-            np.concatenate([scores for _, scores in served]),
-            self._labels.take(numbers),
-        ]
+        # A controller's lists depend on the order of the users, so the order of the rows must not set it.
+        salts, counts = hashes(users.dictionary), np.bincount(owners[scored], minlength=n_users)
+        keys = pa.table({"no_score": counts == 0, "salt": salts, "id": users.dictionary})
+        in_turn = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()
+        turns = np.argsort(in_turn).astype(np.int32)[owners]
+        listed = in_turn[: np.count_nonzero(counts)]
+        # Candidates go in the catalogue's order, so that the order of the rows decides no tie either.
+        scored, _ = _sorted_by(items, n_listed + len(unknown_ids), scored)
+        scored, starts = _sorted_by(turns, n_users, scored)
+        past, past_starts = _sorted_by(turns, n_users, past)
+        columns, column_codes = self._columns_of(users, table)
+
+        requests = RequestBatch(
+            keys=users.dictionary.take(listed),
+            salts=salts[listed],
+            starts=starts[: len(listed) + 1],
+            items=items[scored],
+            scores=scores[scored],
+            past=Histories(items[past], past_starts[: len(listed)], past_starts[1 : len(listed) + 1]),
+            n_listed=n_listed,
+            other_ids=unknown_ids,
+            columns=columns,
+            column_codes=column_codes[listed],
+            keep_seen=self._keep_seen,
+        )
+        self._refuse_repeats(requests)
+        has_history = np.bincount(owners[past[items[past] < n_listed]], minlength=n_users) > 0
+        has_labels = np.array([any(values.values()) for values in columns])[column_codes]
+        self.n_users += len(listed)
+        self.n_with_history += int(np.count_nonzero(has_history[listed]))
+        self.n_with_labels += int(np.count_nonzero(has_labels[listed]))
+        return requests
+
+    def _numbered_items(self, table: pa.Table) -> tuple[np.ndarray, pa.Array]:
+        """Each row's item, and the unknown ids. Those are sorted as text, and numbered after the known."""
+        items, unknown = table[ITEM].to_numpy().copy(), table[_UNKNOWN_ID].drop_null()
+        ids = unknown.unique().sort()
+        items[items == len(self._catalogue.ids)] += pc.index_in(unknown, ids).to_numpy()
+        return items, ids
+
+    def _columns_of(
+        self, users: pa.DictionaryArray, table: pa.Table
+    ) -> tuple[list[dict[str, Any]], np.ndarray]:
+        """The distinct values of a request's `user` in `table`, and each distinct user's index into them."""
+        columns, codes = [dict[str, Any]()], np.zeros(len(users.dictionary), np.int64)
+        for number, field in enumerate(self._fields):
+            values, value_codes = _by_user(users, table[str(number)], field)
+            pairs, codes = np.unique(codes * len(values) + value_codes, return_inverse=True)
+            columns = [
+                columns[pair // len(values)] | {field: values[pair % len(values)]} for pair in pairs.tolist()
+            ]
+        return columns, codes
+
+    def _refuse_repeats(self, requests: RequestBatch) -> None:
+        """Refuse two scores for one user and item. Each request's candidates must be sorted."""
+        is_repeat = requests.items[1:] == requests.items[:-1]
+        is_repeat[requests.starts[1:-1] - 1] = False
+        if is_repeat.any():
+            row = is_repeat.argmax()
+            user = requests.keys[np.searchsorted(requests.starts, row, "right") - 1]
+            (item,) = requests.ids_of(requests.items[[row]], self._catalogue)
+            raise InputError(
+                f"User '{shorten(user.as_py())}' has two scores for item '{shorten(item.as_py())}'. Keep one "
+                "row for each pair."
+            )
+
+    def _in_long_form(self, users: pa.Array, lists: BatchLists) -> pa.RecordBatch:
+        """The `lists` of `users`, in `SCHEMA`. Their items are noted as shown."""
+        lengths, items = lists.lengths, lists.items.clip(max=len(self._catalogue.ids))
+        self._shown[items] = True
+        ranks = np.arange(len(items)) - np.repeat(lengths.cumsum() - lengths, lengths) + 1
+        owners = users.take(np.repeat(np.arange(len(users)), lengths))
+        columns = [owners, ranks.astype(np.int32), lists.ids, lists.scores, self._labels.take(items)]
         return pa.record_batch(columns, schema=SCHEMA)
+
+
+@kernel
+def _sorted_by(keys: np.ndarray, n_keys: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `rows` in a stable order of their `keys`, and (n_keys + 1,) where those of each key start.
+
+    It is a counting sort, which NumPy has only for keys of 16 bits.
+    """
+    starts, ordered = np.zeros(n_keys + 2, np.int64), np.empty(len(rows), np.int64)
+    own_keys = np.empty(len(rows), np.uint32)
+    for at in range(len(rows)):
+        own_keys[at] = keys[rows[at]]
+    for key in own_keys:
+        starts[key + 2] += 1
+    for key in range(n_keys):
+        starts[key + 2] += starts[key + 1]
+    for at in range(len(rows)):  # each key's start moves on to its end, which is the start of the next
+        ordered[starts[own_keys[at] + 1]] = rows[at]
+        starts[own_keys[at] + 1] += 1
+    return ordered, starts[:-1]
 
 
 def _event_numbers(name: str, cells: pa.Array) -> np.ndarray:
@@ -203,18 +256,22 @@ def _event_numbers(name: str, cells: pa.Array) -> np.ndarray:
     return values
 
 
-def _by_user(users: pa.DictionaryArray, column: pa.ChunkedArray, field: str) -> list[tuple[str, ...]]:
-    """Each distinct user's values in `column`. Any of a user's rows may give them, but all that do agree."""
+def _by_user(
+    users: pa.DictionaryArray, column: pa.ChunkedArray, field: str
+) -> tuple[list[tuple[str, ...]], np.ndarray]:
+    """The distinct values in `column`, and each distinct user's index into them. The last value is empty.
+
+    Any of a user's rows may give their value, but all that do must agree.
+    """
     cells = column.combine_chunks()
     given = pc.not_equal(cells, "").fill_null(False)
     coded, rows = cells.filter(given).dictionary_encode(), users.indices.filter(given).to_numpy()
-    codes = np.full(len(users.dictionary), -1)
+    codes = np.full(len(users.dictionary), len(coded.dictionary))
     codes[rows] = coded.indices.to_numpy()
     if (differs := codes[rows] != coded.indices.to_numpy()).any():
         user = users.dictionary[rows[differs.argmax()]].as_py()
         raise InputError(f"User '{shorten(user)}' has two values of '{field}'. Give each user one.")
-    values = [*split_cells(coded.dictionary.to_pylist()), ()]
-    return [values[code] for code in codes.tolist()]
+    return [*split_cells(coded.dictionary.to_pylist()), ()], codes
 
 
 def _label_of(names: tuple[str, ...], group: int) -> str:

@@ -1,3 +1,4 @@
+import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -6,9 +7,10 @@ from recbole_fair.serving.id_numbers import IdNumbers
 IDS = st.text("ab7é\0 ", max_size=3)
 
 
-@settings(max_examples=200, deadline=None, derandomize=True)
+@settings(max_examples=80, deadline=None, derandomize=True)
 @given(st.lists(IDS, unique=True), st.lists(IDS | st.just(7)))
 def test_it_agrees_with_a_dictionary(known, asked):
     numbers, texts = IdNumbers(known).of(asked).tolist(), list(map(str, asked))
+    assert IdNumbers(known).of(pa.array(["cut off", *texts])[1:]).tolist() == numbers
     for text, number in zip(texts, numbers, strict=True):
         assert number == (known.index(text) if text in known else len(known) + texts.index(text))

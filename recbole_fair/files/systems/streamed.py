@@ -52,7 +52,7 @@ def stream_table(
         inputs = replace(inputs, best_score=inputs.best_score or "lowest")
         prices = prices.changed({"lowest_is_best": False})
     stream = Stream(Controller(prices, adapt=adapt), keep_seen=inputs.keep_seen)
-    padding = padding_ids(inputs.padding, pa.array(prices.ranker.requests.catalogue.ids))
+    padding = padding_ids(inputs.padding, prices.ranker.requests.catalogue.id_array)
     scores = ScoreColumn.of(inputs, notes, prices.user_fields)
     parts = [_rows(stream, scores.layout, scores, padding)]
     if in_users := [field for field in prices.user_fields if field not in scores.requests.roles]:
