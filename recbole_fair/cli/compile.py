@@ -39,7 +39,7 @@ def main(argv: Sequence[str]) -> None:
 
 
 def _serve() -> None:
-    """A few requests and streams that reach all of serving's kernels: with and without list rules, and behind `lift`."""
+    """Requests and streams that reach all of serving's kernels, with list rules and `lift` and without."""
     import pandas as pd
     import pyarrow as pa
 

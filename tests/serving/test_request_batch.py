@@ -43,7 +43,7 @@ def prices():
 
 @pytest.fixture(scope="module")
 def untidy():
-    """Drifted scores with unknown items, a new country, NaN, masks of each kind, and short and empty lists."""
+    """Drifted scores with unknown items, a new country, NaN, masks, and short and empty lists."""
     scores, history, users = tables(N_USERS, ["DE", "FR", "NZ", ""], 1)
     chance, user = np.random.default_rng(2).random(len(scores)), scores.user_id.str[1:].astype(int)
     scores.score *= 3
