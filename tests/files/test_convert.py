@@ -94,9 +94,9 @@ def test_a_time_column_is_found_under_its_usual_names(convert, name):
     assert [row[2] for row in convert("--row-order --overwrite", text)[1:]] == ["0", "1"]
 
 
-def test_a_column_that_may_be_the_time_is_pointed_out(convert, capsys):
-    convert("", "user_id,item_id,created_at\nu,a,5\n")
-    assert "If 'created_at' holds the time, name it with --time-column" in capsys.readouterr().out
+@pytest.mark.parametrize(("flag", "time"), [("--time-column=created_at", "5"), ("--row-order", "0")])
+def test_a_column_that_may_be_the_time_is_used_as_told(convert, flag, time):
+    assert convert(flag, "user_id,item_id,created_at\nu,a,5\n")[1] == ["u", "a", time]
 
 
 def test_each_file_has_its_own_names_and_the_bar_in_a_list_is_no_separator(convert):
@@ -125,6 +125,7 @@ def test_rows_of_lists_and_labels_in_lists(convert):
         ("--dataset=other", TENREC, "--dataset is given twice"),
         ("--where=click=1 --where=click=0", TENREC, "gives 'click' twice"),
         ("--user-column=usr", TENREC, "no column 'usr'"),
+        ("", "user_id,item_id,created_at\nu,a,5\n", "--time-column created_at.*--row-order"),
         ("--time-column=when", TENREC, "no column 'when'"),
     ],
 )

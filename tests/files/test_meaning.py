@@ -86,12 +86,38 @@ def test_distances_without_ranks():
     nested = pd.DataFrame({"user_id": ["u", "v"], "items": [list("abc"), list("bda")]})
     with pytest.raises(rf.InputError, match="rises along each row's list"):
         top_items(nested.assign(scores=[[0.1, 0.5, 0.9]] * 2))
-    named = LISTS.drop(columns="rank").assign(distance=[0.1, 0.5, 0.9] * 2)
+    for run in (rf.compare, rf.audit):
+        with pytest.raises(rf.InputError, match=r"rises from row to row.*--best-score"):
+            run(LISTS.drop(columns="rank").assign(score=[0.1, 0.5, 0.9] * 2).iloc[[0, 3, 1, 4, 2, 5]], ITEMS)
+    named = LISTS.drop(columns="rank").assign(distance=[0.1, 0.9, 0.5] * 2)
     for run in (rf.compare, rf.audit):
         with pytest.raises(rf.InputError, match="named like a distance"):
             run(named, ITEMS, columns={"score": "distance"})
         results = run(named, ITEMS, columns={"score": "distance"}, best_score="lowest", k=1)
         assert results.lists()["item_id"].tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("run", "evidence"),
+    [(rf.compare, "held_out"), (rf.compare, "validation"), (rf.audit, "held_out"), (rf.audit, "click")],
+)
+def test_distances_in_no_order_are_known_by_their_hits(run, evidence):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"user_id": np.repeat(range(150), 4), "item_id": list("abcd") * 150})
+    distances = rng.random(len(table))
+    is_hit = rng.random(len(table)) < (1 - distances) ** 3
+
+    def first_items(scores, **options):
+        if evidence == "click":
+            results = run(table.assign(score=scores, click=is_hit), ITEMS, k=1, **options)
+        else:
+            results = run(table.assign(score=scores), ITEMS, k=1, **{evidence: table[is_hit]}, **options)
+        return results.lists()["item_id"].tolist()
+
+    with pytest.raises(rf.InputError, match=r"mostly have a lower 'score'.*--best-score"):
+        first_items(distances)
+    assert first_items(distances, best_score="lowest") == first_items(-distances)
+    assert first_items(rng.random(len(table))) != first_items(np.ones(len(table)))
 
 
 @pytest.mark.parametrize(
@@ -130,9 +156,13 @@ def test_candidates_of_several_requests_are_not_pooled_unasked():
         [False, False, True, False, True, False],
         [-1, -1, 1, -1, 1, -1],
         [0, 0, 73.2, 0, 11.9, 0],
+        [None, None, 1, None, 1, None],
+        ["", "", "yes", "", "yes", ""],
+        list("NNYNYN"),
+        ["impression", "not_clicked", "click", "skip", "Like", "dislike"],
     ],
 )
-@pytest.mark.parametrize("name", ["target", "score", "rating"])
+@pytest.mark.parametrize("name", ["target", "score", "went_well"])
 def test_a_label_under_another_name(values, name):
     held_out = LISTS.assign(**{name: values})
     with pytest.raises(rf.InputError, match=f"--label-column {name}.*--label-column none"):
@@ -147,10 +177,35 @@ def test_counts_with_a_minority_of_zeros_may_be_labels():
         rf.audit(LISTS, ITEMS, held_out=LISTS.assign(plays=[0, 14, 3, 0, 27, 1]))
 
 
-@pytest.mark.parametrize("name", ["verified_purchase", "helpful_vote", "dayOfWeek", "is_mobile", "fold"])
+@pytest.mark.parametrize(
+    "name", ["verified_purchase", "helpful_vote", "dayOfWeek", "is_mobile", "fold", "viaApp"]
+)
 def test_the_circumstances_of_an_interaction_are_no_labels(name):
     results = rf.audit(LISTS, ITEMS, held_out=LISTS.assign(**{name: [0, 0, 1, 0, 1, 0]}))
     assert metric(results, "ndcg") == 1
+
+
+@pytest.mark.parametrize("owner", ["user_id", "item_id"])
+def test_what_is_the_same_for_each_user_or_item_is_no_label(owner):
+    lists = pd.DataFrame({"user_id": np.repeat(range(6), 4), "item_id": list("abcd") * 6})
+    lists["rank"], flag = [1, 2, 3, 4] * 6, pd.factorize(lists[owner])[0] % 2
+    assert metric(rf.audit(lists, ITEMS, held_out=lists.assign(tier_b=flag)), "ndcg") == 1
+    for name, values in ("converted", flag), ("tier_b", np.arange(24) % 5 < 2):
+        with pytest.raises(rf.InputError, match=f"--label-column {name}"):
+            rf.audit(lists, ITEMS, held_out=lists.assign(**{name: values}))
+
+
+def test_kinds_of_events_are_not_all_hits_unasked():
+    events = ["view", "view", "cart", "view", "buy", "view"]
+    with pytest.raises(rf.InputError, match=r"'eventType' holds words such as 'buy'.*--label-column none"):
+        rf.audit(LISTS, ITEMS, held_out=LISTS.assign(eventType=events))
+    harmless = LISTS.assign(event="buy", gender=list("FFFMMM"), country=["NO", "SE"] * 3, stars=[5, None] * 3)
+    assert metric(rf.audit(LISTS, ITEMS, held_out=harmless), "ndcg") == 1
+
+
+def test_an_empty_label_beside_zeros_is_refused():
+    with pytest.raises(rf.InputError, match="row 2: 'label' is empty"):
+        rf.audit(LISTS, ITEMS, held_out=LISTS.assign(label=[1, None, 0] * 2))
 
 
 def test_zeros_are_found_after_many_hits(tmp_path):
@@ -184,12 +239,42 @@ def test_co_authors_in_one_cell(mark):
         ["Matrix, The (1999)", "Mummy, The (1999)", "Matrix", "Paris, Texas"],
         ["Smith, Ann", "Smith, Bo", "Cole, Ann", "AC/DC"],
         ["N/A", "A", "1,5", "2,5"],
-        ["Bath & Body", "Bath", "Health and Body", "Body"],
+        ["Home & Garden", "Home & Kitchen", "Health and Body", "Bath and Body"],
         ["Salt &amp; Sea", "Salt &amp; Stone", "Sea Salt", "Stone"],
     ],
 )
 def test_commas_within_one_name_are_left_alone(names):
     assert len(rf.audit(LISTS, ITEMS.assign(group=names)).rows[0].exposure) == 4
+
+
+@pytest.mark.parametrize(
+    ("field", "names", "rule"),
+    [
+        ("act", ["Drake", "Drake & Rihanna", "Future & Drake", "Adele"], "act<=30%"),
+        ("artist", ["Drake & SZA", "Drake & Rihanna", "Future & Drake", "Adele"], "artist<=30%"),
+        ("act", ["Drake", "Drake & Rihanna", "Future & Drake", "Adele"], "act=Drake<=30%"),
+    ],
+)
+def test_artists_with_one_name_in_one_cell(field, names, rule):
+    lists = pd.DataFrame({"user_id": range(4), "item_id": list("abcd"), "rank": 1})
+    items, fair = ITEMS.assign(**{field: names}), {"rules": [rule]}
+    with pytest.raises(rf.InputError, match=f"'Drake' is one.*--split '{field}= & '"):
+        rf.audit(lists, items, fair=fair)
+    (verdict,) = rf.audit(lists, items, fair=fair, split={field: " & "}).rows[0].rules
+    assert verdict.value == pytest.approx(0.75)
+
+
+def test_a_second_separator_is_pointed_out():
+    items = ITEMS.assign(artist=["Drake", "Drake, SZA & Adele", "Adele", "Sia"])
+    results = rf.audit(LISTS, items, group_column="artist", split={"artist": " & "})
+    assert any("'Drake, SZA' is one value" in note for note in results.notes)
+
+
+def test_one_duet_among_many_artists():
+    artists = ["Drake", "Drake & Rihanna", *(f"Solo {n} & Band {n}" for n in range(300))]
+    items = pd.DataFrame({"item_id": [*"abcd", *range(298)], "group": "A", "artist": artists})
+    with pytest.raises(rf.InputError, match="'Drake' is one"):
+        rf.audit(LISTS, items, fair={"rules": ["artist<=30%"]})
 
 
 def test_genres_that_never_stand_alone():
@@ -224,6 +309,37 @@ def test_visits_are_not_fused(name):
     assert share_of_a(rf.audit(log, ITEMS, columns={"request_id": name})) == pytest.approx(2 / 3)
     assert rf.audit(log, ITEMS, columns={"request_id": "none"}).k == 4
     assert rf.audit(log.assign(**{name: [7, 7, 7, 7, 8, 8]}), ITEMS).k == 4
+
+
+@pytest.mark.parametrize(
+    "written", [lambda ms: ms, lambda ms: pd.to_datetime(ms, unit="ms"), lambda ms: ms / 1e3]
+)
+def test_visits_whose_rows_differ_by_milliseconds(written):
+    log = pd.DataFrame({"user_id": list("uuuuvv"), "item_id": list("abcdab"), "score": [2, 1] * 3})
+
+    def at(*milliseconds):
+        return log.assign(timestamp=written(1_700_000_000_000 + np.array(milliseconds)))
+
+    visits, by_time = at(0, 3, 60_000, 60_002, 5, 6), {"request_id": "timestamp"}
+    with pytest.raises(rf.InputError, match=r"user 'u' come from several visits.*--request-column none"):
+        rf.audit(visits, ITEMS)
+    for table in visits, visits.assign(rank=[1, 2] * 3):
+        with pytest.raises(rf.InputError, match=r"cut lists into pieces.*--exposure-per row"):
+            rf.audit(table, ITEMS, columns=by_time)
+    assert rf.audit(at(0, 1, 2, 3, 4, 5), ITEMS).k == 4  # the times of writing
+    assert rf.audit(at(0, 10**6, 10**7, 10**8, 0, 10**6), ITEMS).k == 4  # those of ratings
+    carousels = at(0, 0, 40, 40, 0, 0).assign(rank=[1, 2] * 3)
+    assert share_of_a(rf.audit(carousels, ITEMS, columns=by_time)) == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_repeated_rank_suggests_the_column_that_parts_the_lists(stream):
+    log = pd.concat([LISTS.assign(timestamp="2024-01-01"), LISTS.assign(timestamp="2024-01-02")])
+    with pytest.raises(rf.InputError, match="--request-column timestamp"):
+        rf.audit(log, ITEMS, by="day", stream=stream)
+    with pytest.raises(rf.InputError, match="--request-column session"):
+        rf.audit(log.assign(session=np.arange(12) // 3), ITEMS, stream=stream)
+    assert len(rf.audit(log, ITEMS, by="day", columns={"request_id": "timestamp"}).log.slices) == 2
 
 
 def test_any_id_that_users_do_not_share_may_name_visits():

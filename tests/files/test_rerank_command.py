@@ -129,7 +129,9 @@ def test_the_even_cost_does_not_depend_on_the_order_of_the_rows(run, larger):
 
 def test_tfrom_takes_users_in_the_order_of_the_file(run):
     header, *rows = FILES["scores"].splitlines()
-    assert run("--method=tfrom", scores="\n".join([header, *rows[::-1]]))[0].startswith("v,")
+    assert run("--method=tfrom --best-score=highest", scores="\n".join([header, *rows[::-1]]))[0].startswith(
+        "v,"
+    )
 
 
 def test_saved_prices_can_be_loaded(run, larger):
@@ -137,7 +139,7 @@ def test_saved_prices_can_be_loaded(run, larger):
     assert tuple(Prices.load("p.json").group_names) == ("g0", "g1")
 
 
-TEN = "user_id,item_id,score\n" + "".join(f"u{u},a,.1\nu{u},b,.2\nu{u},c,.9\n" for u in range(10))
+TEN = "user_id,item_id,score\n" + "".join(f"u{u},b,.2\nu{u},a,.1\nu{u},c,.9\n" for u in range(10))
 ABC = {
     "scores": TEN,
     "items": "item_id,quality,brand\na,A,x\nb,B,y\nc,C,y\n",

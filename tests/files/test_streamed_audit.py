@@ -79,7 +79,9 @@ FORMS = {
     "a list in each row": lambda log, _: log.groupby("request_id", as_index=False).agg(
         {"user_id": "first", "timestamp": "first", "surface": "first", "item_id": list, "click": list}
     ),
-    "ordered by score": lambda log, _: log.assign(score=-log["rank"]).drop(columns="rank")[::-1],
+    "ordered by score": lambda log, _: (
+        log.assign(score=-log["rank"]).drop(columns="rank").sort_values(["request_id", "item_id"])
+    ),
     "categories": lambda log, _: log.astype(dict.fromkeys(["user_id", "item_id", "surface"], "category")),
     "ranks from 0": lambda log, _: log.assign(rank=log["rank"] - 1),
 }

@@ -25,7 +25,11 @@ _NUMPY_SCALAR = r"^(?:np|numpy)\.\w+\((.*)\)$"
 # Such as 1.23457E+18, 1.2E18, 1e+18 or 12345678901234568.0. Ids such as 1e3 and 12e45 are left alone.
 _LONG_FLOAT = r"^-?(?:\d\.\d+[eE]\+?\d\d|\d[eE]\+\d\d|(?:9\d{15}|\d{17,})\.0+)$"
 _UNLIKELY_ZEROS = 6  # random digits are all zeros once in a million
-_LABEL_WORDS = {"false": "0", "no": "0", "true": "1", "yes": "1"}
+_HIT_WORDS = ("true", "t", "yes", "y", "positive", "pos", "relevant", "like", "liked", "click", "clicked")
+_MISS_WORDS = (
+    *("false", "f", "no", "n", "negative", "neg", "irrelevant", "not relevant", "dislike", "disliked"),
+    *("no click", "not clicked", "impression", "shown", "skip", "skipped", "ignored"),
+)
 _LABEL_NUMBER = r"^[-+]?(\d*[.,]?\d+|\d+\.)([eE][-+]?\d+)?$"
 
 
@@ -154,7 +158,9 @@ def check_exact(ids: pa.Array) -> None:
 
 def _written_as_float(cells: pa.Array) -> str | None:
     """The first cell such as 1.23457E+18, if there is one."""
-    characters = cells.buffers()[2].to_pybytes()
+    _, offsets, text = cells.buffers()  # a slice has those of its whole column
+    start, end = np.frombuffer(offsets, np.int32)[[cells.offset, cells.offset + len(cells)]].tolist()
+    characters = text[start:end].to_pybytes()
     if b"." not in characters and b"+" not in characters:  # far quicker than the pattern
         return None
     found = cells.filter(pc.match_substring_regex(cells, _LONG_FLOAT))
@@ -207,10 +213,10 @@ def as_numbers(column: pa.Array, decimal_comma: bool = False, comma_option: str 
 
 
 def label_values(cells: pa.Array) -> np.ndarray:
-    """Each of the text `cells` as a label: its number, 1 for true or yes, 0 for false or no, and else NaN."""
-    cells = pc.utf8_lower(cells)
-    for word, number in _LABEL_WORDS.items():
-        cells = pc.if_else(pc.equal(cells, word), number, cells)
+    """Each of the text `cells` as a label: its number, 1 or 0 for a word such as yes or no, and else NaN."""
+    words = pc.replace_substring(pc.utf8_lower(cells), "_", " ")
+    for number, spellings in ("1", _HIT_WORDS), ("0", _MISS_WORDS):
+        cells = pc.if_else(pc.is_in(words, pa.array(spellings)), number, cells)
     numbers = pc.if_else(
         pc.match_substring_regex(cells, _LABEL_NUMBER), pc.replace_substring(cells, ",", "."), None
     )

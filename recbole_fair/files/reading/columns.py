@@ -1,5 +1,6 @@
 """The roles that a column can have, and what files commonly call it."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from recbole_fair.files.reading.header import Header
@@ -22,6 +23,17 @@ USUAL = {
     CLICK: (CLICK, "clicked", "clicks", "is_click", "is_clicked"),
     PROPENSITY: (PROPENSITY, "propensity_score", "pscore"),
 }
+
+# Searched for in the `words_of` a column's name.
+MOMENT = re.compile(
+    r"timestamp|datetime|\b(date|day|dt|ts|at)$|^(event |served? |request )?time$"
+    r"|^(created|updated|served|logged|shown|generated)( on| time)?$"
+)
+
+
+def words_of(name: str) -> str:
+    """A column's `name` as lower-case words: `servedAt` and `served_at` both become 'served at'."""
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def spellings(everywhere: Mapping[str, str | None], here: Mapping[str, str]) -> dict[str, Sequence[str]]:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError, option
 from recbole_fair.files.reading.cells import MISSING
-from recbole_fair.files.reading.columns import NONE, describe_columns
+from recbole_fair.files.reading.columns import NONE, describe_columns, words_of
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.list_cells import JOINER, LIST_SEPARATOR, are_written_lists, split_cells
 from recbole_fair.files.reading.source import Source
@@ -22,9 +22,14 @@ from recbole_fair.files.reading.table import LoadedTable
 
 CellValues = tuple[str, ...]
 
-_RARE_IN_NAMES = ("|", ";", "::", "；", "\n", " feat. ", " ft. ")
+_RARE_IN_NAMES = ("|", ";", "::", "；", "\n", " feat. ", " Feat. ", " ft. ", " feat ", " featuring ")
 _COMMON_IN_NAMES = (",", "/", "、", "，")
-_JOINING_WORDS = (" & ", " and ", " + ")
+_JOINING_WORDS = (" & ", " and ", " + ", " x ", " vs. ")
+_MARKS = (*_RARE_IN_NAMES, *_COMMON_IN_NAMES, *_JOINING_WORDS)
+# Searched for in the `words_of` a column's name. Such people often share the credit for an item.
+_CREDIT = re.compile(
+    r"\b(artist|author|writer|creator|director|actor|performer|singer|musician|composer|producer|host)s?\b"
+)
 _COMMA_BETWEEN_LETTERS = re.compile(r"[^\W\d],[^\W\d]")  # a name has a space after its comma
 # What follows a comma within one name, as in "Acme, Inc." or "Matrix, The".
 _NAME_ENDING = re.compile(r"(?i)(inc|ltd|llc|co|corp|gmbh|ag|s\.?a|plc|limited|jr|sr|the|an?)\.?( \(\d+\))?")
@@ -92,7 +97,7 @@ class LabelTable:
         part = re.compile(rf"(?<!\w){re.escape(wanted)}(?!\w)")
         holders = sorted(cell for cell in cells if cell != wanted and part.search(cell))
         for cell in holders:
-            marks = [mark for mark in ("::", *"|,;/>") if wanted in _parts(cell, mark)]
+            marks = [mark for mark in (*_MARKS, ">") if wanted in _parts(cell, mark)]
             words = cell.split()
             if wanted in words and (wanted not in cells or cells.issuperset(words)):
                 marks.append(" ")
@@ -106,16 +111,33 @@ class LabelTable:
     def check_single_values(self, field: str) -> None:
         """Refuse cells of `field` that would each be one group, but join values that other cells have too."""
         cells = self._whole_cells(field).difference(MISSING)  # "N/A" does not hold the grade "A"
-        for mark in (*_RARE_IN_NAMES, *_COMMON_IN_NAMES, *_JOINING_WORDS, " "):
+        are_credits = bool(_CREDIT.search(words_of(field)))
+        for mark in (*_MARKS, " "):
             joined = {cell: _parts(cell, mark) for cell in sorted(cell for cell in cells if mark in cell)}
-            shared = _shared_parts(joined, cells, mark)
+            shared = _shared_parts(joined, cells, mark, are_credits)
             # Among thousands of titles or brands, a few hold another one by chance.
-            if shared and 4 * len(shared) >= len(joined) and 200 * len(shared) >= len(cells):
+            is_common = 4 * len(shared) >= len(joined) and 200 * len(shared) >= len(cells)
+            if shared and (is_common or (are_credits and mark != " ")):
                 cell = min(shared)
                 raise self._several_values_error(field, cell, shared[cell], mark)
+        if self.is_split(field) and self._separator(self._position(field)):
+            self._note_other_marks(field, are_credits)
         if example := min((cell for cell in cells if LIST_SEPARATOR in cell), default=None):
             splitting = option("split", {field: LIST_SEPARATOR})
             self._notes.add(f"'{shorten(example)}' is one group. {splitting} splits it.")
+
+    def _note_other_marks(self, field: str, are_credits: bool) -> None:
+        """Point out a value of `field` that a second separator still joins to others."""
+        values = {value for cell in set(self.labels(field)) for value in cell}
+        for mark in _MARKS if are_credits else _RARE_IN_NAMES:
+            joined = {value: _parts(value, mark) for value in values if mark in value}
+            if shared := _shared_parts(joined, values, mark, are_credits):
+                value = min(shared)
+                self._notes.add(
+                    f"'{shorten(value)}' is one value of '{field}', and does not count as "
+                    f"'{shorten(shared[value])}'. If it should, use one separator in the whole column."
+                )
+                return
 
     def is_split(self, field: str) -> bool:
         """Whether the user, or the column's name, says whether and how the cells of `field` are parted."""
@@ -178,11 +200,14 @@ def _parts(cell: str, mark: str) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
-def _shared_parts(joined: Mapping[str, list[str]], cells: set[str], mark: str) -> dict[str, str]:
+def _shared_parts(
+    joined: Mapping[str, list[str]], cells: set[str], mark: str, are_credits: bool
+) -> dict[str, str]:
     """For each of the `joined` cells that has one, a part that is also a value elsewhere in the column.
 
     The more often `mark` stands within one name, the more it takes: "Smith, Ann" and "Smith, Bo" share
-    nothing, and nor do "Bath & Body" and "Bath". Spaces part a cell only if each of its words is a cell too.
+    nothing. Nor do "Home & Garden" and "Home & Kitchen", unless the cells `are_credits`. Spaces part a cell
+    only if each of its words is a cell too.
     """
     if mark == " ":
         return {cell: parts[0] for cell, parts in joined.items() if cells.issuperset(parts)}
@@ -197,8 +222,6 @@ def _shared_parts(joined: Mapping[str, list[str]], cells: set[str], mark: str) -
         stands_alone, recurs, is_full_name = part in cells, n_holders[part] > 1, " " in part
         if mark in _RARE_IN_NAMES or (mark == "," and _COMMA_BETWEEN_LETTERS.search(cell)):
             return stands_alone or recurs
-        if mark in _COMMON_IN_NAMES:
-            return stands_alone or (recurs and is_full_name)
-        return is_full_name and (stands_alone or recurs)
+        return stands_alone or (recurs and (is_full_name or (are_credits and mark in _JOINING_WORDS)))
 
     return {cell: part for cell, parts in joined.items() for part in parts if is_shared(part, cell)}

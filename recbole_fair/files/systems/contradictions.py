@@ -11,26 +11,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.cells import MISSING, label_values
-from recbole_fair.files.reading.columns import ITEM, LABEL, NONE, RANK, REQUEST, SCORE, TIME, USER, is_named
+from recbole_fair.files.reading.cells import as_times, label_values
+from recbole_fair.files.reading.columns import (
+    CLICK,
+    ITEM,
+    MOMENT,
+    NONE,
+    RANK,
+    REQUEST,
+    SCORE,
+    TIME,
+    USER,
+    is_named,
+    words_of,
+)
+from recbole_fair.files.reading.formats import BadCell
 from recbole_fair.files.reading.header import shorten
-from recbole_fair.files.reading.list_cells import split_cells
 from recbole_fair.files.reading.source import PLACE
 from recbole_fair.files.systems.layout import TableLayout
+from recbole_fair.files.systems.request_columns import units_per_second
 
 # Searched for in a column's name, which is first put as lower-case words with spaces between them.
 _ROW_NUMBER_OR_ID = re.compile(r"^$|^unnamed|^index\b|^row\b|\b(id|idx)$")
-_MOMENT = re.compile(
-    r"timestamp|datetime|\b(date|day|dt|ts|at)$|^(event |served? |request )?time$"
-    r"|^(created|updated|served|logged|shown|generated)( on| time)?$"
-)
 _ID = re.compile(r"\b(id|uuid|guid|key)$")
-# These say when, where or by whom something happened, or what the item is. None says whether it was liked.
-_CIRCUMSTANCE = re.compile(
-    r"^(is )?(hour( of day)?|day ?of ?week|dow|week(day|end)?|month|year|holiday|fold|split|test|train"
-    r"|gender|sex|age|device|mobile|platform|verified( purchase)?|helpful( votes?)?|early access"
-    r"|price|discount|category|genre|brand)$"
-)
 _VISIT = re.compile(r"\b(session|visit|impression|request|req|slate|query|page|list|batch|trace|time)")
 _WHO_OR_WHICH = re.compile(
     r"^((user|customer|client|visitor|member|account|shopper|viewer|person|session|visit|req|request|slate"
@@ -39,36 +42,11 @@ _WHO_OR_WHICH = re.compile(
 _RANK_NAME = re.compile(r"\b(rank|rnk|rn|position|pos)$")
 _DISTANCE_NAME = re.compile(r"\b(distances?|dist)$")
 
-_NUMBER = r"^[-+]?(\d*[.,]?\d+|\d+\.)([eE][-+]?\d+)?$"
-_GRADES = np.arange(-2, 10.5, 0.5)
-
 _SAMPLED_USERS = 1000
 _ENOUGH_STEPS = 1000
-_FEWEST_ZEROS = 0.2  # the share of zeros from which counts or durations may be labels
+_MOST_ENTRIES_RANKED = 200_000
+_WRITING_SECONDS = 1  # the rows of one request are logged within this time of each other
 _MOST_ROWS_SEARCHED = 5_000_000
-
-
-def check_unread_labels(layout: TableLayout, table: str) -> None:
-    """Refuse held-out rows that would all be hits, while an unread column marks some of them with 0.
-
-    Args:
-        layout: How the held-out or validation data would be read.
-        table: Its name in the options to offer, or "" to offer those for all tables.
-    """
-    if LABEL in layout.columns or is_named(layout.source, LABEL):
-        return
-    other_roles = [layout.find(role) for role in (REQUEST, RANK, TIME)]
-    for position in _unread_measures(layout):
-        if position in other_roles or _CIRCUMSTANCE.search(_words(layout, position)):
-            continue
-        if _has_zeros_like_a_label(layout, position):
-            title = layout.header.title(position)
-            raise InputError(
-                f"{layout.source.path}: every row would count as a hit, but the unread column '{title}' is 0 "
-                "or less in some. If those are no hits, give "
-                f"{option('columns', {LABEL: title}, table=table)}. "
-                f"If every row is a hit, give {option('columns', {LABEL: NONE}, table=table)}."
-            )
 
 
 def _check_score_name(layout: TableLayout) -> None:
@@ -104,30 +82,58 @@ def _own_rank(layout: TableLayout) -> int | None:
     return next((at for at in layout.unread if _RANK_NAME.search(_words(layout, at))), None)
 
 
-def _scores_rise_with_rank(layout: TableLayout, rank: int | None) -> bool:
-    """Whether the scores of `layout` grow down the column at `rank`, or else along each row's list."""
-    if rank is None and not layout.nested:
-        return False
-    steps = _steps_down_the_lists(layout, layout.columns[SCORE], rank)
-    if rank is None:  # a list in one cell need not be sorted, so it takes more to show that it is
-        return len(steps) >= 4 and bool((steps > 0).all())
-    return rise_like_distances(steps)
+def check_score_direction(layout: TableLayout) -> bool:
+    """Refuse scores of which the highest would be taken as the best, while the table speaks against that.
 
-
-def check_score_direction(layout: TableLayout) -> None:
-    """Refuse scores of which the highest would be taken as the best, while the table ranks them last."""
-    rank = _own_rank(layout)
-    if USER in layout.columns and _scores_rise_with_rank(layout, rank):
-        title = layout.header.title(layout.columns[SCORE])
-        along, by_rank = "along each row's list", ""
+    Returns whether the direction is still in doubt, since neither ranks nor the order of the rows show it.
+    """
+    rank, position = _own_rank(layout), layout.columns[SCORE]
+    steps = _steps_down_the_lists(layout, position, rank)
+    # Rows need not be sorted, so without ranks it takes more to show that they are.
+    if rise_like_distances(steps) if rank is not None else len(steps) >= 4 and _mostly(steps > 0):
+        along, by_rank = "along each row's list" if layout.nested else "from row to row in each list", ""
         if rank is not None:
             along = f"with '{layout.header.title(rank)}'"
             by_rank = f"To go by the ranks, give {option('columns', {RANK: layout.header.title(rank)})}. "
         raise InputError(
-            f"{layout.source.path}: '{title}' rises {along}, as a distance would, so the best scores would "
-            f"go to the last items. {by_rank}{_say_best_score()}"
+            f"{layout.source.path}: '{layout.header.title(position)}' rises {along}, as a distance would, so "
+            f"the best scores would go to the last items. {by_rank}{_say_best_score()}"
         )
     _check_score_name(layout)
+    is_in_doubt = not rise_like_distances(-steps)
+    if is_in_doubt and CLICK in layout.columns and (rows := _rows_of_first_users(layout)) is not None:
+        is_clicked = label_values(rows[CLICK].combine_chunks()) > 0
+        check_scores_of_hits(layout, _list_numbers(rows), rows[SCORE].to_numpy(), is_clicked, "clicked")
+    return is_in_doubt
+
+
+def check_scores_of_hits(
+    layout: TableLayout, lists: np.ndarray, scores: np.ndarray, is_hit: np.ndarray, kind: str = "held-out"
+) -> None:
+    """Refuse scores that rank the items which users chose clearly worse than chance would.
+
+    Args:
+        layout: How the scores were read.
+        lists: (entries,) the number of each entry's list.
+        scores: (entries,) one that is not finite is passed over.
+        is_hit: (entries,) a mask of those that were chosen.
+        kind: What a message calls those.
+    """
+    kept = np.flatnonzero(np.isfinite(scores[:_MOST_ENTRIES_RANKED]))
+    distinct, levels = np.unique(scores[kept], return_inverse=True)
+    bottoms = lists[kept].astype(np.int64) * len(distinct)
+    keys = bottoms + levels  # they sort by list, and then by score
+    ordered, own, bottoms = np.sort(keys), keys[is_hit[kept]], bottoms[is_hit[kept]]
+    first, end = np.searchsorted(ordered, [bottoms, bottoms + len(distinct)])
+    n_below, n_above = np.searchsorted(ordered, own) - first, end - np.searchsorted(ordered, own, "right")
+    # By chance this lies evenly between -1 for the top of a list and 1 for its end, with a variance of 1/3.
+    depths = (n_above - n_below) / (end - first)
+    if depths.sum() > max(0.2 * len(depths), 4 * np.sqrt(len(depths) / 3)):
+        raise InputError(
+            f"{layout.source.path}: the {kind} items mostly have a lower "
+            f"'{layout.header.title(layout.columns[SCORE])}' than the others in their list, as with a "
+            f"distance. {_say_best_score()}"
+        )
 
 
 def check_unread_scores(layout: TableLayout) -> None:
@@ -135,7 +141,7 @@ def check_unread_scores(layout: TableLayout) -> None:
     if is_named(layout.source, SCORE) or is_named(layout.source, RANK):
         return
     rank, has_scores = layout.find(RANK), SCORE in layout.columns
-    candidates = [position for position in _unread_measures(layout) if position != rank]
+    candidates = [position for position in unread_measures(layout) if position != rank]
     if not candidates or (rank is None and not layout.nested):
         return
     if has_scores and _mostly(_steps_down_the_lists(layout, layout.columns[SCORE], rank) < 0):
@@ -173,7 +179,7 @@ def check_fused_visits(layout: TableLayout) -> None:
     """Refuse a log without ranks and requests if an unread column parts a user's rows into visits."""
     for position in layout.unread:
         name = _words(layout, position)
-        names_visits = _MOMENT.search(name) or _VISIT.search(name)
+        names_visits = MOMENT.search(name) or _VISIT.search(name)
         if not names_visits and not _ID.search(name):
             continue
         try:
@@ -194,6 +200,58 @@ def check_fused_visits(layout: TableLayout) -> None:
                 f"{counts.max():,} values of '{title}', which would all be ranked as one list. "
                 f"{say_request_column(title)}"
             )
+        if names_visits and (seconds := _seconds(marks.values)) is not None:
+            times = seconds[marks.codes]
+            order = np.lexsort((times, users.codes))
+            gaps = np.where(np.diff(users.codes[order]) == 0, np.diff(times[order]), np.nan)
+            pauses = np.flatnonzero(gaps > _WRITING_SECONDS)
+            # Bursts of rows are visits, unless the pauses are as rare as those of a job that writes them.
+            if 0.01 * len(users.values) <= len(pauses) <= np.count_nonzero(gaps <= _WRITING_SECONDS):
+                raise InputError(
+                    f"{table.path}: by '{layout.header.title(position)}', the rows of user "
+                    f"'{shorten(users[order[pauses[0]]])}' come from several visits, which would all be "
+                    f"ranked as one list. {_say_name_visits()} If each user has one list, give "
+                    f"{option('columns', {REQUEST: NONE})}."
+                )
+
+
+def check_split_visits(layout: TableLayout) -> None:
+    """Refuse a time as the request's id if it moves on a little within a list, which would fall apart."""
+    if USER not in layout.columns or not MOMENT.search(_words(layout, layout.columns[REQUEST])):
+        return
+    rows = _rows_of_first_users(layout)
+    if rows is None or (times := _seconds(rows[REQUEST].combine_chunks())) is None:
+        return
+    users = _list_numbers(rows.select([USER]))
+    ranks = rows[RANK].to_numpy() if RANK in layout.columns else None
+    order = np.lexsort((times, users) if ranks is None else (ranks, times, users))
+    gaps = np.where(np.diff(users[order]) == 0, np.diff(times[order]), 0)
+    goes_on = (gaps > 0) & (gaps <= _WRITING_SECONDS)
+    if ranks is not None:  # another list in the same second would start at the top again
+        goes_on &= ranks[order][1:] > ranks.min()
+    if np.count_nonzero(goes_on) > (0.1 if ranks is None else 0.01) * np.count_nonzero(gaps):
+        title = layout.header.title(layout.columns[REQUEST])
+        raise InputError(
+            f"{layout.source.path}: '{title}' differs by a second or less between rows that seem to be of "
+            f"one list, so as a request's id it would cut lists into pieces. {_say_name_visits()} If each "
+            f"row is an impression of its own, give {option('exposure_per', 'row')}."
+        )
+
+
+def _seconds(cells: pa.Array) -> np.ndarray | None:
+    """Text `cells` as seconds, or None unless they are ISO 8601 times or Unix times."""
+    try:
+        times = as_times(cells)
+    except BadCell:
+        return None
+    return times / units_per_second(times) if len(times) and times.min() > 1e8 else None
+
+
+def _say_name_visits() -> str:
+    return (
+        "Add a column that is the same in all rows of a visit, and name it with "
+        f"{option('columns', {REQUEST: 'NAME'})}."
+    )
 
 
 def check_only_guests(layout: TableLayout) -> None:
@@ -231,6 +289,14 @@ def _may_hold_longer_lists(layout: TableLayout) -> bool:
     return bool(is_below_top.any() and np.mean(np.diff(ranks)[is_below_top] == 1) >= 0.9)
 
 
+def likely_request_column(layout: TableLayout) -> str:
+    """The title of a column that may tell a user's lists apart, as a session or a time does, or "NAME"."""
+    others = [at for at in range(len(layout.header.names)) if at in layout.unread or at == layout.find(TIME)]
+    likely = [at for pattern in (_VISIT, MOMENT) for at in others if pattern.search(_words(layout, at))]
+    likely.sort(key=lambda at: bool(MOMENT.search(_words(layout, at))))  # an id is surer than a time
+    return layout.header.title(likely[0]) if likely else "NAME"
+
+
 def say_request_column(title: str = "NAME") -> str:
     """Two sentences that ask whether the column `title` tells a user's lists apart."""
     return (
@@ -244,16 +310,14 @@ def _say_best_score() -> str:
 
 
 def _words(layout: TableLayout, position: int) -> str:
-    """A column's name as lower-case words: `servedAt` and `served_at` both become 'served at'."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", layout.header.title(position))
-    return " ".join(re.findall(r"[^\W_]+", spaced.lower()))
+    return words_of(layout.header.title(position))
 
 
-def _unread_measures(layout: TableLayout) -> list[int]:
+def unread_measures(layout: TableLayout) -> list[int]:
     """The positions of the unread columns, without those whose names make them ids, row numbers or times."""
     names = {position: _words(layout, position) for position in layout.unread}
     return [
-        at for at, name in names.items() if not _ROW_NUMBER_OR_ID.search(name) and not _MOMENT.search(name)
+        at for at, name in names.items() if not _ROW_NUMBER_OR_ID.search(name) and not MOMENT.search(name)
     ]
 
 
@@ -262,70 +326,49 @@ def _mostly(holds: np.ndarray) -> bool:
     return len(holds) > 1 and bool(holds.mean() >= 0.95)
 
 
-def _has_zeros_like_a_label(layout: TableLayout, position: int) -> bool:
-    """Whether a column has both positive and other numbers, and is made of grades or has many zeros.
-
-    All rows may be needed, since files often hold their hits first. Any other column is given up early.
-    """
-    n_values, n_zeros, has_hit, has_miss, all_grades = 0, 0, False, False, True
-    try:
-        for batch, _ in layout.source.batches(layout.header, {LABEL: position}, {}):
-            cells = batch[LABEL]
-            if layout.nested:
-                cells = pa.array(
-                    [entry for cell in split_cells(cells.to_pylist()) for entry in cell], "string"
-                )
-            distinct, counts = pc.value_counts(cells.filter(~_is_missing(cells))).flatten()
-            values = label_values(distinct)
-            n_values += counts.to_numpy().sum()
-            n_zeros += counts.to_numpy()[values == 0].sum()
-            all_grades = all_grades and bool(np.isin(values, _GRADES).all())
-            if np.isnan(values).any() or (not all_grades and n_zeros < _FEWEST_ZEROS * n_values):
-                return False
-            has_hit, has_miss = has_hit or bool((values > 0).any()), has_miss or bool((values <= 0).any())
-    except InputError:  # a column that cannot be read is no label
-        return False
-    return has_hit and has_miss
-
-
-def _is_missing(cells: pa.Array) -> np.ndarray:
-    return pc.is_in(cells, pa.array(MISSING)).to_numpy(zero_copy_only=False)
-
-
 def _steps_down_the_lists(layout: TableLayout, position: int, rank: int | None) -> np.ndarray:
     """How a column of numbers changes from each rank to the next, in the first users' lists.
 
-    `position` is that column's, and `rank` that of the ranks, or None to go along each row's list.
+    `position` is that column's, and `rank` that of the ranks, or None to go by the order of the rows.
     Ties are left out. The result is empty if the column holds anything but numbers.
     """
-    columns = {role: layout.columns[role] for role in (USER, ITEM, REQUEST) if role in layout.columns}
-    columns[SCORE] = position
+    roles = (USER, ITEM, REQUEST) if layout.nested else (USER, REQUEST)
+    columns = {role: layout.columns[role] for role in roles if role in layout.columns} | {SCORE: position}
     if rank is not None:
         columns[RANK] = rank
     rows = _rows_of_first_users(replace(layout, columns=columns))
     if rows is None:
         return np.empty(0)
-    lists = [role for role in (USER, REQUEST) if role in columns]
-    if RANK in columns:
-        rows = rows.sort_by([(role, "ascending") for role in (*lists, RANK)])
-    goes_on = np.diff(rows[RANK if RANK in columns else PLACE].to_numpy()) > 0
-    for role in lists:
-        goes_on &= pc.equal(rows[role][1:], rows[role][:-1]).to_numpy()
-    return steps_between(rows[SCORE].to_numpy(), goes_on)
+    lists = _list_numbers(rows)
+    places = np.arange(len(rows)) if rank is None else rows[RANK].to_numpy()
+    order = np.lexsort((places, lists))
+    goes_on = (np.diff(lists[order]) == 0) & (np.diff(places[order]) > 0)
+    if layout.nested and rank is None:
+        goes_on &= np.diff(rows[PLACE].to_numpy()[order]) > 0
+    return steps_between(rows[SCORE].to_numpy()[order], goes_on)
+
+
+def _list_numbers(rows: pa.Table) -> np.ndarray:
+    """A number for each of the `rows`, which those of one user and request share."""
+    keys = [rows[role] for role in (USER, REQUEST) if role in rows.column_names]
+    return pc.binary_join_element_wise(*keys, "\0").combine_chunks().dictionary_encode().indices.to_numpy()
 
 
 def _rows_of_first_users(layout: TableLayout) -> pa.Table | None:
     """Enough rows of the first users to show their lists, in whatever order the table is.
 
+    Without users, requests stand for them.
     None if the columns cannot be read so. A fault in one that matters is reported when the table is read.
     """
     kept: list[pa.RecordBatch] = []
-    users, n_searched = None, 0
+    users, n_searched, key = None, 0, USER if USER in layout.columns else REQUEST
+    if key not in layout.columns:
+        return None
     try:
         for batch, _ in layout.batches():
             if users is None:
-                users = batch[USER].unique()[:_SAMPLED_USERS]
-            kept.append(batch.filter(pc.is_in(batch[USER], users)))
+                users = batch[key].unique()[:_SAMPLED_USERS]
+            kept.append(batch.filter(pc.is_in(batch[key], users)))
             n_searched += len(batch)
             if sum(map(len, kept)) - len(users) >= _ENOUGH_STEPS or n_searched >= _MOST_ROWS_SEARCHED:
                 break

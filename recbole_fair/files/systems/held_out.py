@@ -10,14 +10,14 @@ from scipy.sparse import csr_array
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.users_and_items import Events, UsersAndItems
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.cells import label_values
+from recbole_fair.files.reading.cells import MISSING, label_values
 from recbole_fair.files.reading.columns import ITEM, LABEL, NONE, REQUEST, TIME, USER
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.source import Source
 from recbole_fair.files.reading.table import LoadedTable, check_ids_match, without
-from recbole_fair.files.systems.contradictions import check_unread_labels
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import TableLayout, check_single_items, numbered, without_padding
+from recbole_fair.files.systems.unread_labels import check_unread_labels
 from recbole_fair.pipeline.system import Split
 from recbole_fair.sparse import holds, pairs_matrix
 
@@ -170,8 +170,12 @@ def labels_of(table: LoadedTable) -> np.ndarray:
     """Each row's label as a number, where above 0 is a hit. It is 1 if `table` has no labels."""
     if LABEL not in table.text:
         return np.ones(len(table))
-    column = table.ids(LABEL)
-    values = label_values(column.values)
+    column = table.text[LABEL]
+    values, is_missing = label_values(column.values), column.positions_in(pa.array(MISSING)) >= 0
+    if not is_missing.all() and (values[~is_missing] == 1).all():  # only the hits are marked
+        values = np.where(is_missing, 0, values)
+    else:
+        table.ids(LABEL)  # beside zeros or grades, an empty cell may be a miss or a row that nobody judged
     if np.isnan(values).any():
         row = column.first_row(np.isnan(values))
         raise table.error(

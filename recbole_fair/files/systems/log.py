@@ -20,7 +20,7 @@ from recbole_fair.files.reading.formats import BadCell
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.source import PLACE
 from recbole_fair.files.reading.table import LoadedTable
-from recbole_fair.files.systems.contradictions import say_request_column
+from recbole_fair.files.systems.contradictions import likely_request_column, say_request_column
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import first_repeat, guest_ids, id_order, without_padding
 from recbole_fair.files.systems.log_layout import LogLayout, click_counts, may_fuse_visits
@@ -99,7 +99,7 @@ def read_log(
         lists, ranks = lists[real], ranks[real]
     if layout.order == SCORE and may_fuse_visits(layout.table):
         _check_repeated_items(table, lists)
-    starts, rows = _by_list_and_rank(table, lists, ranks, len(first_rows))
+    starts, rows = _by_list_and_rank(layout, table, lists, ranks, len(first_rows))
     by_row = {SCORE: table.numbers.get(SCORE), CLICK: _clicks(table), PROPENSITY: _propensities(table)}
     further = [None if values is None else values[rows] for values in by_row.values()]
     slots = Slots(starts, ranks[rows], table.text[ITEM].codes[rows], *further)
@@ -123,14 +123,14 @@ def say_kept(path: object, layout: LogLayout, n_kept: int, n_rows: int) -> str:
     return f"{path}: only the rows in which {conditions} are audited: {n_kept:,} of {n_rows:,}."
 
 
-def say_repeated_rank(user: str, request: str | None, place: str = "") -> str:
+def say_repeated_rank(layout: LogLayout, user: str, request: str | None, place: str = "") -> str:
     """The sentences that refuse two items at one rank of a list. `place` is where the first one stands."""
     whose = f"user '{shorten(user)}'" if user else f"request '{shorten(request or '')}'"
     if user and request and not place:
         whose = f"request '{shorten(request)}' of {whose}"
     remedy = "Keep one row for each rank of a request."
     if request is None:
-        naming = option("columns", {REQUEST: "NAME"})
+        naming = option("columns", {REQUEST: likely_request_column(layout.table)})
         remedy = f"If a user has several lists, name the column that tells them apart with {naming}."
     fault = f"already has an item at this rank, on {place}" if place else "has two items at one rank"
     return f"{whose} {fault}. {remedy}"
@@ -323,7 +323,7 @@ def _check_repeated_items(table: LoadedTable, lists: np.ndarray) -> None:
 
 
 def _by_list_and_rank(
-    table: LoadedTable, lists: np.ndarray, ranks: np.ndarray, n_lists: int
+    layout: LogLayout, table: LoadedTable, lists: np.ndarray, ranks: np.ndarray, n_lists: int
 ) -> tuple[np.ndarray, np.ndarray | slice]:
     """Where each list starts once the rows are sorted by list and rank, and the rows in that order."""
     starts = starts_if_in_order(lists, ranks)
@@ -334,5 +334,5 @@ def _by_list_and_rank(
     if rows.nnz < len(lists):  # repeated ranks were merged
         row, earlier = first_repeat(lists.astype(np.int64) * width + ranks)
         user, request = (table.text[role][row] if role in table.text else None for role in (USER, REQUEST))
-        raise table.error(row, say_repeated_rank(user or "", request, table.line(earlier)))
+        raise table.error(row, say_repeated_rank(layout, user or "", request, table.line(earlier)))
     return rows.indptr, rows.data

@@ -29,6 +29,7 @@ from recbole_fair.files.systems.contradictions import (
     check_fused_visits,
     check_only_guests,
     check_score_direction,
+    check_split_visits,
 )
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import TableLayout
@@ -46,6 +47,7 @@ class LogLayout:
         requests: Where the values of `segments` and of `where` come from.
         segments: The names of the columns of which each list's value is wanted.
         where: For some names, the values that a row must have to be read.
+        may_be_distances: Whether scores order the lists, and nothing says that the highest is the best.
     """
 
     table: TableLayout
@@ -53,6 +55,7 @@ class LogLayout:
     requests: RequestColumns
     segments: Sequence[str]
     where: Mapping[str, Sequence[str]]
+    may_be_distances: bool
 
     @classmethod
     def of(
@@ -87,10 +90,12 @@ class LogLayout:
             _check_a_click_for_each_item(layout)
 
         order = RANK if RANK in layout.columns else PLACE if layout.nested else SCORE
-        about_score = "kept, but it does not order the lists"
+        if REQUEST in layout.columns and not layout.nested and inputs.exposure_per != "row":
+            check_split_visits(layout)
+        about_score, in_doubt = "kept, but it does not order the lists", False
         if order == SCORE:
             if inputs.best_score is None and not layout.header.trec:
-                check_score_direction(layout)
+                in_doubt = check_score_direction(layout)
             if may_fuse_visits(layout):
                 check_fused_visits(layout)
             about_score = f"each list is ranked by it, {inputs.best_score or 'highest'} first"
@@ -98,7 +103,7 @@ class LogLayout:
                 about_score += ", as in trec_eval"
         requests = RequestColumns(layout, [*segments, *inputs.where], users)
         notes.add(requests.layout.describe({SCORE: about_score}, requests.uses))
-        return cls(requests.layout, order, requests, list(dict.fromkeys(segments)), inputs.where)
+        return cls(requests.layout, order, requests, list(dict.fromkeys(segments)), inputs.where, in_doubt)
 
     def first_rank(self, inputs: Inputs) -> int | str | None:
         """The rank at the top of a list, as `order` counts: 0, 1, "each", or None if the data must say."""

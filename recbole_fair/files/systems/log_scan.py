@@ -224,7 +224,8 @@ class LogScanner:
         batch, values = batch.take(order), values[order]
         if (row := _first_not_rising(values, starts)) is not None:
             user, request = self._key(batch, USER, row), self._key(batch, REQUEST, row)
-            raise InputError(f"{self.layout.table.source.path}: {say_repeated_rank(user or '', request)}")
+            fault = say_repeated_rank(self.layout, user or "", request)
+            raise InputError(f"{self.layout.table.source.path}: {fault}")
         return batch, values
 
     def _visitors(

@@ -185,14 +185,18 @@ def _days(times: pa.Array) -> np.ndarray:
     return (numbers // _SECONDS_PER_DAY).astype(np.int64) if is_date else _days_of_numbers(numbers)
 
 
-def _days_of_numbers(numbers: np.ndarray) -> np.ndarray:
-    """The days of Unix times, or of dates such as 20240131.
+def units_per_second(times: np.ndarray) -> np.ndarray:
+    """For each of the Unix `times`, 1 if it is in seconds, 1000 if in milliseconds, and so on.
 
     A number's size tells its unit: seconds stay below 10^11 until the year 5138, and milliseconds passed that
     in 1973. Micro- and nanoseconds follow in steps of a thousand.
     """
-    units = 1000 ** np.searchsorted([10**11, 10**14, 10**17], numbers, side="right")
-    days = numbers // (_SECONDS_PER_DAY * units)
+    return 1000 ** np.searchsorted([10**11, 10**14, 10**17], times, side="right")
+
+
+def _days_of_numbers(numbers: np.ndarray) -> np.ndarray:
+    """The days of Unix times, or of dates such as 20240131."""
+    days = numbers // (_SECONDS_PER_DAY * units_per_second(numbers))
     is_time = (numbers >= 0) & (days < _LAST_DAY)
     if not is_time.all() or numbers.max() < _MOST_SERIAL_DAYS or _are_dates_with_hours(numbers):
         row = int(is_time.argmin())

@@ -22,6 +22,7 @@ from recbole_fair.files.systems.click_log import check_not_a_click_log, read_cli
 from recbole_fair.files.systems.contradictions import (
     check_one_request_per_user,
     check_score_direction,
+    check_scores_of_hits,
     check_unread_scores,
 )
 from recbole_fair.files.systems.held_out import HeldOutTable
@@ -33,6 +34,8 @@ from recbole_fair.files.systems.request_columns import PERIODS, RequestColumns
 from recbole_fair.pipeline.system import Split
 from recbole_fair.settings.fair import FairSettings
 
+_USERS_CHECKED = 1000
+
 
 @dataclass(frozen=True)
 class ScoreColumn:
@@ -43,12 +46,14 @@ class ScoreColumn:
         role: The column that gives the scores: `SCORE`, `RANK` or, in a nested table, `PLACE`.
         negated: Whether a score is that column's value negated, because its lowest value is the best.
         requests: The table's own columns that say which segment a list is in.
+        may_be_distances: Whether nothing says that the highest score is the best.
     """
 
     layout: TableLayout
     role: str
     negated: bool
     requests: RequestColumns
+    may_be_distances: bool = False
 
     @classmethod
     def of(cls, inputs: Inputs, notes: Notes, segments: Sequence[str] = ()) -> Self:
@@ -61,17 +66,20 @@ class ScoreColumn:
         requests = RequestColumns(layout, own, None)
         layout = requests.layout
         role = next((role for role in (SCORE, RANK) if role in layout.columns), PLACE)
+        in_doubt = False
         if not layout.header.trec:  # trec_eval goes by the score, whatever the rank says
             check_one_request_per_user(layout)
             if role == SCORE and inputs.best_score is None:
-                check_score_direction(layout)
+                in_doubt = check_score_direction(layout)
             check_unread_scores(layout)
         lowest = inputs.best_score == "lowest"
         about_score = "lowest is best, so it is negated" if lowest else "highest is best"
         notes.add(layout.describe({SCORE: about_score}, requests.uses))
         if role != SCORE:
             notes.add(f"{inputs.main.path}: no score is read, so an item's score is its rank, negated.")
-        return cls(layout, role, negated=lowest or role != SCORE, requests=requests)
+        return cls(
+            layout, role, negated=lowest or role != SCORE, requests=requests, may_be_distances=in_doubt
+        )
 
 
 def read_scores(
@@ -119,6 +127,7 @@ def read_scores(
             valid.with_unlisted(reader.unlisted_users) if on_validation else valid, known
         )
         liked = _among_candidates(valid, scores)
+        _check_hits(column, scores, liked)
         if not np.isfinite(scores.data[_places(scores, liked)]).any():
             notes.add(
                 f"No item of {validation.table.path} is among its user's candidates, so nothing can be "
@@ -143,9 +152,20 @@ def read_scores(
         if not (inputs.trust_held_out or column.layout.header.trec):  # TREC judges what runs put first
             check_not_a_click_log(held_out.table, known, test.users, scores, notes)
         test = held_out.judge(test.with_unlisted(reader.unlisted_users), known)
-        if not inputs.keep_seen and (count := _among_candidates(test, scores).multiply(seen).count_nonzero()):
+        hits = _among_candidates(test, scores)
+        _check_hits(column, scores, hits)
+        if not inputs.keep_seen and (count := hits.multiply(seen).count_nonzero()):
             notes.add(f"{held_out.table.path}: pairs that were seen before, counted as misses: {count:,}.")
     return known, test, valid
+
+
+def _check_hits(column: ScoreColumn, scores: csr_array, hits: csr_array) -> None:
+    """Refuse `scores` that may be distances, if the `hits` among the first users' candidates say so."""
+    if column.may_be_distances:
+        users = np.flatnonzero(np.diff(hits.indptr))[:_USERS_CHECKED]
+        first, is_hit = scores[users], np.zeros(np.diff(scores.indptr)[users].sum(), dtype=bool)
+        is_hit[_places(first, hits[users])] = True
+        check_scores_of_hits(column.layout, first.tocoo().row, first.data, is_hit)
 
 
 def _in_order_of_time(

@@ -9,7 +9,7 @@ from recbole_fair.core.slots import Slots
 from recbole_fair.core.users_and_items import UsersAndItems
 from recbole_fair.errors import InputError, option
 from recbole_fair.files.reading.columns import ITEM, NONE, RANK, REQUEST, USER
-from recbole_fair.files.systems.contradictions import rise_like_distances, steps_between
+from recbole_fair.files.systems.contradictions import check_scores_of_hits, rise_like_distances, steps_between
 from recbole_fair.files.systems.held_out import HeldOutTable
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.log import read_log
@@ -17,6 +17,7 @@ from recbole_fair.files.systems.log_layout import LogLayout
 from recbole_fair.files.systems.reader import UsersAndItemsReader
 from recbole_fair.pipeline.system import Split
 from recbole_fair.settings.fair import FairSettings
+from recbole_fair.sparse import holds
 
 AS_SERVED = "the lists as served"
 _LISTS_CHECKED = 1000
@@ -80,6 +81,8 @@ def read_served(
     )
     if held_out:
         split = held_out.judge(split.with_unlisted(reader.unlisted_users), known)
+        if layout.may_be_distances:
+            _check_hits(layout, served, split)
 
     assert split.served is not None
     if beyond := np.count_nonzero(served.ranks >= log.k):
@@ -93,6 +96,15 @@ def say_beyond(inputs: Inputs, k: int, count: int, n_entries: int) -> str:
     if count == n_entries:
         raise InputError(f"{inputs.main.path} shows no item in the first {k:,} ranks. Raise {option('k')}.")
     return f"Entries beyond rank {k:,}, which are not measured: {count:,}."
+
+
+def _check_hits(layout: LogLayout, served: Slots, split: Split) -> None:
+    """Refuse the scores of the `served` lists if the `split`'s first hits show them to be distances."""
+    lists = np.flatnonzero(split.n_relevant[: len(served)])[: 10 * _LISTS_CHECKED]
+    first = served.take(lists)
+    assert first.scores is not None and split.relevant is not None
+    is_hit = holds(split.relevant, lists[first.rows], first.items)
+    check_scores_of_hits(layout.table, first.rows, first.scores, is_hit)
 
 
 def _scores_rise(served: Slots) -> bool:

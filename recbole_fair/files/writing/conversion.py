@@ -1,6 +1,6 @@
 """From plain tables to RecBole's atomic files."""
 
-import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,7 @@ from recbole_fair.errors import InputError
 from recbole_fair.files.reading.cells import CodedColumn
 from recbole_fair.files.reading.columns import (
     ITEM,
+    MOMENT,
     RATING,
     TIME,
     USER,
@@ -20,6 +21,7 @@ from recbole_fair.files.reading.columns import (
     describe_columns,
     is_named,
     is_ruled_out,
+    words_of,
 )
 from recbole_fair.files.reading.header import Header, shorten
 from recbole_fair.files.reading.list_cells import JOINER, LIST_SEPARATOR, are_written_lists, split_cells
@@ -80,8 +82,6 @@ def convert(job: Conversion, inter_path: Path, item_path: Path) -> list[str]:
     else:
         inter["timestamp:float"] = np.arange(len(rows))
         notes.append("No time column: the order of the rows stands for time.")
-        if likely := [name for name in header.names if re.search(r"(?i)time|date|_at$|^ts$", name)]:
-            notes.append(f"If '{shorten(likely[0])}' holds the time, name it with --time-column.")
     item = _item_columns(job, table, np.unique(items.codes[rows]), notes) if job.item_fields else None
 
     write_table(inter_path, inter, for_recbole=True)
@@ -118,12 +118,25 @@ def _read_interactions(job: Conversion, header: Header, notes: list[str]) -> Loa
         numbers[RATING] = source.position(header, RATING)
     if is_present(TIME) and not job.row_order:
         text[TIME] = source.position(header, TIME)
+    elif not job.row_order and not is_ruled_out(source, TIME):
+        _check_unread_times(header, [*text.values(), *numbers.values()])
     notes.append(_describe(header, ids | text | numbers))
     if not source.holds_lists(header, ids[ITEM]):
         return source.read_columns(header, ids | text, numbers)
     table = source.read_columns(header, ids | text, numbers, unnest=ITEM)
     items = table.text[ITEM]
     return table.where(items.codes != pc.index(items.values, "").as_py())  # a user may have an empty list
+
+
+def _check_unread_times(header: Header, read: list[int]) -> None:
+    """Refuse to take the rows' order for the time, while a column that is not `read` is named like one."""
+    for position in range(len(header.names)):
+        title = header.title(position)
+        if position not in read and MOMENT.search(words_of(title)):
+            raise InputError(
+                f"{header.path}: '{shorten(title)}' may be the time of each interaction. If it is, give "
+                f"--time-column {shlex.quote(title)}. If the rows are in the order of time, give --row-order."
+            )
 
 
 def _field_positions(job: Conversion, header: Header) -> tuple[dict[str, int], dict[str, int]]:
