@@ -1,4 +1,4 @@
-"""The manual is true: its examples run, its tables are current, its links lead somewhere."""
+"""The manual is true: its examples run and print what it shows, its tables and links are current."""
 
 import re
 import runpy
@@ -21,6 +21,8 @@ from tests.synthetic import write_dataset
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+OUTPUTS = runpy.run_path(str(ROOT / "docs/update_outputs.py"))
+SLOW_PAGES = {"lift.md", "rules.md"}  # their examples run only in the slow test of the pasted output
 
 
 def blocks(page, language):
@@ -41,17 +43,51 @@ def registries_restored():
 @pytest.fixture(scope="module")
 def sample_tables(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sample")
-    runpy.run_path(str(ROOT / "examples/movielens.py"))["write_tables"](folder)
+    OUTPUTS["write_sample_tables"](folder)
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") and page not in SLOW_PAGES]
+)
 def test_python_examples_run(page, tmp_path, monkeypatch, registries_restored, sample_tables):
     shutil.copytree(sample_tables, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("sys.argv", ["example.py"])
     Path("example.py").write_text("\n".join(blocks(page, "python")))
     runpy.run_path("example.py", run_name="example")
+
+
+def is_same_output(pasted, real):
+    """Whether the words are the same, and each decimal number within 5 in its last digit."""
+    number = re.compile(r"([-+−]?\d+\.\d+)")
+    ours, theirs = (number.split(" ".join(text.replace("─", "").split())) for text in (pasted, real))
+    if ours[::2] != theirs[::2]:
+        return False
+    for shown, printed in zip(ours[1::2], theirs[1::2], strict=True):
+        difference = float(shown.replace("−", "-")) - float(printed.replace("−", "-"))
+        if abs(difference) > 5.01 * 10 ** -len(shown.partition(".")[2]):
+            return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("real", "same"),
+    [("by −1.7%\nin 8", True), ("by −0.9% in 8", False), ("by +1.9% in 8", False), ("by −1.9% in 9", False)],
+)
+def test_only_last_digits_may_differ(real, same):
+    assert is_same_output("by −1.9% in 8", real) is same
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", OUTPUTS["TASK_PAGES"])
+def test_the_pasted_output_is_the_real_one(page, tmp_path, monkeypatch, registries_restored, sample_tables):
+    shutil.copytree(sample_tables, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["example.py"])
+    found = list(OUTPUTS["outputs"](PAGES[page].read_text(encoding="utf-8")))
+    stale = [real for block, real in found if not is_same_output(block[2], real)]
+    assert found and not stale, "run docs/update_outputs.py"
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml")])

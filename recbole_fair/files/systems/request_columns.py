@@ -63,7 +63,7 @@ class RequestColumns:
     def uses(self) -> dict[str, str]:
         """By role, what a column serves as, for `TableLayout.describe`."""
         uses = {role: "a label of the request" for role in self.roles.values() if role not in (TIME, USER)}
-        return uses | {TIME: "time (days are those of UTC, unless no zone is written)"}
+        return uses | {TIME: "time (in UTC, if a zone is written)"}
 
     def values(self, name: str, cells: pa.Array) -> CodedColumn:
         """The values of `name` in some rows, from their `cells` in its role. Raises `BadCell` for a time."""

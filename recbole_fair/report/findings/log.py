@@ -86,7 +86,7 @@ def clicks(comparison: Comparison) -> list[str]:
         if share.group == block.minority:
             group = names.item_group(block, share.group)
             text += f". Of the clicks, {percent(share.click_share or 0)} went to {group}"
-            text += f", with {percent(share.exposure_share)} of the exposure"
+            text += f", compared with {percent(share.exposure_share)} of the exposure"
     return [f"{text}."]
 
 
