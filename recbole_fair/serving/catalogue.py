@@ -114,7 +114,7 @@ class CatalogueUpdate:
         self.ids = list(dict.fromkeys([*earlier_ids, *todays]))
         row_of = {item: row for row, item in enumerate(self.ids)}
         self._rows = np.array([row_of[item] for item in todays])
-        self.retired = np.setdiff1d(np.arange(self._n_earlier), self._rows)
+        self.retired = np.flatnonzero(np.bincount(self._rows, minlength=len(self.ids)) == 0)
         self._read: dict[str, bool] = {}  # each column that was read, and whether as numbers
 
     def describe(self) -> str:

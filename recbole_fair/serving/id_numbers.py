@@ -4,7 +4,9 @@ A dictionary takes longer for a request's ids than all of the ranking does. Here
 text, and a kernel looks each up in a hash table.
 """
 
+from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from recbole_fair.core.group_definitions import as_text
 from recbole_fair.errors import InputError
 
 _EMPTY = -1
+_ZERO, _MINUS = np.uint64(ord("0")), ord("-")
+_LONGEST_NUMBER = 21  # in bytes, with its sign and the separator
 _SEPARATOR, _ESCAPED = "\0", "\ud800"  # the latter is in no valid text, and stands in for the former in an id
 
 
@@ -45,6 +49,9 @@ def _joined(ids: Sequence[Any]) -> bytes:
     """The ids as text, each followed by the separator."""
     if not len(ids):
         return b""
+    if isinstance(ids[0], int | np.integer):
+        with suppress(TypeError, OverflowError):  # some other id is text, or too long a number
+            return _in_digits(np.frombuffer(array("q", ids), np.int64)).tobytes()
     try:
         text = _SEPARATOR.join(ids)
     except TypeError:
@@ -56,6 +63,22 @@ def _joined(ids: Sequence[Any]) -> bytes:
     if text.count(_SEPARATOR) >= len(ids):
         text = _SEPARATOR.join(one.replace(_SEPARATOR, _ESCAPED) for one in ids)
     return (text + _SEPARATOR).encode(errors="surrogatepass")
+
+
+@kernel
+def _in_digits(numbers: np.ndarray) -> np.ndarray:
+    """The bytes that `_joined` gives for whole `numbers`. Python takes ten times as long to write them."""
+    text, ten = np.zeros(len(numbers) * _LONGEST_NUMBER, np.uint8), np.uint64(10)
+    at = len(text)  # it is written backwards, since the last digit is found first
+    for number in numbers[::-1]:
+        rest, at = np.uint64(abs(number)), at - 2
+        while rest >= ten:
+            text[at], rest, at = _ZERO + rest % ten, rest // ten, at - 1
+        text[at] = _ZERO + rest
+        if number < 0:
+            at -= 1
+            text[at] = _MINUS
+    return text[at:]
 
 
 @kernel
