@@ -57,7 +57,7 @@ def main() -> None:
 
         rules = ["--target=indie>=30%", "--rule=brand<=0.8%"]
         rerank("sample", f"--items={folder}/items.csv", *rules, f"--save-prices={folder}/prices.json")
-        wall, cpu, memory = rerank("all", f"--prices={folder}/prices.json", "--adapt")
+        wall, cpu, memory = rerank("all", f"--prices={folder}/prices.json")
     print(f"{arguments.rows:,} rows, with every rule met: {wall:.0f} s, {cpu:.0f} s of CPU.")
     print(f"Peak memory: {memory:.2f} GB. The goal is under 1.5 GB.")
 

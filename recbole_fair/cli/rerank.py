@@ -26,8 +26,8 @@ def main(argv: Sequence[str]) -> int:
         return 0 if _stream(arguments, rest) else MISSED
     if arguments.items is None:
         parser.error("the following arguments are required: --items")
-    if arguments.adapt:
-        raise InputError("--adapt moves saved prices. Give --prices, or leave it out.")
+    if arguments.adapt is not None:
+        raise InputError("--adapt and --no-adapt are for saved prices. Give --prices, or leave it out.")
     with garbage_collection_paused():
         from recbole_fair.experiment.table_run import TableRun  # here, so that --help does not wait for it
 
@@ -55,7 +55,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--save-prices", type=path, metavar="FILE", help="where optimal's prices go, for serving")
     add = parser.add_argument_group("scores that outgrow memory").add_argument
     add("--prices", type=path, metavar="FILE", help="stream the scores through prices from --save-prices")
-    add("--adapt", action="store_true", help="move those prices on the way, to keep to the rules")
+    add(
+        "--adapt",
+        action=argparse.BooleanOptionalAction,
+        help="move those prices on the way, so that the rules hold (the default)",
+    )
     return parser
 
 
@@ -126,9 +130,10 @@ def _stream(arguments: argparse.Namespace, rest: Sequence[str]) -> bool:
     missed = {verdict.on for verdict in verdicts if not verdict.met}
     if missed & {"exposure", "loss"}:
         lines.append(
-            "--adapt needs thousands of lists to settle. If there were, give more candidates or ask for less."
-            if arguments.adapt
-            else "Fixed prices carry their sample's chance error. Pass --adapt to correct it on the way."
+            "Fixed prices carry their sample's chance error. Leave out --no-adapt to correct it on the way."
+            if arguments.adapt is False
+            else "The prices need thousands of lists to settle, so rerank fewer users without --prices. If "
+            "there were thousands, give more candidates or ask for less."
         )
     if "coverage" in missed:
         lines.append(

@@ -1,8 +1,10 @@
 """Groupings of items and of users, from labels and training interactions."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fractions import Fraction
 
@@ -23,6 +25,7 @@ from recbole_fair.settings.fair import FairSettings
 
 MAX_MEMBERSHIPS = 200_000_000  # items × the most values of one item: they are held as a rectangle
 _LOOKS_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "?"}
+_YES_AND_NO = ({"0", "1"}, {"true", "false"}, {"t", "f"}, {"yes", "no"}, {"y", "n"})
 
 
 def main_grouping(known: UsersAndItems, fair: FairSettings) -> ItemGrouping:
@@ -37,7 +40,12 @@ def main_grouping(known: UsersAndItems, fair: FairSettings) -> ItemGrouping:
 
 
 def group_items(
-    spec: ItemGrouping, labels: Labels, popularity: np.ndarray, where: str = "item_groups"
+    spec: ItemGrouping,
+    labels: Labels,
+    popularity: np.ndarray,
+    where: str = "item_groups",
+    *,
+    may_be_empty: bool = False,
 ) -> Grouping:
     """The items' groups. The minority is `focus`, or else the smallest group.
 
@@ -46,6 +54,7 @@ def group_items(
         labels: Each item's values in `spec.field`. Empty for `tail`.
         popularity: Each item's number of training interactions.
         where: The setting that `spec` comes from, for messages.
+        may_be_empty: Whether `focus` is a group even if it has no item. A likely typo is still refused.
     """
     if spec.tail is not None:
         if not popularity.any():
@@ -57,10 +66,10 @@ def group_items(
         for item in tail.tolist():
             labels[item] = (FOCUS,)
     else:
-        if spec.contains is not None:
+        if spec.contains is not None and (not may_be_empty or _may_be_a_typo(spec.contains, labels)):
             _require_value(spec.contains, labels, f"{where}.contains: no item's '{spec.field}'")
         labels = spec.groups_of(labels, where)
-    groups = replace(_by_labels(spec.label, labels), definition=spec)
+    groups = replace(_by_labels(spec.label, labels, [FOCUS] if may_be_empty else []), definition=spec)
     sizes = groups.sizes[groups.labelled]
     return replace(groups, minority=0 if spec.focus or not len(sizes) else int(sizes.argmin()))
 
@@ -176,8 +185,8 @@ def doubtful_labels(labels: Labels) -> list[str]:
     return notes[:5]
 
 
-def _by_labels(label: str, labels: Labels) -> Grouping:
-    """One group for each value, in sorted order, and a last one for those who have none."""
+def _by_labels(label: str, labels: Labels, more_names: Sequence[str] = ()) -> Grouping:
+    """A group for each value and each of `more_names`, in sorted order, and last one for those without."""
     labels = [values or (UNLABELLED,) for values in labels]
     if (most := max(map(len, labels))) * len(labels) > MAX_MEMBERSHIPS:
         raise InputError(
@@ -185,7 +194,8 @@ def _by_labels(label: str, labels: Labels) -> Grouping:
             f"is {MAX_MEMBERSHIPS // len(labels):,}. Keep each item's main values, or use `contains`."
         )
     names = sorted(
-        {name for values in labels for name in values}, key=lambda name: (name == UNLABELLED, name)
+        {name for values in labels for name in values}.union(more_names),
+        key=lambda name: (name == UNLABELLED, name),
     )
     index = {name: position for position, name in enumerate(names)}
     members = np.repeat(np.arange(len(labels)), [len(values) for values in labels])
@@ -197,6 +207,27 @@ def _share_of(total: int, share: float) -> int:
     """How many members `share` of `total` are, rounded down."""
     # In binary floating point, 0.29 * 100 rounds down to 28.
     return int(total * Fraction(repr(float(share))))
+
+
+def _may_be_a_typo(value: str, labels: Labels) -> bool:
+    """Whether `value` is one of the `labels`, or seems to mean one of them."""
+    known = {name.casefold() for values in labels for name in values}
+    return known in _YES_AND_NO or any(_are_alike(value.casefold(), name) for name in known)
+
+
+def _are_alike(one: str, other: str) -> bool:
+    """Whether two labels are the same number, or `one` is some words of `other`, or one slip apart."""
+    with suppress(ValueError):
+        return float(one) == float(other)
+    words, other_words = (re.findall(r"[^\W_]+", label) or [label] for label in (one, other))
+    if set(words) <= set(other_words):
+        return True
+    # After a wrong, missing, added or swapped letter, both are the same once each has lost one at most.
+    shortened = [
+        {text, *(text[:at] + text[at + 1 :] for at in range(len(text)))}
+        for text in ("".join(words), "".join(other_words))
+    ]
+    return len(one) > 2 and not shortened[0].isdisjoint(shortened[1])
 
 
 def _require_value(value: str, labels: Labels, subject: str) -> None:

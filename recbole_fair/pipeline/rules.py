@@ -13,14 +13,16 @@ from recbole_fair.core.grouping import FOCUS, OTHER, UNLABELLED, Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.policy import Policy
 from recbole_fair.core.rules import ROUNDING, Rule
-from recbole_fair.core.users_and_items import UsersAndItems
+from recbole_fair.core.users_and_items import Labels, UsersAndItems
 from recbole_fair.errors import InputError, option
+from recbole_fair.files.reading.header import shorten
 from recbole_fair.pipeline.groups import doubtful_labels, group_items, main_grouping, user_groups
 from recbole_fair.reranking.problem import MAX_GROUPS
 from recbole_fair.settings.fair import FairSettings
 from recbole_fair.settings.rules import RuleSpec, Shares, as_bounds
 
 MAX_RULE_GROUPS = 100_000
+_MOST_VALUES_NAMED = 8
 _SIGNS = {"min": "≥", "max": "≤"}
 
 
@@ -35,13 +37,20 @@ def make_policies(known: UsersAndItems, notes: Notes, fair: FairSettings, k: int
     """
     popularity = known.counts.sum(axis=0)[known.padding :]
     main = main_grouping(known, fair)
+    # A ban on what is out of stock must still be accepted, and served, on a day when nothing is.
+    on_focus = [spec for spec in fair.rules if spec.focus]
+    need_items = {fair.item_grouping, *(spec.grouping for spec in on_focus if not spec.only_restricts)}
+    may_be_empty = {spec.grouping for spec in on_focus} - need_items
 
     @cache
     def grouped(spec: ItemGrouping) -> Grouping:
         labels = known.item_labels(spec.field) if spec.field else ()
         notes.extend(doubtful_labels(labels))
         where = "item_groups" if spec == main else "fair.rules"
-        return group_items(spec, labels, popularity, where).padded(known.padding)
+        groups = group_items(spec, labels, popularity, where, may_be_empty=spec in may_be_empty)
+        if spec in may_be_empty and not groups.sizes[0]:
+            notes.add(_without_items_note(spec, labels))
+        return groups.padded(known.padding)
 
     main_groups = _as_main_groups(grouped(main), main, fair)
 
@@ -63,6 +72,18 @@ def make_policies(known: UsersAndItems, notes: Notes, fair: FairSettings, k: int
     for rule in policy.list_rules:
         rule.check_room(k)
     return [policy.with_target(target) for target in resolved(fair.targets)] or [policy]
+
+
+def _without_items_note(spec: ItemGrouping, labels: Labels) -> str:
+    """Says that the group `focus` is empty, and names some of the `labels`, so that a mistake shows."""
+    values = sorted({f"'{shorten(name)}'" for names in labels for name in names})
+    listed = ", ".join(values[:_MOST_VALUES_NAMED]) + (
+        " and more" if len(values) > _MOST_VALUES_NAMED else ""
+    )
+    return (
+        f"No item belongs to “{spec.label}”, so its rule restricts nothing until one does. Check that this "
+        f"is as you expect. '{spec.field}' holds {listed or 'no value'}."
+    )
 
 
 def _as_main_groups(groups: Grouping, spec: ItemGrouping, fair: FairSettings) -> Grouping:

@@ -61,6 +61,7 @@ class OptimalFit(BaseModel):
     score: float = Field(description="The mean value of the lists.")
     gap: float = Field(description="The most value, weighted as `cost` does, that any lists could gain.")
     max_c_kl: float | None = Field(description="The budget for C_KL; None if no user has a history.")
+    is_budget_given: bool = Field(False, exclude=True, description="Whether the caller gave it as a number.")
     least_c_kl: float | None = Field(description="The least C_KL that the rules allow, if it was sought.")
     prices: list[float] = Field(description="What a unit of each main group's exposure is worth.")
     rule_prices: list[RulePrices] = Field(description="The same for each of the further rules.")

@@ -101,7 +101,8 @@ def as_rule(item_groups: Any, low: Any, high: Any, coverage: Any, label: str) ->
         raise InputError(
             "rule: give a mask of items, one group number per item, or an items × groups matrix."
         )
-    if not membership.sizes.any():
+    # A ceiling on a mask holds even while the mask is empty, and a server applies it once it is not.
+    if not membership.sizes.any() and (names != (FOCUS,) or coverage is not None or np.any(low)):
         raise InputError("rule: it is about no item.")
     if coverage is not None and (np.any(low) or np.any(np.not_equal(high, 1))):
         raise InputError("rule: give `coverage` a rule of its own, without `min` and `max`.")
@@ -127,7 +128,10 @@ def as_list_rule(on_groups: Rule, per_list: Any, label: str) -> Rule:
     if on_groups.on != "exposure" or on_groups.bounded.any():
         raise InputError("rule: give `per_list` a rule of its own, without `min`, `max` and `coverage`.")
     asked, groups = PerList.parse(per_list, "per_list"), on_groups.grouping
-    return Rule.in_each_list(label or asked.in_words, groups, groups.sizes > 0, asked)
+    if asked.min and not groups.sizes.any():
+        raise InputError("rule: it is about no item.")
+    bounded = (groups.sizes > 0) | (groups.names == (FOCUS,))
+    return Rule.in_each_list(label or asked.in_words, groups, bounded, asked)
 
 
 def as_segment_rule(rule: Rule, by: Any) -> Rule:

@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ def rerank_batches(
     prices: Prices | Controller,
     *,
     keep_seen: bool = False,
+    adapt: bool | None = None,
     partitioned_by_user: bool = False,
 ) -> Iterator[pa.RecordBatch]:
     """Each user's list (user_id, rank, item_id, score, group), in bounded memory.
@@ -37,23 +39,32 @@ def rerank_batches(
         batches: user_id, item_id and score, in any order. Rows with a true `seen` are the user's history.
             Any row may give its user's value in the prices' `user_fields`, and one with nothing else needs
             no item_id. For `lift`, history goes by `timestamp`, or else by the order of its rows.
-        prices: they must list their items. A `Controller` moves them as it goes.
+        prices: they must list their items. Give a `Controller` to ask it for its verdicts afterwards.
         keep_seen: allow items from the history, even if the fit did not.
+        adapt: by default, `Prices` move on the way so that the rules hold. With False they stay as fitted.
         partitioned_by_user: a Spark task cannot see whether another has rows of the same users, so it needs
             your word that none has. `rerank_spark` takes care of that.
     """
     spark = sys.modules.get("pyspark")
-    if spark and spark.TaskContext.get() and not partitioned_by_user:
+    is_spark_task = bool(spark and spark.TaskContext.get())
+    if is_spark_task and not partitioned_by_user:
         raise InputError(
             "A user whose rows lie in two partitions would get two wrong lists. Use rerank_spark, or "
             "repartition by user_id and pass partitioned_by_user=True."
         )
-    stream = _stream(prices, keep_seen)
-    return _lists(stream, batches)
+    stream = Stream(prices, keep_seen=keep_seen, adapt=adapt)
+    # A controller may serve more than this stream, and a Spark task has only a part of the lists.
+    return _lists(stream, batches, judges=isinstance(prices, Prices) and not is_spark_task)
 
 
 def rerank_spark(
-    scores: Any, prices: Prices, history: Any = None, users: Any = None, *, keep_seen: bool = False
+    scores: Any,
+    prices: Prices,
+    history: Any = None,
+    users: Any = None,
+    *,
+    keep_seen: bool = False,
+    adapt: bool | None = None,
 ) -> Any:
     """`rerank_batches` on Spark. Returns a DataFrame of the lists.
 
@@ -63,12 +74,14 @@ def rerank_spark(
         history: a DataFrame with user_id and item_id, and for `lift` also timestamp.
         users: a DataFrame with user_id, and those of the prices' `user_fields` that `scores` lacks.
         keep_seen: allow items from the history, even if the fit did not.
+        adapt: by default, each partition moves the prices so that the rules hold in it. With False they stay
+            as fitted, and the lists do not depend on the partitions.
     """
     from pyspark.sql.functions import lit, monotonically_increasing_id
 
     if not isinstance(prices, Prices):
         raise InputError("Spark's workers share no state. Give rerank_spark the Prices themselves.")
-    stream = _stream(prices, keep_seen)  # refuse here what every worker would
+    stream = Stream(prices, keep_seen=keep_seen, adapt=adapt)  # refuse here what every worker would
     if history is None and prices.needs_history:
         raise InputError("These prices were fitted with users' histories. Give `history`.")
     in_scores = [field for field in prices.user_fields if field in scores.columns]
@@ -89,10 +102,8 @@ def rerank_spark(
     rows = rows.repartition(USER)
     if _ORDER in rows.columns:  # a shuffle loses the order of the rows, which decides between equal times
         rows = rows.sortWithinPartitions(_ORDER)
-    return rows.mapInArrow(
-        lambda batches: rerank_batches(batches, prices, keep_seen=keep_seen, partitioned_by_user=True),
-        SPARK_SCHEMA,
-    )
+    step = partial(rerank_batches, prices=prices, keep_seen=keep_seen, adapt=adapt, partitioned_by_user=True)
+    return rows.mapInArrow(step, SPARK_SCHEMA)
 
 
 def _spark_rows(frame: Any, name: str, ids: list[str], others: list[str]) -> Any:
@@ -103,21 +114,17 @@ def _spark_rows(frame: Any, name: str, ids: list[str], others: list[str]) -> Any
     return frame.select(*(frame[column].cast("string") for column in ids), *(f"`{one}`" for one in others))
 
 
-def _stream(server: Prices | Controller, keep_seen: bool) -> Stream:
-    """A stream through `server`. Prices get a controller that only counts."""
-    if not isinstance(server, Prices | Controller):
-        raise InputError(f"Give Prices or a Controller, not {type(server).__name__}. Use Prices.load.")
-    controller = Controller(server, adapt=False) if isinstance(server, Prices) else server
-    return Stream(controller, keep_seen=keep_seen)
-
-
-def _lists(stream: Stream, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The lists for a caller's batches, and then a warning if they lacked what the fit had."""
+def _lists(stream: Stream, batches: Iterable[pa.RecordBatch], *, judges: bool) -> Iterator[pa.RecordBatch]:
+    """The lists for a caller's batches. Warns of what those lacked, and if it `judges`, of missed rules."""
     yield from stream.lists(_rows(stream, batch) for batch in batches)
     if stream.server.prices.needs_history and stream.n_users and not stream.n_with_history:
         logger.warning("These prices were fitted with users' histories, but no user had rows marked 'seen'.")
     if (fields := stream.server.prices.user_fields) and stream.n_users and not stream.n_with_labels:
         logger.warning("These prices go by each user's '%s', but no row had a value for it.", fields[0])
+    if judges and stream.server.requests:
+        for verdict in stream.verdicts:
+            if not verdict.met:
+                logger.warning(verdict.summary.sentence)
 
 
 def _rows(stream: Stream, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -70,9 +70,7 @@ class Controller:
         if carry_over is not None:
             self._resume(_state_of(carry_over, prices))
         self._window = int(window or self._window)
-        for rule in prices.all_rules:
-            if rule.on == "coverage" and adapt:
-                logger.warning("Coverage has no price, so '%s' is neither kept nor reported.", rule.label)
+        prices.warn_of_limits()
 
     def recommend(
         self,

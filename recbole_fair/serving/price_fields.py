@@ -63,6 +63,8 @@ def fields_of_fit(
     fields = {name: getattr(fit, name) for name in _FROM_THE_FIT}
     fields["fit_summary"] = {name: getattr(fit, name) for name in FitSummary.model_fields}
     fields["user_groups"] = _user_group_fields(fit.group_weights, policy.loss_rules)
+    if fit.is_budget_given:
+        fields["max_c_kl"] = fit.max_c_kl
     if traffic is not None:
         fields["mean_traffic"] = float(traffic[result.slots.lengths > 0].mean())
     return fields | _rule_fields(rules, prices, ids)

@@ -109,7 +109,9 @@ class Prices(PricesFile):
             "keep_seen": keep_seen,
             "lowest_is_best": lowest_is_best,
         }
-        return cls.parse(fields_of_fit(result, group_names, item_ids) | reading | {"lift": lift}, "prices")
+        prices = cls.parse(fields_of_fit(result, group_names, item_ids) | reading | {"lift": lift}, "prices")
+        prices.warn_of_limits()
+        return prices
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -188,6 +190,18 @@ class Prices(PricesFile):
     @property
     def _groups_that_matter(self) -> list[StoredUserGroups]:
         return [groups for groups in self.user_groups if groups.rule or any(groups.weights)]
+
+    def warn_of_limits(self) -> None:
+        """Log a warning for each thing that the fit was asked for and that serving does not keep."""
+        for rule in self.rules:
+            if rule.on == "coverage":
+                logger.warning("Coverage has no price, so serving does not keep '%s'.", rule.label)
+        if self.max_c_kl is not None:
+            logger.warning(
+                "Serving keeps the fit's weight on C_KL, and not its budget of %g. C_KL stays near the fit's "
+                "while the users are like the fit's. Audit the served lists to check it.",
+                self.max_c_kl,
+            )
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """These prices with other values in the fields that `changes` names."""

@@ -170,6 +170,7 @@ class PricesFile(Options):
     bounds_known: bool = Field(True, description="False if the prices come from format 1, which has none.")
     hit_chance: HitChance | None = Field(None, description="The map from scores to expected hits.")
     fit_summary: FitSummary = Field(description="What the fitted scores were like.")
+    max_c_kl: float | None = Field(None, ge=0, description="The fit's budget for C_KL, if given as a number.")
     mean_traffic: float | None = Field(None, gt=0, description="Of the fitted users, if they had weights.")
     keep_seen: bool = Field(False, description="Whether items from a user's history may be shown.")
     lowest_is_best: bool = Field(False, description="Whether scores are distances, and so are negated first.")

@@ -21,6 +21,7 @@ from recbole_fair.files.reading.formats import BadCell
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.list_cells import split_cells
 from recbole_fair.serving.controller import Controller
+from recbole_fair.serving.prices import Prices
 from recbole_fair.serving.request_batch import BatchLists, RequestBatch
 from recbole_fair.serving.shuffling import hashes, whole_users
 
@@ -36,11 +37,12 @@ class Stream:
     """Makes one request of each user's rows, and gives it to a controller.
 
     Args:
-        server: It makes the lists, counts them and judges them. Its prices must list their items.
+        server: Prices that list their items, or a controller of such prices.
         keep_seen: Whether items from a user's history may be shown, even if they could not in the fit.
+        adapt: For prices, whether they move on the way. By default they do, if they hold bounds.
 
     Attributes:
-        server: As given.
+        server: The controller, which makes the lists, counts them and judges them.
         event_columns: The optional columns of a history that the prices have a use for. `lift` reads items in
             the order of their times, or else of their rows, and leaves out those with a label of 0.
         n_users: The users so far who had a score.
@@ -50,7 +52,15 @@ class Stream:
         n_unknown_seen: The rows of history whose item the catalogue lacks.
     """
 
-    def __init__(self, server: Controller, *, keep_seen: bool) -> None:
+    def __init__(self, server: Prices | Controller, *, keep_seen: bool, adapt: bool | None) -> None:
+        if isinstance(server, Prices):
+            server = Controller(server, adapt=server.bounds_known if adapt is None else adapt)
+        elif not isinstance(server, Controller):
+            raise InputError(f"Give Prices or a Controller, not {type(server).__name__}. Use Prices.load.")
+        elif adapt is not None:
+            raise InputError(
+                "A Controller has its own `adapt`. Give it there, or give the Prices themselves."
+            )
         if server.prices.mean_traffic is not None:
             raise InputError(
                 "These prices were fitted with traffic weights, but a stream counts each user once. Fit them "

@@ -127,6 +127,12 @@ class RuleSpec(ItemGroupKeys):
         return any(getattr(self, key) is not None for key in (*ItemGroupKeys.model_fields, "users"))
 
     @property
+    def only_restricts(self) -> bool:
+        """Whether it sets nothing but ceilings and caps, which a group without items meets."""
+        has_floor = self.min or self.coverage or (self.per_list and self.per_list.min)
+        return self.shares is None and not has_floor
+
+    @property
     def grouping(self) -> ItemGrouping:
         """The groups of items that the rule names."""
         return ItemGrouping(**self.model_dump(include=set(ItemGroupKeys.model_fields)))

@@ -48,7 +48,7 @@ def test_a_stream_is_judged_by_todays_labels(tmp_path, monkeypatch, capsys, adap
     today.loc[:30, "age"] = "old"
     today.to_csv("today.csv", index=False)
     flags = ["--prices=p.json", "--items=today.csv", "--scores=s.parquet", "--output=o.csv"]
-    status = main([*flags, "--adapt"] if adapt else flags)
+    status = main(flags if adapt else [*flags, "--no-adapt"])
     lists = pd.read_csv("o.csv").groupby("user_id").item_id.agg(list)
     share = shop.shares(lists, today, "age")["new"]
     assert (status, share >= 0.2) == ((0, True) if adapt else (3, False))
@@ -181,6 +181,53 @@ def test_rules_from_arrays_read_the_column_of_their_label():
     assert bounds(today, 1)["12"] == (0, 0.13)
     with pytest.raises(rf.InputError, match="write true for its items"):
         prices.with_items(items.assign(gone=items.stock))
+
+
+@pytest.mark.parametrize(
+    ("rule", "flags"),
+    [
+        ("stock=out<=0%", ["--target=indie>=30%"]),
+        ("stock=out<=0%", []),
+        ("{field: year, at_least: 2030, max: 0}", []),
+    ],
+)
+def test_a_ban_is_fitted_on_a_day_when_it_hits_no_item_and_holds_on_the_next(capsys, rule, flags):
+    items = shop.catalogue().assign(stock="in")
+    given = f"--fair.rules=[{rule}]" if "{" in rule else f"--rule={rule}"
+    prices = shop.fit(items, given, *flags, scores=shop.long_scores(items, 50))
+    assert "restricts nothing until one does" in " ".join(capsys.readouterr().out.split())
+    assert prices.recommend(["i0", "i3"], [2, 1]) == ["i0", "i3"]
+    items.loc[0, ["stock", "year"]] = "out", 2030
+    assert prices.with_items(items).recommend(["i0", "i3"], [2, 1]) == ["i3"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "values"),
+    [
+        ("stock=Out<=0%", ["in", "out"]),
+        ("stock=uot<=0%", ["in", "out"]),
+        ("stock=out<=0%", ["in", "sold_out"]),
+        ("stock=out<=0%", ["Yes", "No"]),
+        ("stock=7<=0%", ["7.0", "8.5"]),
+        ("stock=out>=1%", ["in", "low"]),
+        ("stock=out>=1 per list", ["in", "low"]),
+    ],
+)
+def test_a_likely_typo_and_a_floor_on_no_item_are_refused(rule, values):
+    items = shop.catalogue().assign(stock=values * 30)
+    with pytest.raises(rf.InputError, match="no item's 'stock' holds"):
+        shop.fit(items, f"--rule={rule}", scores=shop.long_scores(items, 2))
+
+
+def test_a_ceiling_or_a_cap_on_an_empty_mask_holds_once_it_has_items():
+    nothing, scores = np.zeros(60, bool), shop.scores_for(shop.catalogue(), 20)
+    rules = [rf.rule(nothing, max=0, label="gone"), rf.rule(nothing, per_list={"max": 1}, label="ad")]
+    prices = rf.Prices.fit(scores, np.arange(60) % 2, np.zeros((20, 2)), None, rules=rules, item_ids=shop.IDS)
+    today = pd.DataFrame({"item_id": shop.IDS[:4], "gone": [1, 0, 0, 0], "ad": [0, 1, 1, 0]})
+    assert prices.with_items(today).recommend(shop.IDS[:4], [4, 3, 2, 1]) == ["i1", "i3"]
+    for asked in ({"min": 0.1}, {"coverage": 1}, {"per_list": {"min": 1}}):
+        with pytest.raises(rf.InputError, match="about no item"):
+            rf.rule(nothing, **asked)
 
 
 def test_a_refused_table_changes_nothing():

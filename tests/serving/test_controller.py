@@ -219,9 +219,13 @@ def test_another_target_replaces_the_fitted_one():
         fitted().with_target(rf.Bounds([0], [1]))
 
 
-def test_coverage_is_said_not_to_be_kept(caplog):
+def test_coverage_and_a_given_budget_are_said_not_to_be_kept(caplog, tmp_path):
     scores, history = requests(0, 200)
     rules = [rf.rule(GROUPS == 1, coverage=1, label="all of it")]
-    server = rf.Controller(rf.Prices.fit(scores, GROUPS, history, FLOOR, rules=rules))
-    assert "'all of it' is neither kept nor reported" in caplog.text
+    rf.Prices.fit(scores, GROUPS, history, FLOOR, rules=rules, max_c_kl=0.5).save(tmp_path / "prices.json")
+    server = rf.Controller(rf.Prices.load(tmp_path / "prices.json"), adapt=False)
+    assert caplog.text.count("does not keep 'all of it'") == caplog.text.count("its budget of 0.5") == 2
     assert [verdict.rule.label for verdict in server.rules] == ["target"]
+    caplog.clear()
+    rf.Controller(rf.Prices.fit(scores, GROUPS, history, FLOOR))
+    assert not caplog.text

@@ -1,5 +1,4 @@
 import os
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from tests.rescoring import shop as ring
 from tests.serving import shop
 from tests.serving.test_prices import RELEASED
 from tests.serving.traffic import BRANDS, GROUPS, N_ITEMS, requests
+from tests.spark import local_spark
 
 N_USERS = 400
 RULES = ["--target=indie>=30%", "--rule=brand<=6%", "--rule=tail>=80%", "--max-c-kl=least"]
@@ -68,13 +68,17 @@ def tables(folder):
     return [pd.read_parquet(folder / f"{name}.parquet") for name in ("scores", "history")]
 
 
-def from_batches(scores, history, prices):
+def from_batches(scores, history, prices, **options):
     batches = [batch for part in (scores, history) for batch in pa.table(part).to_batches(999)]
-    return in_order(pa.Table.from_batches(rf.rerank_batches(batches, prices)).to_pandas())
+    return in_order(pa.Table.from_batches(rf.rerank_batches(batches, prices, **options)).to_pandas())
 
 
 def test_streamed_lists_are_those_of_the_fit_and_of_single_requests(folder, run):
-    lists, prices, (scores, history) = run()[1], rf.Prices.load(folder / "prices.json"), tables(folder)
+    lists, prices, (scores, history) = (
+        run("--no-adapt")[1],
+        rf.Prices.load(folder / "prices.json"),
+        tables(folder),
+    )
     assert (lists == in_order(read_lists(folder / "fit.csv"))).all(axis=1).mean() > 0.8  # near ties
     table = prices.groups_of(range(N_ITEMS))
     for user in ("u0", "u7", "u399"):
@@ -102,19 +106,23 @@ def test_neither_the_order_of_rows_nor_the_memory_changes_a_list(folder, run, mo
         run()
 
 
-def test_a_missed_rule_ends_with_status_3_and_adapting_meets_it(folder, run, capsys, monkeypatch):
+def test_a_rule_that_fixed_prices_miss_is_met_by_default(folder, run, capsys, caplog, monkeypatch):
     scores, history = tables(folder)
     for name, table in {"scores": scores.assign(score=scores.score * 1.5), "history": history}.items():
         copies = [table.assign(user_id=table.user_id + f"-{copy}") for copy in range(10)]
         pd.concat(copies).to_parquet(f"{name}.parquet")
     files = {"scores": "scores.parquet", "history": "history.parquet"}
-    status, lists = run(**files)
+    status, lists = run("--no-adapt", **files)
     attention = 1 / np.log2(lists["rank"] + 1)
     share = attention[lists.group == "indie"].sum() / attention.sum()
     assert status == 3
     assert f"is MISSED: “indie” gets {share:.1%}" in capsys.readouterr().out
-    status, lists = run("--adapt", **files)
+    status, lists = run(**files)
     assert status == 0
+    given = *map(pd.read_parquet, files.values()), rf.Prices.load(folder / "prices.json")
+    assert from_batches(*given).equals(lists) and "MISSED" not in caplog.text
+    from_batches(*given, adapt=False)
+    assert f"is MISSED: “indie” gets {share:.1%}" in caplog.text
     pd.read_parquet("scores.parquet")[::-1].to_parquet("scores.parquet")
     monkeypatch.setattr(shuffling, "ROWS_IN_MEMORY", 100_000)
     assert run("--adapt", **files)[1].equals(lists)
@@ -123,8 +131,8 @@ def test_a_missed_rule_ends_with_status_3_and_adapting_meets_it(folder, run, cap
 def test_a_miss_on_few_lists_is_not_blamed_on_the_candidates(folder, run, capsys):
     scores, _ = tables(folder)
     scores[scores.user_id.isin(scores.user_id.unique()[:3])].to_parquet("few.parquet")
-    assert run("--adapt", scores="few.parquet")[0] == 3
-    assert "needs thousands of lists" in capsys.readouterr().out
+    assert run(scores="few.parquet")[0] == 3
+    assert "need thousands of lists" in capsys.readouterr().out
 
 
 def test_prices_of_0_1_0_take_the_groups_from_the_items(run):
@@ -237,10 +245,15 @@ def test_streams_apply_the_lift_to_the_history_in_its_order(lifted, run):
     prices.save("p.json")
     for name, table in tables.items():
         table.to_csv(f"{name}.csv", index=False)
-    assert as_rows(run(prices="p.json", **{name: f"{name}.csv" for name in tables})[1]) == expected
+    assert (
+        as_rows(run("--no-adapt", prices="p.json", **{name: f"{name}.csv" for name in tables})[1]) == expected
+    )
     parts = [tables["scores"], tables["history"].assign(seen=True), tables["users"]]
     batches = [batch for part in parts for batch in pa.table(part).to_batches(999)]
-    assert as_rows(pa.Table.from_batches(rf.rerank_batches(batches, prices)).to_pandas()) == expected
+    assert (
+        as_rows(pa.Table.from_batches(rf.rerank_batches(batches, prices, adapt=False)).to_pandas())
+        == expected
+    )
 
 
 def test_prices_open_only_with_their_own_lift(lifted, tmp_path):
@@ -257,29 +270,24 @@ def test_prices_open_only_with_their_own_lift(lifted, tmp_path):
 
 
 @pytest.mark.slow
-def test_spark_returns_the_lists_of_one_process(folder, lifted, tmp_path, monkeypatch):
-    sql = pytest.importorskip("pyspark.sql")
-    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
-    settings = {
-        "spark.ui.enabled": "false",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.sql.warehouse.dir": str(tmp_path),
-        "spark.sql.adaptive.enabled": "false",  # it would merge these small partitions
-        "spark.sql.shuffle.partitions": "4",
-        "spark.sql.execution.arrow.maxRecordsPerBatch": "77",
-    }
+def test_spark_keeps_the_rules_or_returns_the_lists_of_one_process(folder, lifted, tmp_path):
     prices = rf.Prices.load(folder / "prices.json")
-    expected = from_batches(*tables(folder), prices)
-    with sql.SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as spark:
+    expected = from_batches(*tables(folder), prices, adapt=False)
+    with local_spark(tmp_path, n_partitions=4) as spark:
         scores, history = (
             spark.read.parquet(str(folder / f"{name}.parquet")) for name in ("scores", "history")
         )
         scattered = scores.repartition(5)
-        lists = rf.rerank_spark(scattered, prices, history)
+        lists = rf.rerank_spark(scattered, prices, history, adapt=False)
         assert lists.rdd.getNumPartitions() == 4
         assert in_order(lists.toPandas()).equals(expected)
+        items = shop.catalogue()
+        shop.long_scores(items, 16_000).assign(score=lambda rows: 2 * rows.score).to_parquet(
+            tmp_path / "many"
+        )
+        lists_of_many = rf.rerank_spark(spark.read.parquet(str(tmp_path / "many")), shop.fitted()).toPandas()
+        by_user = lists_of_many.sort_values("rank").groupby("user_id").item_id.agg(list)
+        assert 0.3 <= shop.shares(by_user, items, "group")["indie"] < 0.31
         with pytest.raises(Exception, match="rows lie in two partitions"):
             scattered.mapInArrow(partial(rf.rerank_batches, prices=prices), lists.schema).collect()
 
@@ -288,4 +296,4 @@ def test_spark_returns_the_lists_of_one_process(folder, lifted, tmp_path, monkey
         for name, table in given.items():
             table.to_parquet(tmp_path / f"{name}.parquet", index=False)
             frames[name] = spark.read.parquet(str(tmp_path / f"{name}.parquet"))
-        assert as_rows(rf.rerank_spark(prices=prices, **frames).toPandas()) == expected
+        assert as_rows(rf.rerank_spark(prices=prices, adapt=False, **frames).toPandas()) == expected

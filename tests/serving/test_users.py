@@ -118,7 +118,8 @@ def test_streams_take_the_users_columns_from_any_row(tmp_path, monkeypatch, caps
     for parts in ([long, people], [long.merge(people)]):
         batches = [batch for part in parts for batch in pa.table(part).to_batches(500)]
         assert np.array_equal(
-            as_matrix(pa.Table.from_batches(rf.rerank_batches(batches, prices)).to_pandas()), expected
+            as_matrix(pa.Table.from_batches(rf.rerank_batches(batches, prices, adapt=False)).to_pandas()),
+            expected,
         )
 
     prices.save("p.json")
@@ -129,7 +130,7 @@ def test_streams_take_the_users_columns_from_any_row(tmp_path, monkeypatch, caps
         "two": pd.concat([people, people.assign(country="X")]),
     }.items():
         table.to_csv(f"{name}.csv", index=False)
-    flags = ["--prices=p.json", "--output=o.csv"]
+    flags = ["--prices=p.json", "--output=o.csv", "--no-adapt"]
     for given in (["--scores=s.csv", "--users=u.csv"], ["--scores=both.csv"]):
         main([*flags, *given])
         assert np.array_equal(as_matrix(pd.read_csv("o.csv")), expected)

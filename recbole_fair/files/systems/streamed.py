@@ -21,13 +21,12 @@ from recbole_fair.files.systems.layout import TableLayout, padding_ids
 from recbole_fair.files.systems.request_columns import RequestColumns
 from recbole_fair.files.systems.scored import ScoreColumn
 from recbole_fair.files.writing.tables import write_batches
-from recbole_fair.serving.controller import Controller
 from recbole_fair.serving.prices import Prices
 from recbole_fair.serving.stream import SCHEMA, Stream
 
 
 def stream_table(
-    inputs: Inputs, prices: Prices, output: Path, *, group_column: str | None, adapt: bool
+    inputs: Inputs, prices: Prices, output: Path, *, group_column: str | None, adapt: bool | None
 ) -> tuple[Stream, list[str]]:
     """Write a list for each user of a table of scores.
 
@@ -36,7 +35,7 @@ def stream_table(
         prices: The fitted prices.
         output: The file for the lists.
         group_column: The column of the items that names the main groups, if it is not the fit's.
-        adapt: Whether to move the prices on the way.
+        adapt: Whether to move the prices on the way. With None they move if they hold bounds.
 
     Returns:
         The stream, which has counted the lists, and what should be announced.
@@ -51,7 +50,7 @@ def stream_table(
     if prices.lowest_is_best:  # the reader negates them, unless it is told that these scores are otherwise
         inputs = replace(inputs, best_score=inputs.best_score or "lowest")
         prices = prices.changed({"lowest_is_best": False})
-    stream = Stream(Controller(prices, adapt=adapt), keep_seen=inputs.keep_seen)
+    stream = Stream(prices, keep_seen=inputs.keep_seen, adapt=adapt)
     padding = padding_ids(inputs.padding, prices.ranker.requests.catalogue.id_array)
     scores = ScoreColumn.of(inputs, notes, prices.user_fields)
     parts = [_rows(stream, scores.layout, scores, padding)]

@@ -45,6 +45,7 @@ def describe_fit(
         score=float(task.users.offsets.mean() + best.totals.value) * unit,
         gap=(value_gap(solution) + outside) * unit if problem.wants_details else np.inf,
         max_c_kl=budget,
+        is_budget_given=asked_budget is not None,
         least_c_kl=solution.least_c_kl,
         prices=(main_prices * unit).tolist(),
         rule_prices=[_rule_prices(task, rule, prices[rule] * unit) for rule in policy.rules],
