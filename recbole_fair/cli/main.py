@@ -24,6 +24,7 @@ COMMANDS = {
     "convert": ("convert", "main"),
     "compile": ("compile", "main"),
 }
+_MANY_OBJECTS = 30_000
 _WITHOUT_PANDAS = ("audit_and_compare", "rerank", "report")  # the modules that make no DataFrame
 
 
@@ -91,6 +92,7 @@ def garbage_collection_paused() -> Iterator[None]:
     try:
         yield
     finally:
-        gc.freeze()  # with the next line, this marks all objects as old, so they are not all walked at once
-        gc.unfreeze()
+        if gc.get_count()[0] > _MANY_OBJECTS:  # mark them as old, or the next collection walks them all
+            gc.freeze()
+            gc.unfreeze()
         gc.enable()

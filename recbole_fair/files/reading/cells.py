@@ -62,6 +62,12 @@ class CodedColumn:
         return positions(self.values, known)
 
 
+def first_rows_of(codes: np.ndarray) -> np.ndarray:
+    """The first row of each of the `codes`, of which a new one must be higher than all before it."""
+    highest = codes if (codes[1:] >= codes[:-1]).all() else np.maximum.accumulate(codes)
+    return np.append(0, np.flatnonzero(highest[1:] != highest[:-1]) + 1)[: len(codes)]
+
+
 def positions(ids: pa.Array, known: pa.Array) -> np.ndarray:
     """The first index in `known` of each of the `ids`, or -1. Both are text."""
     if 4 * len(ids) < len(known):  # to look an id up costs far less than to put it into a table

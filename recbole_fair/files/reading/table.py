@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_fair.errors import InputError
-from recbole_fair.files.reading.cells import CodedColumn, as_times, positions
+from recbole_fair.files.reading.cells import CodedColumn, as_times, first_rows_of, positions
 from recbole_fair.files.reading.formats import BadCell, RowPlaces
 from recbole_fair.files.reading.header import shorten
 
@@ -103,7 +103,7 @@ class LoadedTable:
             compared: The columns that must agree. None means all.
         """
         ids = self.ids(key)
-        first = np.unique(ids.codes, return_index=True)[1]
+        first = first_rows_of(ids.codes)
         earlier = first[ids.codes]
         for name in [*self.text, *self.numbers] if compared is None else compared:
             cells = self.numbers[name] if name in self.numbers else self.text[name].codes

@@ -14,7 +14,7 @@ from recbole_fair.core.grouping import UNLABELLED, Grouping
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.slots import Slots
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.cells import CodedColumn
+from recbole_fair.files.reading.cells import CodedColumn, first_rows_of
 from recbole_fair.files.reading.columns import CLICK, ITEM, PROPENSITY, REQUEST, SCORE, USER
 from recbole_fair.files.reading.formats import BadCell
 from recbole_fair.files.reading.header import shorten
@@ -195,7 +195,7 @@ def _number_lists(layout: LogLayout, table: LoadedTable) -> tuple[np.ndarray, np
     """Each row's list, numbered as they first appear, and each list's first row."""
     if REQUEST in table.text:
         lists = table.ids(REQUEST).codes
-        first_rows = _first_rows(lists)
+        first_rows = first_rows_of(lists)
         if USER not in table.text or np.array_equal(
             (users := table.text[USER].codes)[first_rows][lists], users
         ):
@@ -212,7 +212,7 @@ def _number_lists(layout: LogLayout, table: LoadedTable) -> tuple[np.ndarray, np
             raise table.error(row, f"'{table.titles[USER]}' {say_guest_needs_request()}")
     else:
         lists = np.arange(len(table), dtype=np.int32)
-    return lists, _first_rows(lists)
+    return lists, first_rows_of(lists)
 
 
 def _ranks_from_zero(
@@ -236,12 +236,6 @@ def _ranks_from_zero(
     if first_rank is None:
         first_rank = top_rank(table.path, shapes, notes, late_line)
     return ranks - 1 if first_rank == 1 else ranks, shapes
-
-
-def _first_rows(codes: np.ndarray) -> np.ndarray:
-    """The first row of each code. Codes are given out in order, so a new one is higher than all before it."""
-    highest = codes if (codes[1:] >= codes[:-1]).all() else np.maximum.accumulate(codes)
-    return np.append(0, np.flatnonzero(highest[1:] != highest[:-1]) + 1)
 
 
 def _is_empty(column: CodedColumn) -> np.ndarray:

@@ -82,10 +82,10 @@ def convert(job: Conversion, inter_path: Path, item_path: Path) -> list[str]:
     else:
         inter["timestamp:float"] = np.arange(len(rows))
         notes.append("No time column: the order of the rows stands for time.")
-    item = _item_columns(job, table, np.unique(items.codes[rows]), notes) if job.item_fields else None
+    item = _item_columns(job, table, _used(items, rows), notes) if job.item_fields else None
 
     write_table(inter_path, inter, for_recbole=True)
-    n_users, n_items = (len(np.unique(ids.codes[rows])) for ids in (users, items))
+    n_users, n_items = (len(_used(ids, rows)) for ids in (users, items))
     notes.append(
         f"Wrote {inter_path}: {len(rows):,} of {len(table):,} rows, {n_users:,} users, {n_items:,} items."
     )
@@ -158,6 +158,11 @@ def _cells(column: CodedColumn, rows: np.ndarray) -> pa.Array:
     return column.values.take(column.codes[rows])
 
 
+def _used(column: CodedColumn, rows: np.ndarray) -> np.ndarray:
+    """The distinct codes in the `rows`, which are indices or a mask, in rising order."""
+    return np.flatnonzero(np.bincount(column.codes[rows]))
+
+
 def _chosen_rows(job: Conversion, table: LoadedTable, users: CodedColumn) -> np.ndarray:
     """The indices of the rows that pass `job.where` and belong to the sampled users."""
     kept = np.ones(len(table), dtype=bool)
@@ -169,7 +174,7 @@ def _chosen_rows(job: Conversion, table: LoadedTable, users: CodedColumn) -> np.
             raise InputError(f"--where {name}={value} leaves no row of {table.path}. '{name}' holds {seen}.")
     if not kept.any():
         raise InputError(f"{table.path} has a header and no rows.")
-    present = np.unique(users.codes[kept])
+    present = _used(users, kept)
     if job.sample_users is not None and job.sample_users < len(present):
         # Drawn from the sorted ids, so that the sample does not depend on the order of the rows.
         present = present[pc.sort_indices(users.values.take(present)).to_numpy()]
