@@ -22,7 +22,7 @@ from numba.core.runtime import rtsys
 
 logger = logging.getLogger(__name__)
 
-_OPTIONS: dict[str, Any] = {"error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -37,6 +37,16 @@ def inlined(function: Callable[..., Any]) -> Any:
     """Compile `function` into its callers. In a hot loop, a real call would count references to arrays."""
     _file_digest(inspect.getfile(function))
     return numba.njit(function, inline="always", **_OPTIONS)
+
+
+def borrowing(function: Callable[..., Any]) -> Any:
+    """Compile a helper of kernels that creates no array. It cannot be called from Python.
+
+    Numba then counts no references to its arguments, which for a tuple of arrays would take longer than a
+    small function does. Unlike an `inlined` function or a closure, it is compiled once for all of its calls.
+    """
+    _file_digest(inspect.getfile(function))
+    return numba.njit(function, _nrt=False, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
 
 
 class _CalleeAwareCache(FunctionCache):

@@ -8,7 +8,7 @@ import numpy as np
 
 from recbole_fair.compiled import kernel
 from recbole_fair.core.exposure import KL_FLOOR, LOG_FLOOR, NO_ITEM
-from recbole_fair.parallel import frozen, map_blocks
+from recbole_fair.parallel import map_blocks
 from recbole_fair.reranking.methods.optimal.limits.effects import Effects, EffectTable, earnings
 from recbole_fair.reranking.methods.optimal.list_rules.keeping import STEPS, count_faults, keeps, mend
 from recbole_fair.reranking.methods.optimal.list_rules.tables import ListRules, new_tally
@@ -163,7 +163,8 @@ class ListMaker:
     def _arrays(self) -> tuple[np.ndarray, ...]:
         """All that the kernels read about users and items."""
         users, history = self.users, self.users.history
-        by_user = users.values, frozen(users.items, np.int32), users.counts, users.traffic, users.empty_values
+        items = np.require(users.items, np.int32, "CW")  # as a server's are, or all would be compiled twice
+        by_user = users.values, items, users.counts, users.traffic, users.empty_values
         histories = history.indptr.astype(int), history.indices.astype(np.int32), history.data
         kinds = self.effects.kind_of_item, self.effects.first_kind, self.effects.kind_groups
         return *by_user, *histories, *kinds, users.weights

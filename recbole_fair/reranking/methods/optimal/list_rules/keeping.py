@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from recbole_fair.compiled import kernel
+from recbole_fair.compiled import borrowing, kernel
 from recbole_fair.reranking.methods.optimal.list_rules.polish import polish_list
 from recbole_fair.reranking.methods.optimal.list_rules.search import search_list
 from recbole_fair.reranking.methods.optimal.list_rules.tables import (
     HELD,
     ListRules,
-    borrowing,
     count_item,
     lacking_at_first,
     new_tally,

@@ -4,9 +4,11 @@ The objective is Σ weight·worth + Σ pull·log q, as in `local_search`. The lo
 overrates every move, and most moves are rejected without taking one.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from recbole_fair.compiled import kernel
+from recbole_fair.compiled import borrowing, kernel
 from recbole_fair.core.exposure import KL_FLOOR, LOG_FLOOR
 from recbole_fair.reranking.methods.optimal.list_rules.tables import ListRules, count_item
 
@@ -14,6 +16,32 @@ MAX_SWEEPS = 8
 SWEPT_RANKS = 600  # over all sweeps
 EXCHANGE_REACH = 20  # ranks
 LEAST_GAIN = 1e-12
+
+
+class _Mix(NamedTuple):
+    """One list's attention by main group, and all else that its KL depends on.
+
+    Attributes:
+        worth: what each candidate is worth.
+        kinds: each candidate's row of `groups`.
+        groups: kinds × slots, main groups padded with -1.
+        interests: the groups in the user's history.
+        pulls: for each group, the factor of the logarithm of its attention.
+        attention: what the list gives each group.
+        slopes: for each group, the most that a unit more of attention gains.
+        floor: the attention below which a group counts as not shown.
+        entry_slope: the slope of showing a group at all, for a pull of 1.
+    """
+
+    worth: np.ndarray
+    kinds: np.ndarray
+    groups: np.ndarray
+    interests: np.ndarray
+    pulls: np.ndarray
+    attention: np.ndarray
+    slopes: np.ndarray
+    floor: float
+    entry_slope: float
 
 
 @kernel
@@ -39,7 +67,6 @@ def polish_list(
     total, least_weight = 0.0, np.inf
     for rank in range(length):
         total, least_weight = total + weights[rank], min(least_weight, weights[rank])
-    # By main group: its pull, its attention, and what a unit more of that gains at most.
     n_main = 0
     for group in interests:
         n_main = max(n_main, group + 1)
@@ -54,100 +81,121 @@ def polish_list(
     used, pulled = np.zeros(len(worth), np.bool_), np.empty(length)
     promising = np.empty(len(worth), np.int32)
 
-    def n_groups_of(position: int) -> int:
-        count = 1
-        while count < n_slots and groups[kinds[position], count] >= 0:
-            count += 1
-        return count
-
-    def slope_of(position: int) -> float:
-        count, slope = n_groups_of(position), 0.0
-        for slot in range(count):
-            slope += slopes[groups[kinds[position], slot]]
-        return slope if count == 1 else slope / count
-
-    def give(position: int, amount: float, measured: bool) -> float:
-        """Give attention to a candidate's groups. If it is to be `measured`, returns what KL gains."""
-        count, gain = n_groups_of(position), 0.0
-        for slot in range(count):
-            group = groups[kinds[position], slot]
-            was = max(attention[group], floor)
-            attention[group] += amount / count
-            if measured and pulls[group] > 0:
-                gain += pulls[group] * np.log(max(attention[group], floor) / was)
-        return gain
-
-    def transfer(old: int, new: int, amount: float) -> None:
-        give(new, amount, False)
-        give(old, -amount, False)
-
-    def gain_of(old: int, new: int, amount: float) -> float:
-        """What the list gains if attention moves from one candidate to another. It is not moved."""
-        gain = amount * (worth[new] - worth[old])
-        if n_slots > 1 or groups[kinds[old], 0] != groups[kinds[new], 0]:
-            gain += give(new, amount, True) + give(old, -amount, True)
-            transfer(new, old, amount)
-        return gain
-
-    def replace(rank: int, old: int, new: int) -> int:
-        """Count one candidate in place of another. Returns the added faults."""
-        gone = count_item(rules, tally, items[old], first + rank, -1)
-        return gone + count_item(rules, tally, items[new], first + rank, 1)
-
-    def set_slopes() -> float:
-        """Renew the slopes, and the worth of each rank's item with them. Returns the least such worth."""
-        for group in interests:
-            slopes[group] = pulls[group] * (1 / attention[group] if attention[group] > floor else entry_slope)
-        lowest = np.inf
-        for rank in range(length):
-            pulled[rank] = worth[chosen[rank]] + slope_of(chosen[rank])
-            lowest = min(lowest, pulled[rank])
-        return lowest
+    mix = _Mix(worth, kinds, groups, interests, pulls, attention, slopes, floor, entry_slope)
 
     for rank in range(length):
         count_item(rules, tally, items[chosen[rank]], first + rank, 1)
-        give(chosen[rank], weights[rank], False)
+        _give(mix, chosen[rank], weights[rank])
         used[chosen[rank]] = True
-    lowest = set_slopes()
+    lowest = _renew_slopes(mix, chosen, pulled)
     for _ in range(min(MAX_SWEEPS, SWEPT_RANKS // length + 1)):
         moved, n_promising = False, 0
         for position in range(len(worth)):
-            if worth[position] + slope_of(position) > lowest and not used[position]:
+            if worth[position] + _slope_of(mix, position) > lowest and not used[position]:
                 promising[n_promising] = position
                 n_promising += 1
         for rank in range(length - 1, -1, -1):
             old, best, most = chosen[rank], -1, LEAST_GAIN
             for at in range(n_promising):
                 new = promising[at]
-                if used[new] or weights[rank] * (worth[new] + slope_of(new) - pulled[rank]) <= most:
+                if used[new] or weights[rank] * (worth[new] + _slope_of(mix, new) - pulled[rank]) <= most:
                     continue
-                faults = replace(rank, old, new)
-                replace(rank, new, old)
-                gain = gain_of(old, new, weights[rank]) if faults <= 0 else 0.0
+                faults = _recount(rules, tally, first + rank, items[old], items[new])
+                _recount(rules, tally, first + rank, items[new], items[old])
+                gain = _gain_of(mix, old, new, weights[rank]) if faults <= 0 else 0.0
                 if gain > most:
                     best, most = new, gain
             if best >= 0:
-                replace(rank, old, best)
-                transfer(old, best, weights[rank])
+                _recount(rules, tally, first + rank, items[old], items[best])
+                _transfer(mix, old, best, weights[rank])
                 chosen[rank], used[old], used[best], moved = best, False, True, True
-                lowest = set_slopes()
+                lowest = _renew_slopes(mix, chosen, pulled)
 
         for upper in range(length - 1):
             for lower in range(upper + 1, min(upper + 1 + EXCHANGE_REACH, length)):
                 old, new, amount = chosen[upper], chosen[lower], weights[upper] - weights[lower]
                 if (
                     amount * (pulled[lower] - pulled[upper]) <= LEAST_GAIN
-                    or gain_of(old, new, amount) <= LEAST_GAIN
+                    or _gain_of(mix, old, new, amount) <= LEAST_GAIN
                 ):
                     continue
-                if replace(upper, old, new) + replace(lower, new, old) <= 0:
-                    transfer(old, new, amount)
+                faults = _recount(rules, tally, first + upper, items[old], items[new])
+                faults += _recount(rules, tally, first + lower, items[new], items[old])
+                if faults <= 0:
+                    _transfer(mix, old, new, amount)
                     chosen[upper], chosen[lower], moved = new, old, True
-                    lowest = set_slopes()
+                    lowest = _renew_slopes(mix, chosen, pulled)
                 else:
-                    replace(upper, new, old)
-                    replace(lower, old, new)
+                    _recount(rules, tally, first + upper, items[new], items[old])
+                    _recount(rules, tally, first + lower, items[old], items[new])
         if not moved:
             break
     for rank in range(length):
         count_item(rules, tally, items[chosen[rank]], first + rank, -1)
+
+
+@borrowing
+def _n_groups_of(mix: _Mix, position: int) -> int:
+    count = 1
+    while count < mix.groups.shape[1] and mix.groups[mix.kinds[position], count] >= 0:
+        count += 1
+    return count
+
+
+@borrowing
+def _slope_of(mix: _Mix, position: int) -> float:
+    """The most that KL gains for each unit of attention that the candidate at `position` is given."""
+    count, slope = _n_groups_of(mix, position), 0.0
+    for slot in range(count):
+        slope += mix.slopes[mix.groups[mix.kinds[position], slot]]
+    return slope if count == 1 else slope / count
+
+
+@borrowing
+def _give(mix: _Mix, position: int, amount: float, measured: bool = False) -> float:
+    """Give attention to a candidate's groups. If it is to be `measured`, returns what KL gains."""
+    count, gain = _n_groups_of(mix, position), 0.0
+    for slot in range(count):
+        group = mix.groups[mix.kinds[position], slot]
+        was = max(mix.attention[group], mix.floor)
+        mix.attention[group] += amount / count
+        if measured and mix.pulls[group] > 0:
+            gain += mix.pulls[group] * np.log(max(mix.attention[group], mix.floor) / was)
+    return gain
+
+
+@borrowing
+def _transfer(mix: _Mix, old: int, new: int, amount: float) -> None:
+    """Move attention from one candidate to another."""
+    _give(mix, new, amount)
+    _give(mix, old, -amount)
+
+
+@borrowing
+def _gain_of(mix: _Mix, old: int, new: int, amount: float) -> float:
+    """What the list gains if attention moves from one candidate to another. It is not moved."""
+    gain = amount * (mix.worth[new] - mix.worth[old])
+    if mix.groups.shape[1] > 1 or mix.groups[mix.kinds[old], 0] != mix.groups[mix.kinds[new], 0]:
+        gain += _give(mix, new, amount, True) + _give(mix, old, -amount, True)
+        _transfer(mix, new, old, amount)
+    return gain
+
+
+@borrowing
+def _renew_slopes(mix: _Mix, chosen: np.ndarray, pulled: np.ndarray) -> float:
+    """Renew the slopes, and write to `pulled` each `chosen` item's worth with them. Returns the least."""
+    for group in mix.interests:
+        is_shown = mix.attention[group] > mix.floor
+        mix.slopes[group] = mix.pulls[group] * (1 / mix.attention[group] if is_shown else mix.entry_slope)
+    lowest = np.inf
+    for rank in range(len(chosen)):
+        pulled[rank] = mix.worth[chosen[rank]] + _slope_of(mix, chosen[rank])
+        lowest = min(lowest, pulled[rank])
+    return lowest
+
+
+@borrowing
+def _recount(rules: ListRules, tally: np.ndarray, rank: int, old: int, new: int) -> int:
+    """Count the item `new` at `rank` in place of `old`. Returns the added faults."""
+    gone = count_item(rules, tally, old, rank, -1)
+    return gone + count_item(rules, tally, new, rank, 1)

@@ -11,15 +11,16 @@ floors need that rank. Three facts leave few others to try.
 3. Between the ends of two windows, the items of the best list fall in worth.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from recbole_fair.compiled import kernel
+from recbole_fair.compiled import borrowing, kernel
 from recbole_fair.reranking.methods.optimal.list_rules.tables import (
     HELD,
     UNLIMITED,
     WANTED,
     ListRules,
-    borrowing,
     count_item,
 )
 
@@ -29,6 +30,32 @@ NOBODY, NO_RULE, SEVERAL_RULES = -1, -1, -2
 
 # What is kept for each rank of the list being built. The first two are where each order goes on.
 NEXT_OF_ALL, NEXT_HELPER, START, CHOSEN, GREEDY, UNRIVALLED, KEPT_OUT, DIVERTED_BY, LACKING = range(9)
+
+
+class _Search(NamedTuple):
+    """One search under way. The first six fields are the arguments of `search_list`.
+
+    Attributes:
+        orders: the two orders of the candidates. Each is a heap, followed by its sorted part, the best last.
+        sizes: each order's number of candidates.
+        unsorted: how many of them are still in its heap.
+        path: a row for each rank of the list being built, with the columns that are named above.
+        values: for each rank, the value of the ranks above it.
+        used: a mask of the candidates in the list.
+    """
+
+    worth: np.ndarray
+    items: np.ndarray
+    rules: ListRules
+    tally: np.ndarray
+    first: int
+    weights: np.ndarray
+    orders: np.ndarray
+    sizes: np.ndarray
+    unsorted: np.ndarray
+    path: np.ndarray
+    values: np.ndarray
+    used: np.ndarray
 
 
 @kernel
@@ -54,86 +81,11 @@ def search_list(
         steps: how many alternatives to the greedy list may be looked at.
         best: receives the positions.
     """
-    counters, most, within, rule_of, floors = (
-        rules.counters,
-        rules.most,
-        rules.within,
-        rules.rule,
-        rules.floors,
-    )
-    length, n_columns = len(weights), counters.shape[1]
+    length, within, rule_of, floors = len(weights), rules.within, rules.rule, rules.floors
     orders, sizes, unsorted = _orders(worth, items, rules, tally, first)
     path, values = np.empty((length + 1, 9), np.int32), np.empty(length + 1)
     used = np.zeros(len(worth), np.bool_)
-
-    def nth(order: int, place: int) -> int:
-        """The candidate at `place` of an order. They are sorted only as far as they are read."""
-        if place >= sizes[order]:
-            return NOBODY
-        while sizes[order] - unsorted[order] <= place:
-            unsorted[order] -= 1
-            last = unsorted[order]
-            orders[order, 0], orders[order, last] = orders[order, last], orders[order, 0]
-            _sift(orders, order, 0, last, worth)
-        return orders[order, sizes[order] - 1 - place]
-
-    def blame(rank: int, rule: int) -> None:
-        """Note that `rule` has turned the choice aside at `rank` or below."""
-        if rule != NO_RULE and rule != path[rank, DIVERTED_BY]:
-            alone = rule >= 0 and path[rank, DIVERTED_BY] == NO_RULE and not rules.overlapping[rule]
-            path[rank, DIVERTED_BY] = rule if alone else SEVERAL_RULES
-
-    def adds_to(candidate: int, counter: int) -> bool:
-        found = False
-        for column in range(n_columns):
-            found |= counters[items[candidate], column] == counter
-        return found
-
-    def fits(candidate: int, rank: int) -> bool:
-        """Whether the caps allow the candidate here. If not, the items that keep it out are noted."""
-        if used[candidate]:
-            return False
-        for column in range(n_columns):
-            counter = counters[items[candidate], column]
-            if counter >= 0 and first + rank < within[counter] and tally[HELD, counter] >= most[counter]:
-                blame(rank, rule_of[counter])
-                for above in range(rank):
-                    path[above, KEPT_OUT] |= adds_to(path[above, CHOSEN], counter)
-                return False
-        return True
-
-    def helps(candidate: int, rank: int, by_rank: int, other: int) -> bool:
-        """Whether it counts here for a lacking floor that is due `by_rank`, and `other` does not."""
-        for column in range(n_columns):
-            counter = counters[items[candidate], column]
-            if counter >= 0 and tally[HELD, counter] < tally[WANTED, counter]:
-                due = min(within[counter] - first, length)
-                if rank < due <= by_rank and (other == NOBODY or not adds_to(other, counter)):
-                    return True
-        return False
-
-    def band_end(rank: int) -> int:
-        """The first rank after `rank` that lies outside a window which holds `rank`."""
-        for window in rules.windows:
-            if rank < window - first:
-                return min(window - first, length)
-        return length
-
-    def at_best(rank: int, candidate: int, place: int) -> float:
-        """No list with the candidate at `rank` is worth more. `place` is its place among ALL, if known."""
-        value, end, top = values[rank] + weights[rank] * worth[candidate], band_end(rank), 0
-        for later in range(rank + 1, length):
-            follower = candidate
-            if later >= end:
-                follower = nth(ALL, top)
-                while follower != NOBODY and (used[follower] or follower == candidate):
-                    top += 1
-                    follower = nth(ALL, top)
-                top += 1
-            elif place >= 0:
-                follower = nth(ALL, place + later - rank)
-            value += -np.inf if follower == NOBODY else weights[later] * worth[follower]
-        return value
+    search = _Search(worth, items, rules, tally, first, weights, orders, sizes, unsorted, path, values, used)
 
     best_lacking, best_length, best_value = UNLIMITED, 0, -np.inf
     rank, arrived, taken, values[0], path[0, START] = 0, True, 0, 0.0, 0
@@ -163,19 +115,19 @@ def search_list(
             if rank < length and not hopeless:
                 helper = 0 if tight != NOBODY else sizes[HELPERS]
                 while choice == NOBODY and helper < sizes[HELPERS]:
-                    candidate = nth(HELPERS, helper)
-                    if helps(candidate, rank, tight, NOBODY) and fits(candidate, rank):
+                    candidate = _nth(search, HELPERS, helper)
+                    if _helps(search, candidate, rank, tight, NOBODY) and _fits(search, candidate, rank):
                         choice = candidate
                     helper += 1
                 while choice == NOBODY and path[rank, NEXT_OF_ALL] < sizes[ALL]:
-                    candidate = nth(ALL, path[rank, NEXT_OF_ALL])
-                    if fits(candidate, rank):
+                    candidate = _nth(search, ALL, path[rank, NEXT_OF_ALL])
+                    if _fits(search, candidate, rank):
                         choice, place = candidate, path[rank, NEXT_OF_ALL]
                     path[rank, NEXT_OF_ALL] += 1
             if lacking and (tight != NOBODY or choice == NOBODY):
                 for counter in floors:
                     if tally[HELD, counter] < tally[WANTED, counter]:
-                        blame(rank, rule_of[counter])
+                        _blame(search, rank, rule_of[counter])
             path[rank, GREEDY] = choice
             ends_here = choice == NOBODY and not hopeless
             if ends_here and (-lacking, rank, values[rank]) > (-best_lacking, best_length, best_value):
@@ -186,7 +138,7 @@ def search_list(
             tried = path[rank, CHOSEN]
             count_item(rules, tally, items[tried], first + rank, -1)
             used[tried] = False
-            blame(rank, path[rank + 1, DIVERTED_BY])
+            _blame(search, rank, path[rank + 1, DIVERTED_BY])
             unrivalled = path[rank, UNRIVALLED]
             if not path[rank, KEPT_OUT] and (unrivalled == NOBODY or worth[tried] > worth[unrivalled]):
                 unrivalled = path[rank, UNRIVALLED] = tried
@@ -197,7 +149,7 @@ def search_list(
                 cursor = NEXT_HELPER if order == HELPERS else NEXT_OF_ALL
                 while choice == NOBODY and path[rank, DIVERTED_BY] == SEVERAL_RULES and taken <= allowed:
                     candidate, place = (
-                        nth(order, path[rank, cursor]),
+                        _nth(search, order, path[rank, cursor]),
                         path[rank, cursor] if order == ALL else -1,
                     )
                     if candidate == NOBODY:
@@ -205,13 +157,13 @@ def search_list(
                     no_better = unrivalled != NOBODY and worth[candidate] <= worth[unrivalled]
                     if no_better and order == ALL:
                         break
-                    if only_value_counts and at_best(rank, candidate, place) <= best_value:
+                    if only_value_counts and _at_best(search, rank, candidate, place) <= best_value:
                         break
                     path[rank, cursor] += 1
                     taken += 1
-                    is_helper = helps(candidate, rank, length, unrivalled if no_better else NOBODY)
+                    is_helper = _helps(search, candidate, rank, length, unrivalled if no_better else NOBODY)
                     is_due = is_helper if order == HELPERS else not is_helper
-                    if is_due and candidate != path[rank, GREEDY] and fits(candidate, rank):
+                    if is_due and candidate != path[rank, GREEDY] and _fits(search, candidate, rank):
                         choice = candidate
 
         arrived = choice != NOBODY
@@ -222,12 +174,101 @@ def search_list(
         used[choice], path[rank, CHOSEN], path[rank, KEPT_OUT] = True, choice, False
         values[rank + 1] = values[rank] + weights[rank] * worth[choice]
         path[rank + 1, START] = place + 1 if place >= 0 else path[rank, START]
-        if band_end(rank) == rank + 1:
+        if _band_end(search, rank) == rank + 1:
             path[rank + 1, START] = 0
         rank += 1
     for counter in floors:
         tally[WANTED, counter] = 0
     return best_length, taken <= steps
+
+
+@borrowing
+def _nth(search: _Search, order: int, place: int) -> int:
+    """The candidate at `place` of an order. They are sorted only as far as they are read."""
+    orders, size, unsorted = search.orders, search.sizes[order], search.unsorted
+    if place >= size:
+        return NOBODY
+    while size - unsorted[order] <= place:
+        unsorted[order] -= 1
+        last = unsorted[order]
+        orders[order, 0], orders[order, last] = orders[order, last], orders[order, 0]
+        _sift(orders, order, 0, last, search.worth)
+    return orders[order, size - 1 - place]
+
+
+@borrowing
+def _blame(search: _Search, rank: int, rule: int) -> None:
+    """Note that `rule` has turned the choice aside at `rank` or below."""
+    path = search.path
+    if rule != NO_RULE and rule != path[rank, DIVERTED_BY]:
+        alone = rule >= 0 and path[rank, DIVERTED_BY] == NO_RULE and not search.rules.overlapping[rule]
+        path[rank, DIVERTED_BY] = rule if alone else SEVERAL_RULES
+
+
+@borrowing
+def _adds_to(search: _Search, candidate: int, counter: int) -> bool:
+    counters, found = search.rules.counters, False
+    for column in range(counters.shape[1]):
+        found |= counters[search.items[candidate], column] == counter
+    return found
+
+
+@borrowing
+def _fits(search: _Search, candidate: int, rank: int) -> bool:
+    """Whether the caps allow the candidate at `rank`. If not, the items that keep it out are noted."""
+    rules, path = search.rules, search.path
+    if search.used[candidate]:
+        return False
+    for column in range(rules.counters.shape[1]):
+        counter = rules.counters[search.items[candidate], column]
+        counts_here = counter >= 0 and search.first + rank < rules.within[counter]
+        if counts_here and search.tally[HELD, counter] >= rules.most[counter]:
+            _blame(search, rank, rules.rule[counter])
+            for above in range(rank):
+                path[above, KEPT_OUT] |= _adds_to(search, path[above, CHOSEN], counter)
+            return False
+    return True
+
+
+@borrowing
+def _helps(search: _Search, candidate: int, rank: int, by_rank: int, other: int) -> bool:
+    """Whether it counts at `rank` for a lacking floor that is due `by_rank`, and `other` does not."""
+    rules, tally = search.rules, search.tally
+    for column in range(rules.counters.shape[1]):
+        counter = rules.counters[search.items[candidate], column]
+        if counter >= 0 and tally[HELD, counter] < tally[WANTED, counter]:
+            due = min(rules.within[counter] - search.first, len(search.weights))
+            if rank < due <= by_rank and (other == NOBODY or not _adds_to(search, other, counter)):
+                return True
+    return False
+
+
+@borrowing
+def _band_end(search: _Search, rank: int) -> int:
+    """The first rank after `rank` that lies outside a window which holds `rank`."""
+    for window in search.rules.windows:
+        if rank < window - search.first:
+            return min(window - search.first, len(search.weights))
+    return len(search.weights)
+
+
+@borrowing
+def _at_best(search: _Search, rank: int, candidate: int, place: int) -> float:
+    """No list with the candidate at `rank` is worth more. `place` is its place among ALL, if known."""
+    worth, weights = search.worth, search.weights
+    value, end, top = search.values[rank] + weights[rank] * worth[candidate], _band_end(search, rank), 0
+    for later in range(rank + 1, len(weights)):
+        follower = candidate
+        if later >= end:
+            follower = _nth(search, ALL, top)
+            while follower != NOBODY and (search.used[follower] or follower == candidate):
+                top += 1
+                follower = _nth(search, ALL, top)
+            top += 1
+        elif place >= 0:
+            follower = _nth(search, ALL, place + later - rank)
+        value += -np.inf if follower == NOBODY else weights[later] * worth[follower]
+    return value
 
 
 @kernel

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
-from recbole_fair.compiled import inlined
+from recbole_fair.compiled import borrowing, inlined
 from recbole_fair.core.per_list import PerList
 from recbole_fair.core.rules import Rule
 
@@ -15,10 +14,6 @@ OVER_A_CAP = 1 << 20  # as a fault, against 1 for each item that a floor lacks
 
 # The rows of a tally, which has a column for each counter. Between two lists it is all zeros.
 HELD, WANTED = 0, 1
-
-# For a small function that creates no array. Numba then counts no references to its arguments, which for all
-# the arrays of `ListRules` would take longer than the function itself.
-borrowing = numba.njit(_nrt=False, forceinline=True, error_model="numpy")
 
 
 class ListRules(NamedTuple):
