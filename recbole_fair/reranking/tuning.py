@@ -6,6 +6,7 @@ logarithm and halves every gap that could still hold a better setting.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -44,7 +45,7 @@ class TriedSetting:
     relevance: float  # the lists' rank-weighted mean score, averaged as their exposure is
     met: bool  # whether they meet the target
 
-    @property
+    @cached_property
     def distance(self) -> float:
         return float(np.abs(self.error).max())
 
@@ -110,14 +111,16 @@ class Tuner:
         nearest, best = self.nearest, self.best
         limit = nearest.distance + NEAR
         nearer, more_relevant = [], []
-        for low, high in pairwise(sorted(line)):
-            left, right = line[low], line[high]
-            middle = _between(low, high)
-            change = float(np.abs(left.error - right.error).max())
+        points = sorted(line)
+        errors = np.array([line[x].error for x in points])
+        least, most = np.minimum(errors[:-1], errors[1:]), np.maximum(errors[:-1], errors[1:])
+        changes = (most - least).max(axis=1).tolist()
+        # The nearest that each gap could come if each group's exposure stayed between its two ends.
+        hopes = np.abs(np.clip(0, least, most)).max(axis=1).tolist()
+        for (low, high), change, hope in zip(pairwise(points), changes, hopes, strict=True):
+            left, right, middle = line[low], line[high], _between(low, high)
             if high - low < 1e-4 or abs(middle) > FARTHEST or change < PRECISION:
                 continue
-            # The nearest that the gap could come if each group's exposure stayed between its two ends.
-            hope = float(np.abs(np.clip(0, *np.sort([left.error, right.error], axis=0))).max())
             # Beside the nearest attempt, a gap may also hide a dip.
             dip = nearest in (left, right) and min(change, nearest.distance) > NEAR / 2 and high - low > 0.02
             if hope < nearest.distance - PRECISION or dip:
