@@ -46,6 +46,7 @@ def test_labels_are_escaped_in_a_pages_figure():
     assert "&lt;/script&gt;" in svg and "<img" not in page and '<a href="http' not in page
 
 
+@pytest.mark.slow
 def test_the_command_rebuilds_the_same_files_without_torch(tmp_path):
     path = store(tmp_path, METHODS[:2], seeds=(1, 2), n_users=20, metrics={"ndcg@10": 0.3, "e_m@10": 0.5})
     written = {file: file.read_bytes() for file in write_report(path)}

@@ -1,5 +1,6 @@
 """Where an audited log's clicks went: by rank, by group of items and by group of users."""
 
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -32,7 +33,13 @@ def section(analysis: Analysis) -> Section:
             shares.sort(key=lambda share: -max(share.exposure_share, share.click_share or 0))
         if side == "items" and not items and shares[0].click_share is not None:
             items.append(_figure(block, shares[:MOST_DRAWN]))
-        (by_rank if side == "rank" else items).append(_table(block, side, grouping, shares))
+        table = _table(block, side, grouping, shares)
+        if side == "rank":
+            by_rank.append(table)
+        elif len(shares) > MOST_DRAWN:
+            items.append(Folded(table.title, [replace(table, title="")]))
+        else:
+            items.append(table)
     if by_rank:
         items.append(Folded("Clicks by rank", by_rank))
     return Section("clicks", "Clicks", items, LEAD)

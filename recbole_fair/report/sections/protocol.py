@@ -27,8 +27,6 @@ def appendix(results: Results, blocks: Sequence[ResultBlock]) -> list[Section]:
     items.append(f"Versions: {', '.join(' '.join(pair) for pair in results.versions.items())}.")
     if results.groups:
         items.append(_sizes_table(results, blocks))
-    if results.notes:
-        items.append(TextTable("", ["Notes on the data"], [[note] for note in results.notes]))
     if results.kind != "audit":
         items += [
             Folded(f"Options, details and files of each row: {block.title}", [_rows_table(block)], False)
@@ -41,6 +39,7 @@ def appendix(results: Results, blocks: Sequence[ResultBlock]) -> list[Section]:
         items.append(Folded(f"Resolved settings: {name}", [Listing(text)], printed=False))
     lead = "Settings were chosen on the validation split alone."
     return [
+        Section("notes", f"Notes on the data ({len(results.notes)})", results.notes, folded=True),
         Section(
             "trials", "Validation trials", [_trials_table(results)] if results.trials else [], lead, True
         ),

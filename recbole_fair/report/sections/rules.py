@@ -61,7 +61,9 @@ def _intervals(comparison: Comparison) -> list[TextTable]:
             values = [percent(estimate.mean), f"{percent(low)} to {percent(high)}"]
             p = p_value(test.difference.adjusted_p) if test else ""
             rows.append([names.rule_in_words(comparison.block, label), entry.name, *values, p])
-    note = "The interval is over users, and p is corrected. Values are means over seeds."
+    note = "The interval is over users, and p is corrected for the number of tests."
+    if len(comparison.block.seeds) > 1:
+        note += " Values are means over seeds."
     header = ["Rule", "Method", "Value", f"{CONFIDENCE:.0%} interval", "p of the change"]
     return [TextTable("", header, rows, note, keys=2).without_empty_columns()] if rows else []
 
