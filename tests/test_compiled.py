@@ -22,15 +22,27 @@ def twice(x):
 CALLER = """
 from recbole_fair import probe
 from recbole_fair.compiled import inlined, kernel
-from recbole_fair.constants import STEP
+from recbole_fair.constants import FIXED, STEP
 
 @kernel
-def outer(x):
+def calling(x):
     return middle(x)
 
 @inlined
 def middle(x):
-    return probe.twice(x) + STEP
+    return probe.twice(x)
+
+@kernel
+def stepping(x):
+    return step(x)
+
+@inlined
+def step(x):
+    return x + STEP
+
+@kernel
+def steady(x):
+    return x + FIXED
 """
 CALLS = "from recbole_fair.probe import twice; print(twice(2), twice(0.25))"
 
@@ -48,10 +60,16 @@ def python(code, folder, **environment):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True)
 
 
-def test_compiling_is_announced_once_and_only_the_first_time(tmp_path):
+def test_compiling_is_announced_once_and_a_cache_is_read_even_if_it_cannot_be_written(tmp_path):
     installed_copy(tmp_path)
     assert python(CALLS, tmp_path).stderr.count("Compiling") == 1
-    assert python(CALLS, tmp_path).stderr == ""
+    # Permissions do not stop root, so this fails the way in which Numba tries a folder out.
+    read_only = (
+        "import tempfile\ndef refuse(**where): raise PermissionError\ntempfile.TemporaryFile = refuse\n"
+    )
+    about = "import sys; print(twice.stats.cache_path, 'numba.np.arraymath' in sys.modules)"
+    finished = python(f"{read_only}{CALLS}; {about}", tmp_path)
+    assert (finished.stdout.split(), finished.stderr) == (["4", "0.5", "None", "False"], "")
 
 
 def test_kernels_import_and_run_where_no_cache_can_be_written(tmp_path):
@@ -72,17 +90,16 @@ def test_kernels_import_and_run_where_no_cache_can_be_written(tmp_path):
 
 def test_a_kernel_is_compiled_anew_only_when_what_it_reaches_has_changed(tmp_path):
     copy = installed_copy(tmp_path)
-    (copy / "constants.py").write_text("STEP = 1\n")
+    (copy / "constants.py").write_text("STEP = FIXED = 1\n")
     (copy / "caller.py").write_text(CALLER)
-    call = "from recbole_fair.caller import outer; print(outer(2), len(outer.stats.cache_hits))"
-    assert python(call, tmp_path, PYTHONDONTWRITEBYTECODE="1").stdout.split() == ["5", "0"]
-    for file, text, result, loaded in [
-        ("constants.py", "STEP = 1\nUNUSED = 2\n", "5", "1"),
-        ("probe.py", PROBE.replace("2 * x", "3 * x"), "7", "0"),
-        ("constants.py", "STEP = 2\n", "8", "0"),
-    ]:
-        (copy / file).write_text(text)
-        assert python(call, tmp_path, PYTHONDONTWRITEBYTECODE="1").stdout.split() == [result, loaded]
+    call = (
+        "from recbole_fair.caller import calling, stepping, steady\n"
+        "for one in calling, stepping, steady: print(one(2), len(one.stats.cache_hits))"
+    )
+    assert python(call, tmp_path, PYTHONDONTWRITEBYTECODE="1").stdout.splitlines() == ["4 0", "3 0", "3 0"]
+    (copy / "probe.py").write_text(PROBE.replace("2 * x", "3 * x"))
+    (copy / "constants.py").write_text("STEP, FIXED = 2, 1\n")
+    assert python(call, tmp_path, PYTHONDONTWRITEBYTECODE="1").stdout.splitlines() == ["6 0", "4 0", "3 1"]
 
 
 def test_the_host_may_compile_functions_that_belong_to_no_module():
@@ -93,17 +110,6 @@ def test_the_host_may_compile_functions_that_belong_to_no_module():
     with event.install_listener("numba:compile", listener):
         assert numba.njit(made["half"])(3) == 1.5
     assert not listener.made
-
-
-def test_a_cache_that_cannot_be_written_is_still_read(tmp_path):
-    installed_copy(tmp_path)
-    python(CALLS, tmp_path)
-    # Permissions do not stop root, so this fails the way in which Numba tries a folder out.
-    read_only = (
-        "import tempfile\ndef refuse(**where): raise PermissionError\ntempfile.TemporaryFile = refuse\n"
-    )
-    finished = python(f"{read_only}{CALLS}; print(twice.stats.cache_path)", tmp_path)
-    assert (finished.stdout.split(), finished.stderr) == (["4", "0.5", "None"], "")
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -24,10 +25,13 @@ from recbole_fair.settings.fair import FairSettings, Variant
 RESULTS = "results.json"
 
 
+_installed_version = cache(version)  # each look-up searches the disk and parses a package's description
+
+
 def versions(*libraries: str) -> dict[str, str]:
     """The versions of Python, this package, those that every run uses, and the further `libraries`."""
     names = ("numpy", "scipy", "pandas", "numba", *libraries)
-    installed = {name: version(name) for name in names}
+    installed = {name: _installed_version(name) for name in names}
     return {"python": platform.python_version(), "recbole-fair": __version__, **installed}
 
 

@@ -134,12 +134,14 @@ def test_the_command_writes_everything_and_then_tells_a_miss(flags):
     assert main([*flags, "--target=C>=0.5"]) == 2
 
 
-def test_neither_command_loads_recbole_or_torch(flags):
+def test_neither_command_loads_a_library_that_it_does_not_need(flags):
     SERVED[:2].assign(score=[2, 1]).to_csv("scores.csv")
     compare = ["compare", "--scores=scores.csv", *flags[2:], "--method=pct", "--fair.cost_curve=[]"]
     script = (
-        f"import sys; from recbole_fair.cli.main import main; assert main({flags}) == main({compare}) == 0; "
-        "assert not {'recbole', 'torch'} & set(sys.modules)"
+        f"import sys; from recbole_fair.cli.main import main; sys.argv[1:] = {flags}; "
+        f"assert main() == 0 and 'pandas' not in sys.modules; assert main({compare}) == 0; "
+        "assert not {'recbole', 'torch'} & set(sys.modules); "
+        "import pandas, pyarrow; assert pyarrow.table({'a': [1]}).to_pandas().a[0] == 1"
     )
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
 

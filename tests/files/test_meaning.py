@@ -162,11 +162,11 @@ def test_candidates_of_several_requests_are_not_pooled_unasked():
         ["impression", "not_clicked", "click", "skip", "Like", "dislike"],
     ],
 )
-@pytest.mark.parametrize("name", ["target", "score", "went_well"])
-def test_a_label_under_another_name(values, name):
-    held_out = LISTS.assign(**{name: values})
-    with pytest.raises(rf.InputError, match=f"--label-column {name}.*--label-column none"):
-        rf.audit(LISTS, ITEMS, held_out=held_out)
+def test_a_label_under_another_name(values):
+    for name in "target", "score", "rating", "went_well":
+        held_out = LISTS.assign(**{name: values})
+        with pytest.raises(rf.InputError, match=f"--label-column {name}.*--label-column none"):
+            rf.audit(LISTS, ITEMS, held_out=held_out)
     results = rf.audit(LISTS, ITEMS, held_out=held_out, columns={"label": name})
     assert metric(results, "ndcg") == pytest.approx((0.5 + SECOND) / 2)
     assert metric(rf.audit(LISTS, ITEMS, held_out=held_out, columns={"label": "none"}), "ndcg") == 1

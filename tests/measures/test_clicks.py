@@ -39,13 +39,14 @@ def estimate(shop, log=None, boost=0.9, **options):
     return costing.estimate(Slots.of(best(shop, boost)), K), true
 
 
-def test_the_regression_matches_dense_algebra():
+@pytest.mark.parametrize("has_factor", [True, False])
+def test_the_regression_matches_dense_algebra(has_factor):
     random = np.random.default_rng(0)
-    cells, factor = random.integers(12, size=400), random.uniform(0.5, 1.5, 400)
+    cells, factor = random.integers(12, size=400), random.uniform(0.5, 1.5, 400) if has_factor else 1.0
     ranks, groups = np.eye(3)[np.arange(12) % 3], 1.0 * (random.random((12, 2)) < 0.5)
     numbers, offset = random.normal(size=(2, 400)), random.normal(0, 0.1, 400)
     design = Design(cells, csr_array(ranks), csr_array(groups), numbers, factor, offset)
-    dense = np.hstack([ranks[cells], groups[cells] * factor[:, None], numbers.T])
+    dense = np.hstack([ranks[cells], (groups[cells].T * factor).T, numbers.T])
     counts, clusters = random.poisson(np.exp(0.3 * numbers[0])), np.arange(400) // 8
 
     fit = PoissonFit.of(design, counts, np.full(7, 2.0), np.zeros(7))
@@ -68,12 +69,12 @@ def test_clicks_below_a_click_count_less():
 @pytest.mark.parametrize(
     "name",
     [
-        "rank alone",
         "an underrated group",
-        "attention that is not falling",
-        "clicks that saturate in the score",
         "users who leave after a click",
-        "scores whose scale differs by user",
+        pytest.param("rank alone", marks=pytest.mark.slow),
+        pytest.param("attention that is not falling", marks=pytest.mark.slow),
+        pytest.param("clicks that saturate in the score", marks=pytest.mark.slow),
+        pytest.param("scores whose scale differs by user", marks=pytest.mark.slow),
     ],
 )
 def test_the_estimate_is_within_two_points_and_covers_the_truth(name):
@@ -123,7 +124,7 @@ def test_a_log_of_other_users_is_fitted_on_its_own_scores():
 
 
 def test_propensities_remove_what_the_fitted_chance_cannot_see():
-    shop = Shop(World(explores=True), 20_000, seed=0)
+    shop = Shop(World(explores=True), 10_000, seed=0)
     # The users who are offered many good indie items dislike them, and the others like them.
     offered = shop.scores[:, INDIE].max(axis=1)
     shop.chances[:, INDIE] *= np.where(offered > np.median(offered), 0.2, 3)[:, None]

@@ -91,7 +91,12 @@ def ndcg_like(rng, chance):
 
 @pytest.mark.parametrize(
     ("sizes", "lists_each", "seeds", "fewest"),
-    [((300, 500), 1, 1, 0.025), ((25, 475), 1, 1, 0), ((150, 250), 3, 2, 0.025), ((150,) * 20, 1, 1, 0)],
+    [
+        ((150, 250), 3, 2, 0.025),
+        ((25, 475), 1, 1, 0),
+        pytest.param((300, 500), 1, 1, 0.025, marks=pytest.mark.slow),
+        pytest.param((150,) * 20, 1, 1, 0, marks=pytest.mark.slow),
+    ],
 )
 def test_false_alarms_stay_near_the_level(sizes, lists_each, seeds, fewest):
     """No group differs from another, and the method changes lists but not their quality."""

@@ -37,31 +37,28 @@ class Design:
         """(entries,): each entry's sum of its terms, each multiplied by its coefficient."""
         ends = np.cumsum([self.ranks.shape[1], self.groups.shape[1]])
         of_ranks, of_groups, of_numbers = np.split(coefficients, ends)
-        by_cell = (self.ranks @ of_ranks)[self.cells] + (self.groups @ of_groups)[
-            self.cells
-        ] * self.group_factor
+        by_rank, by_group = self.ranks @ of_ranks, self.groups @ of_groups
+        if self._has_factor:
+            by_cell = by_rank.take(self.cells) + by_group.take(self.cells) * self.group_factor
+        else:
+            by_cell = (by_rank + by_group).take(self.cells)
         return self.offset + by_cell + of_numbers @ self.numbers
 
     def totals(self, weights: np.ndarray) -> np.ndarray:
         """(terms,): each term's sum over the entries, which have these `weights`."""
-        of_groups = self._by_cell(weights * self.group_factor) @ self.groups
-        return np.concatenate([self._by_cell(weights) @ self.ranks, of_groups, self.numbers @ weights])
+        plain, once = self._by_cell(weights, 1)
+        return np.concatenate([plain @ self.ranks, once @ self.groups, self.numbers @ weights])
 
     def products(self, weights: np.ndarray) -> np.ndarray:
         """(terms, terms): the sum of each product of two terms over the entries, which have `weights`."""
 
-        def block(left: csr_array, right: csr_array, factors: np.ndarray) -> np.ndarray:
-            scaled = np.repeat(self._by_cell(factors), np.diff(right.indptr))  # all stored values are 1
+        def block(left: csr_array, right: csr_array, by_cell: np.ndarray) -> np.ndarray:
+            scaled = np.repeat(by_cell, np.diff(right.indptr))  # all stored values are 1
             return (left.T @ csr_array((scaled, right.indices, right.indptr), right.shape)).toarray()
 
-        ranks, groups, once = self.ranks, self.groups, weights * self.group_factor
+        ranks, groups, (plain, once, twice) = self.ranks, self.groups, self._by_cell(weights, 2)
         between = block(ranks, groups, once)
-        corner = np.block(
-            [
-                [block(ranks, ranks, weights), between],
-                [between.T, block(groups, groups, once * self.group_factor)],
-            ]
-        )
+        corner = np.block([[block(ranks, ranks, plain), between], [between.T, block(groups, groups, twice)]])
         bottom = np.array([self.totals(row * weights) for row in self.numbers])
         return np.vstack([np.hstack([corner, bottom[:, : len(corner)].T]), bottom])
 
@@ -73,13 +70,26 @@ class Design:
                 (values, (clusters, self.cells)), shape=(clusters.max() + 1, self.ranks.shape[0])
             )
 
-        first = hstack([by_cell(weights) @ self.ranks, by_cell(weights * self.group_factor) @ self.groups])
+        plain = by_cell(weights)
+        once = by_cell(weights * self.group_factor) if self._has_factor else plain
+        first = hstack([plain @ self.ranks, once @ self.groups])
         further = np.array([np.bincount(clusters, row * weights) for row in self.numbers])
         side = further @ first
         return np.block([[(first.T @ first).toarray(), side.T], [side, further @ further.T]])
 
-    def _by_cell(self, weights: np.ndarray) -> np.ndarray:
-        return np.bincount(self.cells, weights, self.ranks.shape[0])
+    @property
+    def _has_factor(self) -> bool:
+        return isinstance(self.group_factor, np.ndarray)
+
+    def _by_cell(self, weights: np.ndarray, power: int) -> list[np.ndarray]:
+        """Each cell's sum of `weights`, times each power of the groups' factor from 0 up to `power`."""
+        sums = [np.bincount(self.cells, weights, self.ranks.shape[0])]
+        if not self._has_factor:
+            return sums * (power + 1)
+        for _ in range(power):
+            weights = weights * self.group_factor
+            sums.append(np.bincount(self.cells, weights, self.ranks.shape[0]))
+        return sums
 
 
 @dataclass(frozen=True, eq=False)
