@@ -2,7 +2,8 @@
 
 python benchmarks/audit.py [--rows 10000000] [--groups 5000] [--logs users requests]
 
-The goal is at most 2× that time, in under 3 GB. Only the command's time includes starting Python.
+The goals are under 3 GB, and at most 1.5× that time with integer ids and 2× with text. Only the command's
+time includes starting Python.
 In the log `users`, each user has one list and all ids are numbers, which pandas reads fastest. In `requests`,
 ids are text and each user has four lists.
 """
@@ -19,6 +20,7 @@ from rerank_files import time_command, time_pandas
 from recbole_fair.files.writing.tables import write_table
 
 N_ITEMS, K = 50_000, 10
+GOALS = {"users": 1.5, "requests": 2}
 
 
 def write_inputs(folder: Path, log: str, n_rows: int, n_groups: int) -> None:
@@ -68,7 +70,8 @@ def main() -> None:
             print(
                 f"{log}: {arguments.rows:,} rows, {(large / 'served.csv').stat().st_size / 1e6:,.0f} MB; "
                 f"pandas.read_csv {reading:.2f} s ({reading_cpu:.2f} s of CPU)\n"
-                f"  audit {seconds:.2f} s = {seconds / reading:.2f}× pandas (goal 2×; {cpu:.2f} s of CPU), "
+                f"  audit {seconds:.2f} s = {seconds / reading:.2f}× pandas "
+                f"(goal {GOALS[log]}×; {cpu:.2f} s of CPU), "
                 f"peak {peak:.2f} GB (goal 3); {start_up:.2f} s for 10,000 rows, "
                 f"and {(seconds - start_up) / reading:.2f}× pandas beyond that"
             )

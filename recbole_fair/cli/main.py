@@ -62,7 +62,7 @@ def _keep_arrow_from_loading_pandas() -> None:
     import pyarrow
 
     class NoPandas(MetaPathFinder):
-        def find_spec(self, name: str, *_: Any) -> None:  # type: ignore[override]
+        def find_spec(self, name: str, *_: Any) -> None:
             if name == "pandas":
                 raise ModuleNotFoundError(name)
 

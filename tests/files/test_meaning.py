@@ -270,6 +270,14 @@ def test_a_second_separator_is_pointed_out():
     assert any("'Drake, SZA' is one value" in note for note in results.notes)
 
 
+@pytest.mark.parametrize("twin", ["zoë", "Zoë.", "Zoe\u0308", "Ｚoë"])
+def test_labels_that_look_alike_are_pointed_out(twin):
+    results = rf.audit(LISTS, ITEMS.assign(group=["Zoë", twin, "Zoe", "Bo"]))
+    assert any(
+        "of their own: 1, such as" in note and (twin in note or ascii(twin) in note) for note in results.notes
+    )
+
+
 def test_one_duet_among_many_artists():
     artists = ["Drake", "Drake & Rihanna", *(f"Solo {n} & Band {n}" for n in range(300))]
     items = pd.DataFrame({"item_id": [*"abcd", *range(298)], "group": "A", "artist": artists})

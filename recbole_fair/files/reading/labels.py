@@ -2,6 +2,7 @@
 
 import html
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
@@ -120,15 +121,33 @@ class LabelTable:
             if shared and (is_common or (are_credits and mark != " ")):
                 cell = min(shared)
                 raise self._several_values_error(field, cell, shared[cell], mark)
-        if self.is_split(field) and self._separator(self._position(field)):
-            self._note_other_marks(field, are_credits)
+        values = {value for cell in set(self.labels(field)) for value in cell}
+        self._note_other_spellings(field, values)
+        if self._separator(self._position(field)):
+            self._note_other_marks(field, values, are_credits)
         if example := min((cell for cell in cells if LIST_SEPARATOR in cell), default=None):
             splitting = option("split", {field: LIST_SEPARATOR})
             self._notes.add(f"'{shorten(example)}' is one group. {splitting} splits it.")
 
-    def _note_other_marks(self, field: str, are_credits: bool) -> None:
-        """Point out a value of `field` that a second separator still joins to others."""
-        values = {value for cell in set(self.labels(field)) for value in cell}
+    def _note_other_spellings(self, field: str, values: set[str]) -> None:
+        """Point out `values` of `field` that differ only in case, spaces, a full stop or Unicode's form."""
+        first_spelling: dict[str, str] = {}
+        twins = []
+        for value in sorted(values):
+            plain = " ".join(unicodedata.normalize("NFKC", value).casefold().split()).removesuffix(".")
+            if first_spelling.setdefault(plain, value) != value:
+                twins.append((shorten(first_spelling[plain]), shorten(value)))
+        if twins:
+            is_alike_in_print = len({unicodedata.normalize("NFC", value) for value in twins[0]}) == 1
+            first, second = map(ascii if is_alike_in_print else repr, twins[0])
+            self._notes.add(
+                f"Values of '{field}' that look like another but count as a group of their own: "
+                f"{len(twins):,}, such as {second} beside {first}. If they are the same, "
+                "write them the same way."
+            )
+
+    def _note_other_marks(self, field: str, values: set[str], are_credits: bool) -> None:
+        """Point out one of the `values` of `field` that a second separator still joins to others."""
         for mark in _MARKS if are_credits else _RARE_IN_NAMES:
             joined = {value: _parts(value, mark) for value in values if mark in value}
             if shared := _shared_parts(joined, values, mark, are_credits):
