@@ -1,7 +1,5 @@
 """A streamed audit gives the figures of one in memory, however the log is stored and ordered."""
 
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +11,7 @@ from recbole_fair.files.reading import text, typed
 from recbole_fair.files.systems import log_blocks
 from recbole_fair.serving import shuffling
 from tests.files.logs import ITEMS, USERS, assert_same_figures, make_log
+from tests.spark import local_spark
 
 LOG = make_log()
 FAIR = {
@@ -181,22 +180,10 @@ def test_a_log_beyond_the_limit_on_rows_is_streamed_unless_its_lists_are_needed(
 
 
 @pytest.mark.slow
-def test_spark_gives_the_same_figures(in_memory, tmp_path, monkeypatch):
-    sql = pytest.importorskip("pyspark.sql")
-    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
-    settings = {
-        "spark.ui.enabled": "false",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.sql.warehouse.dir": str(tmp_path / "warehouse"),
-        "spark.sql.adaptive.enabled": "false",  # it would merge these small partitions
-        "spark.sql.shuffle.partitions": "3",
-        "spark.sql.execution.arrow.maxRecordsPerBatch": "77",
-    }
+def test_spark_gives_the_same_figures(in_memory, tmp_path):
     shuffled = LOG.sample(frac=1, random_state=0).assign(**{"page.url": "unread"})
     shuffled.to_parquet(tmp_path / "log.parquet", coerce_timestamps="us", index=False)
-    with sql.SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as spark:
+    with local_spark(tmp_path, n_partitions=3) as spark:
         frame = spark.read.parquet(str(tmp_path / "log.parquet"))
         assert_same_figures(audit(frame), in_memory)
         with pytest.raises(InputError, match=r"no row has 'hom' as its surface. Did you mean 'home'"):

@@ -1,5 +1,7 @@
 """Tables in which each user walks round a ring of items, so that the latest item tells what comes next."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 
@@ -26,9 +28,20 @@ _turns = (SCORES.item_id - WALKS[SCORES.user_id, 4]) / N_ITEMS
 SCORES["score"] = np.cos(2 * np.pi * _turns) + _rng.normal(0, 0.5, len(SCORES))
 
 
+_SCORES_BY_USER = {
+    user: (own.item_id.to_numpy(), own.score.to_numpy()) for user, own in SCORES.groupby("user_id")
+}
+
+
+def brief_training():
+    """A context in which `lift` trains for a few epochs: enough to compare two ways of applying it."""
+    return patch("recbole_fair.sharing.chances.MOST_EPOCHS", 3)
+
+
 def request(user, *past):
     """The user's candidates, their scores, and their items in the tables `past`, the latest last."""
-    taken = pd.concat(past)
-    taken = taken[taken.user_id == user].sort_values("timestamp").item_id
-    own = SCORES[(SCORES.user_id == user) & ~SCORES.item_id.isin(taken)]
-    return own.item_id.tolist(), own.score.to_numpy(), taken.tolist()
+    users, items, times = np.vstack([table.to_numpy() for table in past]).T
+    taken = items[users == user][np.argsort(times[users == user])]
+    ids, scores = _SCORES_BY_USER[user]
+    unseen = ~np.isin(ids, taken)
+    return ids[unseen].tolist(), scores[unseen], taken.tolist()

@@ -7,8 +7,23 @@ import pytest
 import recbole_fair as rf
 from recbole_fair.cli.main import main
 from tests.experiment.helpers import run
-from tests.rescoring.shop import HELD_OUT, HISTORY, ITEMS, N_USERS, SCORES, VALIDATION, request
+from tests.rescoring.shop import (
+    HELD_OUT,
+    HISTORY,
+    ITEMS,
+    N_USERS,
+    SCORES,
+    VALIDATION,
+    brief_training,
+    request,
+)
 from tests.synthetic import interactions, write_dataset
+
+
+@pytest.fixture(autouse=True)
+def lift_trains_briefly():
+    with brief_training():
+        yield
 
 
 def compare(output, validation=VALIDATION, held_out=HELD_OUT, **fair):
@@ -30,7 +45,7 @@ def best(ids, scores, k):
 
 
 @pytest.mark.parametrize("options", [{}, {"candidates": 10}, {"candidates": 10, "groups": "disadvantaged"}])
-def test_a_saved_lift_gives_every_user_the_list_that_compare_measured(options, tmp_path):
+def test_a_saved_lift_is_that_of_lift_fit_and_gives_the_lists_that_compare_measured(options, tmp_path):
     results = compare(tmp_path, lift=options)
     row = row_of(results)
     lift, measured = rf.Lift.load(tmp_path / row.lift), by_user(results.lists(row))
@@ -40,12 +55,9 @@ def test_a_saved_lift_gives_every_user_the_list_that_compare_measured(options, t
     assert any("includes the validation items" in note for note in results.notes)
     # The table lacks half of the items, and so half of the hits.
     assert row.metrics["hit@5"] > 0.8 if options else 0.4 < row.metrics["hit@5"] < 0.55
-
-
-def test_lift_fit_is_the_lift_of_compare(tmp_path):
-    saved = rf.Lift.load(tmp_path / row_of(compare(tmp_path)).lift)
-    asked = request(7, HISTORY, VALIDATION)
-    assert np.array_equal(rf.Lift.fit(HISTORY, SCORES, VALIDATION).rescore(*asked), saved.rescore(*asked))
+    if not options:
+        asked = request(7, HISTORY, VALIDATION)
+        assert np.array_equal(rf.Lift.fit(HISTORY, SCORES, VALIDATION).rescore(*asked), lift.rescore(*asked))
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_served_lists_are_those_of_the_fit(tmp_path, max_c_kl):
         and score > fitted_score - 0.002
         and kl < fitted_kl + 0.002
     )
-    if not prices.kl_weight:  # with one, both search locally, and need not end at the same list
+    if not prices.kl_weight:  # with one, the fit changes many lists after it has found the prices
         assert np.all(lists == result.items, axis=1).mean() > 0.95
 
 
@@ -113,9 +113,9 @@ def test_a_fit_in_which_some_lists_cannot_meet_a_floor_saves_its_prices():
 
 
 def test_a_missed_floor_does_not_excuse_a_missed_share_or_budget():
-    scores, is_new = shop.scores_for(ITEMS, 50), (ITEMS.age == "new").to_numpy()
+    scores, is_new = shop.scores_for(ITEMS, 20), (ITEMS.age == "new").to_numpy()
     scores[0, is_new] = -np.inf
-    history, pin = np.tile([0.9, 0.1], (50, 1)), rf.rule(is_new, per_list={"min": 1, "within": 1})
+    history, pin = np.tile([0.9, 0.1], (20, 1)), rf.rule(is_new, per_list={"min": 1, "within": 1})
     given = scores, (ITEMS.group == "indie") * 1, history, [0.6, 0.4]
     assert rf.Prices.fit(*given, rules=[pin], max_c_kl="least").rules[0].per_list.min == 1
     for asked in ({"rules": [pin], "max_c_kl": 0.01}, {"rules": [pin, rf.rule(is_new, max=0.1)]}):

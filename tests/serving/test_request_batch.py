@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import recbole_fair as rf
+from tests.rescoring import shop as ring
 from tests.serving import shop
 from tests.serving.test_catalogue import with_new_brand
 
@@ -64,8 +65,8 @@ def singly(server, scores, history, users):
     return {user: ids for user, ids in lists.items() if ids}
 
 
-def streamed(server, scores, history, users):
-    parts = scores.sample(frac=1, random_state=0), history.assign(seen=True), users
+def streamed(server, scores, history, *users):
+    parts = scores.sample(frac=1, random_state=0), history.assign(seen=True), *users
     batches = [batch for part in parts for batch in pa.table(part).to_batches(5000)]
     lists = pa.Table.from_batches(rf.rerank_batches(batches, server)).to_pandas()
     return lists.groupby("user_id").item_id.agg(list).to_dict()
@@ -92,3 +93,21 @@ def test_a_catalogue_that_is_updated_during_a_stream_applies_from_then_on(monkey
     server.update_items(today[today.item_id != "n1"])
     later = set(next(batches)["item_id"].to_pylist())
     assert {"n0", "n1", "n2"} <= earlier and {"n1", "n2"} <= later and "n0" not in later
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_lift_gives_a_batch_what_it_gives_single_requests(masked):
+    with ring.brief_training():
+        lift = rf.Lift.fit(ring.HISTORY, candidates=4, groups="disadvantaged", user_groups={"top": 0.4})
+    items = {"ids": list(map(str, range(70))), "groups": [[item % 2 for item in range(70)]]}
+    settings = {"kl_weight": 0.1, "k": 5, "weighting": "log", "scale": "none", "tie_width": 0.01}
+    settings["target"] = {"low": [0, 0.6], "high": [1, 1]}
+    prices = rf.Prices(group_names=("a", "b"), prices=(0, 1), items=items, lift=lift, **settings)
+    scores = ring.SCORES.query("user_id < 60").sort_values("item_id").astype({"user_id": str})
+    if masked:
+        scores.loc[scores.item_id % 9 == 0, "score"] = -1e9
+    history = ring.HISTORY.query("user_id > 5").sort_values("timestamp").astype({"user_id": str})
+    users = pd.DataFrame({"user_id": scores.user_id.unique(), "country": "DE"})
+    one, other = rf.Controller(prices), rf.Controller(prices)
+    expected = singly(other, scores.astype({"item_id": str}), history, users)
+    assert streamed(one, scores, history) == expected and one.counts == other.counts

@@ -216,9 +216,10 @@ def lifted():
         "users": ring.USERS,
     }
     rules = "--rule=group=small>=45% by sex", "--rule=group<=3 per list"
-    prices = shop.fit(
-        ring.ITEMS, *rules, "--k=5", "--fair.rescore=lift", "--fair.lift.candidates=5", **tables
-    )
+    with ring.brief_training():
+        prices = shop.fit(
+            ring.ITEMS, *rules, "--k=5", "--fair.rescore=lift", "--fair.lift.candidates=5", **tables
+        )
     prices = prices.with_items(ring.ITEMS[:70])
     scores = ring.SCORES.query("user_id < 60 and item_id < 70").sort_values("item_id")
     # The latest item is one that the user did not like.
