@@ -2,15 +2,12 @@
 
 import argparse
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from recbole_fair.cli.flags import FlagSetting, comma_separated
 from recbole_fair.cli.main import MISSED, garbage_collection_paused
 from recbole_fair.cli.table_flags import settings_of, table_parser, tables_of
 from recbole_fair.settings.sources import DEFAULT_OUTPUT
-
-if TYPE_CHECKING:
-    from recbole_fair.results import Row
 
 _OUTPUT = f"the folder for the results and the report (default: {DEFAULT_OUTPUT})"
 
@@ -35,7 +32,7 @@ def compare(argv: Sequence[str]) -> int:
     parser = table_parser(
         "compare",
         "Rerank any system's scores with one method or several, and report what each achieves and costs. "
-        "The exit status is 3 if no method meets your target and rules.",
+        "The exit status is 3 if --save-for-serving finds no prices to save.",
         "scores",
         _OUTPUT,
     )
@@ -57,15 +54,13 @@ def compare(argv: Sequence[str]) -> int:
         method = FlagSetting("--method", "fair.rerank", arguments.method)
         saving = FlagSetting("--save-for-serving", "fair.save_for_serving", arguments.save_for_serving)
         run = _table_run(arguments, rest, method, saving)
-    rows, has_target = run.report().rows, bool(run.settings.fair.block.target)
-    return 0 if any(_meets_what_was_asked(row, has_target) for row in rows) else MISSED
+    from recbole_fair.reranking.problem import rerankers
 
-
-def _meets_what_was_asked(row: "Row", has_target: bool) -> bool:
-    """Whether the lists of `row` meet every rule, their budget and, if the user gave one, the target."""
-    if has_target and row.target_rule and not row.target_rule.met:
-        return False
-    return all(rule.met for rule in row.rules) and row.details.get("feasible") is not False
+    rows = run.report().rows
+    # A miss is a finding and no failure, unless a job is waiting to deploy the prices.
+    priced = [row for row in rows if rerankers[row.rerank].gives_prices]
+    awaits_prices = run.settings.fair.block.save_for_serving and priced
+    return MISSED if awaits_prices and not any(row.prices for row in priced) else 0
 
 
 def _table_run(arguments: argparse.Namespace, rest: Sequence[str], *own: FlagSetting) -> Any:

@@ -14,6 +14,7 @@ from unittest import mock
 import numpy as np
 import recbole.trainer.trainer
 import torch
+import yaml
 from recbole.config import Config
 from recbole.evaluator import Collector
 from recbole.model.abstract_recommender import AbstractRecommender
@@ -106,6 +107,11 @@ class QuietConfig(Config):
     def _convert_config_dict(self, config_dict: dict[str, Any]) -> dict[str, Any]:
         return config_dict
 
+    def _update_internal_config_dict(self, file: str) -> dict[str, Any] | None:
+        defaults = copy.deepcopy(_defaults_in(file, self.yaml_loader))
+        self.internal_config_dict.update(defaults or {})
+        return defaults
+
     def _init_device(self) -> None:
         # RecBole's own would hide all GPUs but the first, and can only start NCCL.
         self.final_config_dict.update(single_spec=True, local_rank=0)
@@ -113,6 +119,12 @@ class QuietConfig(Config):
             ids = self.external_config_dict["gpu_id"]
             visible = ",".join(map(str, ids)) if isinstance(ids, list | tuple) else str(ids)
             os.environ["CUDA_VISIBLE_DEVICES"] = self.final_config_dict["gpu_id"] = visible
+
+
+@cache
+def _defaults_in(file: str, loader: Any) -> dict[str, Any] | None:
+    """One of RecBole's own files. A study makes hundreds of Configs, and RecBole parses them for each."""
+    return yaml.load(Path(file).read_text(encoding="utf-8"), loader)
 
 
 class _WithSafeLoad:

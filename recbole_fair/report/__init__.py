@@ -20,7 +20,7 @@ from recbole_fair.report.formats.latex import as_latex
 from recbole_fair.report.formats.terminal import Terminal
 from recbole_fair.report.outline import outline
 from recbole_fair.report.per_user import folder_of
-from recbole_fair.report.summary import print_summary
+from recbole_fair.report.summary import print_overview, print_summary
 from recbole_fair.results import Results
 
 __all__ = ["markdown_table", "print_results", "write_report"]
@@ -82,7 +82,7 @@ def write_report(
         files |= figure_files(chapters, drawn)
         remove_recorded(folder / FOLDER)
     write_recorded(folder, files)
-    if console is not None:
+    if console is not None and not console.quiet:
         _print_summaries(results, analyses, console)
     return [folder / name for name in files]
 
@@ -133,6 +133,7 @@ def _warnings(results: Results) -> list[str]:
 
 def _print_summaries(results: Results, analyses: list[Analysis], console: Console) -> None:
     terminal = Terminal(console)
+    print_overview(analyses, terminal)
     for analysis in analyses:
         print_summary(analysis, terminal)
     for warning in _warnings(results):

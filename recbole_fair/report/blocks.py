@@ -188,13 +188,27 @@ class ResultBlock:
 
     def baselines(self, entry: Entry) -> list[Entry]:
         """The rivals of the main step of `entry`, or else of its rescorer."""
-        return self._rivals(entry, self._main_step(entry)) or self._rivals(entry, entry.rescore)
+        return self._baselines[entry]
 
     def like_baselines(self, entry: Entry) -> list[Entry]:
         """The baselines that are as fair as `entry`, if its main step trades accuracy for fairness; else all.
 
         Two methods are equally fair if both meet all that is asked, or have about the same `fairness`.
         """
+        return self._like_baselines[entry]
+
+    @cached_property
+    def _baselines(self) -> dict[Entry, list[Entry]]:
+        return {
+            entry: self._rivals(entry, self._main_step(entry)) or self._rivals(entry, entry.rescore)
+            for entry in self.entries
+        }
+
+    @cached_property
+    def _like_baselines(self) -> dict[Entry, list[Entry]]:
+        return {entry: self._as_fair_as(entry) for entry in self.entries}
+
+    def _as_fair_as(self, entry: Entry) -> list[Entry]:
         step, fairness, baselines = self._main_step(entry), self.fairness, self.baselines(entry)
         fair = self.results.settings.get("fair", {})
         is_about_items = any(fair.get(key) for key in ("item_groups", "target", "rules", "frontier"))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import isnan
 
 import numpy as np
 
@@ -63,6 +64,7 @@ class Entry:
     kind: str
     rows: dict[int, Row]
     display_names: Mapping[str, str] = field(default_factory=dict)
+    _means: dict[str, float] = field(default_factory=dict, init=False)
 
     @property
     def first(self) -> Row:
@@ -128,7 +130,7 @@ class Entry:
                 return [Conflict(**conflict) for conflict in stored]
         return []
 
-    @property
+    @cached_property
     def eligible(self) -> bool:
         """Whether it may count as the best, or as the best baseline."""
         return not (self.oracle or self.misses or self.infeasible)
@@ -183,7 +185,9 @@ class Entry:
 
     def mean(self, column: ResultColumn) -> float:
         """The mean of `column` over the seeds."""
-        return mean_of(self.values(column))
+        if column.key not in self._means:
+            self._means[column.key] = mean_of(self.values(column))
+        return self._means[column.key]
 
     def seeds_with(self, other: "Entry") -> tuple[int, ...]:
         """The seeds that `other` has too."""
@@ -220,5 +224,5 @@ def _badness(rule: RuleResult) -> tuple[bool, float]:
 
 def best_of(entries: list[Entry], column: ResultColumn) -> Entry | None:
     """The one of `entries` with the best mean of `column`. None if that has no better side."""
-    measured = [entry for entry in entries if column.direction and len(entry.values(column))]
+    measured = [entry for entry in entries if column.direction and not isnan(entry.mean(column))]
     return max(measured, key=lambda entry: column.direction * entry.mean(column), default=None)

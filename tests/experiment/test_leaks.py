@@ -24,11 +24,16 @@ def with_test_items(folder, seed):
 
 
 @pytest.mark.parametrize(
-    "model",
-    ["BPR", "SASRec", *(pytest.param(m, marks=pytest.mark.slow) for m in ["NeuMF", "LightGCN", "MultiVAE"])],
+    ("model", "combine"),
+    [
+        ("BPR", False),
+        ("SASRec", False),
+        *(pytest.param(m, True, marks=pytest.mark.slow) for m in ["BPR", "NeuMF", "LightGCN", "MultiVAE"]),
+    ],
 )
-def test_other_test_items_change_no_group_plan_weight_or_list(model, tmp_path):
+def test_other_test_items_change_no_group_plan_weight_or_list(model, combine, tmp_path):
     fair = {"train": list(training_methods), "rerank": list(rerankers), "pct": {"tradeoff": [0.1, 0.9]}}
+    fair["combine"] = combine
     settings = {"eval_args": LAST_IS_TEST, "valid_metric": "XiUOF@10", "epochs": 2}
     if model == "BPR":
         settings["train_neg_sample_args"] = {"distribution": "popularity"}

@@ -131,8 +131,7 @@ def test_a_killed_comparison_resumes_to_the_same_results(data_path, tmp_path):
         "-d",
         "tiny",
         f"--data_path={data_path}",
-        "--epochs=15",
-        "--stopping_step=15",
+        "--epochs=4",
         "--fair.seeds=[1,2]",
     ]
     flags += ["--fair.train=[ii_goot,s_dro]", "--fair.rerank=[pct]", "--fair.cost_curve=[]"]

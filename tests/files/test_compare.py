@@ -107,6 +107,8 @@ def test_the_command_fails_and_saves_no_prices_if_no_method_meets_what_was_asked
     files = [f"--{name}={name}.csv" for name in ("scores", "items", "history")]
     assert main(["compare", *files, "--k=1", "--fair.cost_curve=[]", "--save-for-serving", *asked]) == status
     assert any(row.prices for row in rf.Results.load("fair_output").rows) is saved
+    if status:  # without a wish for prices, a miss is a finding like any other
+        assert main(["compare", *files, "--k=1", "--fair.cost_curve=[]", *asked]) == 0
 
 
 def test_the_command_gives_the_same_results_and_a_report(tmp_path, monkeypatch):

@@ -163,7 +163,7 @@ class ListMaker:
     def _arrays(self) -> tuple[np.ndarray, ...]:
         """All that the kernels read about users and items."""
         users, history = self.users, self.users.history
-        items = np.require(users.items, np.int32, "CW")  # as a server's are, or all would be compiled twice
+        items = np.require(users.items, np.int32, ["C", "W"])  # as in serving, or all is compiled twice
         by_user = users.values, items, users.counts, users.traffic, users.empty_values
         histories = history.indptr.astype(int), history.indices.astype(np.int32), history.data
         kinds = self.effects.kind_of_item, self.effects.first_kind, self.effects.kind_groups
