@@ -315,7 +315,7 @@ class Controller:
         if request.n_unknown and request.numbers is not None:
             unknown = request.numbers >= len(self.prices.ranker.requests.catalogue.ids)
             n_shown = int(np.count_nonzero(unknown[positions]))
-            self._count_unknown(request.ids[unknown.argmax()], request.n_unknown, n_shown)
+            self._count_unknown(request.ids[int(unknown.argmax())], request.n_unknown, n_shown)
 
     def _count_unplaced(self, n_requests: int) -> None:
         """Count requests whose users could not be placed, and warn of the first."""

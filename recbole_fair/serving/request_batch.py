@@ -164,7 +164,7 @@ class RequestBatch:
         users, taken = self.past.pairs()
         taken = known[taken]
         lengths = np.bincount(users[taken != NO_ITEM], minlength=len(self))
-        added, scores = maker.lift.apply_to_rows(
+        added, lifted = maker.lift.apply_to_rows(
             np.where(is_given, known[items], NO_ITEM),
             scores,
             Histories.of_lengths(taken[taken != NO_ITEM], lengths),
@@ -172,10 +172,10 @@ class RequestBatch:
             [self.columns[code] for code in self.column_codes.tolist()],
         )
         numbers = maker.numbers_from_lift[added]
-        scores[:, items.shape[1] :][~maker.catalogue.on_offer(numbers)] = -np.inf
+        lifted[:, counts.max() :][~maker.catalogue.on_offer(numbers)] = -np.inf
         numbers[numbers >= self.n_listed] = len(known)  # a number that no other item has
         is_candidate = np.hstack([is_given, added != NO_ITEM])
-        return is_candidate.sum(axis=1), np.hstack([items, numbers])[is_candidate], scores[is_candidate]
+        return is_candidate.sum(axis=1), np.hstack([items, numbers])[is_candidate], lifted[is_candidate]
 
 
 @kernel

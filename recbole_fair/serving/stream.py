@@ -247,8 +247,8 @@ def _sorted_by(keys: np.ndarray, n_keys: int, rows: np.ndarray) -> tuple[np.ndar
         own_keys[at] = keys[rows[at]]
     for key in own_keys:
         starts[key + 2] += 1
-    for key in range(n_keys):
-        starts[key + 2] += starts[key + 1]
+    for at in range(1, len(starts)):
+        starts[at] += starts[at - 1]
     for at in range(len(rows)):  # each key's start moves on to its end, which is the start of the next
         ordered[starts[own_keys[at] + 1]] = rows[at]
         starts[own_keys[at] + 1] += 1
