@@ -116,7 +116,7 @@ def _spark_rows(frame: Any, name: str, ids: list[str], others: list[str]) -> Any
 
 def _lists(stream: Stream, batches: Iterable[pa.RecordBatch], *, judges: bool) -> Iterator[pa.RecordBatch]:
     """The lists for a caller's batches. Warns of what those lacked, and if it `judges`, of missed rules."""
-    yield from stream.lists(_rows(stream, batch) for batch in batches)
+    yield from stream.lists(stream.requests(_rows(stream, batch) for batch in batches))
     if stream.server.prices.needs_history and stream.n_users and not stream.n_with_history:
         logger.warning("These prices were fitted with users' histories, but no user had rows marked 'seen'.")
     if (fields := stream.server.prices.user_fields) and stream.n_users and not stream.n_with_labels:

@@ -91,7 +91,7 @@ class Stream:
         labels: Mapping[str, pa.Array],
         events: Mapping[str, pa.Array],
     ) -> pa.RecordBatch:
-        """Some rows, checked, in the form that `lists` takes.
+        """Some rows, checked, in the form that `requests` takes.
 
         Args:
             users: (rows,) their ids, as text.
@@ -122,11 +122,14 @@ class Stream:
             columns[str(number)] = labels.get(field, pa.nulls(len(users), pa.string()))
         return pa.record_batch(columns)
 
-    def lists(self, rows: Iterable[pa.RecordBatch], folder: Path | None = None) -> Iterator[pa.RecordBatch]:
-        """The lists for all `rows`, in `SCHEMA`. Rows beyond the limit of memory wait in `folder`."""
+    def requests(self, rows: Iterable[pa.RecordBatch], folder: Path | None = None) -> Iterator[RequestBatch]:
+        """A request for each user with a score in `rows`. Rows that outgrow memory wait in `folder`."""
+        return map(self._requests_in, whole_users(rows, folder))
+
+    def lists(self, batches: Iterable[RequestBatch]) -> Iterator[pa.RecordBatch]:
+        """The lists for the `batches` that `requests` gives, in `SCHEMA`."""
         step = max(SLOTS_PER_BATCH // self.server.prices.k, 1)
-        for table in whole_users(rows, folder):
-            requests = self._requests_in(table)
+        for requests in batches:
             for first in range(0, len(requests), step):
                 some = requests.take(first, first + step)
                 yield self._in_long_form(some.keys, self.server.serve_batch(some))

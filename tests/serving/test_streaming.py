@@ -106,6 +106,19 @@ def test_neither_the_order_of_rows_nor_the_memory_changes_a_list(folder, run, mo
         run()
 
 
+def test_rows_go_on_after_some_that_give_no_request(folder, run, monkeypatch):
+    scores, history = tables(folder)
+    scores = scores[scores.user_id.isin(["u1", "u2", "u3"])]
+    Path("parts").mkdir()
+    scores.assign(item_id=-1).to_parquet("parts/0.parquet")  # nothing but padding
+    scores.to_parquet("parts/1.parquet")
+    monkeypatch.setattr(shuffling, "ROWS_IN_MEMORY", 1000)  # most of the files then hold only history
+    lists = run(scores="parts")[1]
+    assert len(lists) == 30 and lists.equals(
+        from_batches(scores, history, rf.Prices.load(folder / "prices.json"))
+    )
+
+
 def test_a_rule_that_fixed_prices_miss_is_met_by_default(folder, run, capsys, caplog, monkeypatch):
     scores, history = tables(folder)
     for name, table in {"scores": scores.assign(score=scores.score * 1.5), "history": history}.items():

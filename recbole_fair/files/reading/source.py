@@ -385,6 +385,6 @@ def read_ahead(blocks: Iterator[Block], count: int) -> Iterator[Block]:
     """The same `blocks`. Another thread makes the next `count` while this one works on the last."""
     with ThreadPoolExecutor(1) as worker:
         coming = deque(worker.submit(next, blocks, None) for _ in range(count))
-        while block := coming.popleft().result():
+        while (block := coming.popleft().result()) is not None:
             coming.append(worker.submit(next, blocks, None))
             yield block

@@ -15,7 +15,7 @@ from recbole_fair.core.notes import Notes
 from recbole_fair.errors import InputError, option
 from recbole_fair.files.reading.columns import ITEM, TIME, USER, check_named_ids, describe_columns
 from recbole_fair.files.reading.formats import BadCell, RowPlaces
-from recbole_fair.files.reading.source import Source
+from recbole_fair.files.reading.source import Source, read_ahead
 from recbole_fair.files.systems.inputs import Inputs
 from recbole_fair.files.systems.layout import TableLayout, padding_ids
 from recbole_fair.files.systems.request_columns import RequestColumns
@@ -23,6 +23,8 @@ from recbole_fair.files.systems.scored import ScoreColumn
 from recbole_fair.files.writing.tables import write_batches
 from recbole_fair.serving.prices import Prices
 from recbole_fair.serving.stream import SCHEMA, Stream
+
+BATCHES_AHEAD = 8
 
 
 def stream_table(
@@ -68,7 +70,9 @@ def stream_table(
         parts.append(_rows(stream, history, None, padding))
 
     def lists() -> Iterator[pa.RecordBatch]:
-        yield from stream.lists(chain(*parts), output.parent)
+        # Reading, bringing each user's rows together and serving each get a thread.
+        requests = stream.requests(read_ahead(chain(*parts), BATCHES_AHEAD), output.parent)
+        yield from stream.lists(read_ahead(requests, 1))
         _check_counts(stream, inputs)  # before the file takes the place of an earlier one
 
     notes.extend(write_batches(output, SCHEMA, lists()))
