@@ -30,7 +30,8 @@ from recbole_fair.cli.main import main as recbole_fair
 K, CANDIDATES, CATEGORIES, DENSE_ITEMS = 10, 60, 6, 2000
 MAIN_GROUPS = {"item_groups": {"field": "category"}}
 USER_GROUPS = {"user_groups": [{"top": 0.05}, {"field": "country"}], "traffic": "visits"}
-RULES = {"rules": [{"field": "brand", "max": 0.05}, {"tail": 0.8, "min": 0.6}]}
+RULES = {"rules": [{"field": "brand", "max": 0.05}, {"tail": 0.8, "min": 0.6}]}  # the candidates allow 57%
+MILDER_RULES = {"rules": [{"field": "brand", "max": 0.05}, {"tail": 0.8, "min": 0.5}]}
 
 Tables = dict[str, pd.DataFrame]
 
@@ -100,7 +101,8 @@ def frame_doors(tables: Tables, folder: Path) -> Iterator[Door]:
     compare = partial(rf.compare, scores, **about, validation=tables["validation"])
     floor = sorting(scores, tables["history"], tables["held_out"], tables["validation"])
     yield Door("rf.compare, a target", partial(compare, fair=MAIN_GROUPS | {"target": "equal"}), *floor)
-    yield Door("rf.compare, rules", partial(compare, fair=fair), *floor)
+    yield Door("rf.compare, rules, one out of reach", partial(compare, fair=fair), *floor)
+    yield Door("rf.compare, rules that hold", partial(compare, fair=fair | MILDER_RULES), *floor)
     yield Door("rf.compare, lift", partial(compare, fair=MAIN_GROUPS | {"rescore": ["lift"]}), *floor)
 
 
@@ -209,6 +211,8 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a part of the doors' names")
     parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
     arguments = parser.parse_args()
+    if len(arguments.users) < 2:
+        parser.error("give at least two numbers of --users, so that the growth can be measured")
     clock = time.process_time if arguments.cpu else time.perf_counter
     sizes = " | ".join(f"{n_users:,} users" for n_users in arguments.users)
     print(f"| door | {sizes} | floor | times the floor | growth (goal 10×) |")

@@ -86,9 +86,13 @@ def test_distances_without_ranks():
     nested = pd.DataFrame({"user_id": ["u", "v"], "items": [list("abc"), list("bda")]})
     with pytest.raises(rf.InputError, match="rises along each row's list"):
         top_items(nested.assign(scores=[[0.1, 0.5, 0.9]] * 2))
+    rising = pd.DataFrame({"user_id": np.tile(range(30), 3), "item_id": np.repeat(list("abc"), 30)})
+    rising["score"] = np.repeat([0.1, 0.5, 0.9], 30)
     for run in (rf.compare, rf.audit):
         with pytest.raises(rf.InputError, match=r"rises from row to row.*--best-score"):
-            run(LISTS.drop(columns="rank").assign(score=[0.1, 0.5, 0.9] * 2).iloc[[0, 3, 1, 4, 2, 5]], ITEMS)
+            run(rising, ITEMS)
+        typed_by_hand = rising[rising.user_id < 2]
+        assert run(typed_by_hand, ITEMS, k=1).lists()["item_id"].tolist() == ["c", "c"]
     named = LISTS.drop(columns="rank").assign(distance=[0.1, 0.9, 0.5] * 2)
     for run in (rf.compare, rf.audit):
         with pytest.raises(rf.InputError, match="named like a distance"):

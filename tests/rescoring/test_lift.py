@@ -16,6 +16,7 @@ from recbole_fair.core.users_and_items import Events, UsersAndItems
 from recbole_fair.errors import InputError
 from recbole_fair.rescoring.lift import LiftOptions, lift
 from recbole_fair.rescoring.rescorer import RescoringContext, ValidationLists
+from recbole_fair.sharing import chances
 from recbole_fair.sparse import pairs_matrix
 
 N_USERS, N_ITEMS = 600, 200
@@ -32,6 +33,22 @@ GROUPINGS = (
     Grouping("gender", ("M", "not M"), Membership.from_labels(USERS % 2, 2), advantaged=0),
     Grouping("age", ("18", "25", "a, b"), Membership.from_labels(USERS % 3, 3)),
 )
+
+
+@pytest.fixture(autouse=True, scope="module")
+def equal_examples_train_once():
+    """The network does not see the scores, and most of these tests change nothing else."""
+    train, networks = chances._train_network, {}
+
+    def once(examples, labels, *rest):
+        key = examples.tobytes(), labels.tobytes()
+        if key not in networks:
+            networks[key] = train(examples, labels, *rest)
+        return networks[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(chances, "_train_network", once)
+        yield
 
 
 def hidden(scores):

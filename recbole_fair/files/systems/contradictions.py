@@ -44,6 +44,7 @@ _DISTANCE_NAME = re.compile(r"\b(distances?|dist)$")
 
 _SAMPLED_USERS = 1000
 _ENOUGH_STEPS = 1000
+_FEWEST_ROW_STEPS = 50  # in a table that was typed by hand, the order of the rows means nothing
 _MOST_ENTRIES_RANKED = 200_000
 _WRITING_SECONDS = 1  # the rows of one request are logged within this time of each other
 _MOST_ROWS_SEARCHED = 5_000_000
@@ -90,7 +91,8 @@ def check_score_direction(layout: TableLayout) -> bool:
     rank, position = _own_rank(layout), layout.columns[SCORE]
     steps = _steps_down_the_lists(layout, position, rank)
     # Rows need not be sorted, so without ranks it takes more to show that they are.
-    if rise_like_distances(steps) if rank is not None else len(steps) >= 4 and _mostly(steps > 0):
+    enough = 4 if layout.nested else _FEWEST_ROW_STEPS
+    if rise_like_distances(steps) if rank is not None else len(steps) >= enough and _mostly(steps > 0):
         along, by_rank = "along each row's list" if layout.nested else "from row to row in each list", ""
         if rank is not None:
             along = f"with '{layout.header.title(rank)}'"
