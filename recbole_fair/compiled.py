@@ -7,6 +7,7 @@ checks only the kernel's own file before it reuses one from disk. Our cache also
 import hashlib
 import inspect
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
@@ -174,3 +175,11 @@ class _Announcement(event.Listener):
 
 
 event.register("numba:compile", _Announcement())
+
+_compiling = event.TimingListener()
+event.register("numba:compiler_lock", _compiling)
+
+
+def working_clock() -> float:
+    """Seconds on a clock that stops while kernels are compiled or loaded, which is no method's own cost."""
+    return time.perf_counter() - (_compiling.duration if _compiling.done else 0)

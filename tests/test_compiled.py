@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numba
@@ -125,3 +126,11 @@ for rules in (shop.RULES, RULES):
     shop.serve(rf.Controller(shop.fitted(rules)), shop.catalogue(), 50, history=["i1", "unknown"])
 """
     assert "Compiling" not in python(work, root, **cache).stderr
+
+
+def test_the_clock_of_a_rows_seconds_stops_while_kernels_are_compiled():
+    fresh = numba.njit(lambda x: x + 1)
+    started, started_working = time.perf_counter(), compiled.working_clock()
+    assert fresh(1) == 2
+    working, passed = compiled.working_clock() - started_working, time.perf_counter() - started
+    assert 0 < working < passed - fresh.get_metadata(fresh.signatures[0])["timers"]["compiler_lock"] / 2

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import time
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from recbole_fair import __version__
+from recbole_fair.compiled import working_clock
 from recbole_fair.core.grouping import Grouping
 from recbole_fair.errors import InputError
 from recbole_fair.experiment.plan import ModelJob, TrainingSetup
@@ -95,7 +95,7 @@ def obtain(
             return TrainedModel(job, scenario, config, stored, setup.swept)
 
         goal = validation_goal(config).for_method(method)
-        started = time.perf_counter()
+        started = working_clock()
         with display.step(f"Training {title}") as update:
             trainer = fit(
                 job.model_class,
@@ -117,7 +117,7 @@ def obtain(
             "validation": {key: validation[key] for key in (goal.key, goal.guard_key) if key and validation},
             "curves": trainer.curves,
             "plans": {kind: file.name for kind, file in trainer.plan_files.items()},
-            "seconds": time.perf_counter() - started,
+            "seconds": working_clock() - started,
             "reference": dict(base.reported or {}),
             "reference_for": reference_conditions(job, scenario),
         }

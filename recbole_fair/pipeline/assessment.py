@@ -1,6 +1,5 @@
 """One system under each rescorer: fitted and scored once, with every choice made on the validation split."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from recbole_fair.compiled import working_clock
 from recbole_fair.core.policy import Policy
 from recbole_fair.pipeline.column_choice import ColumnChoice, choose_columns, column_named
 from recbole_fair.pipeline.console import Display
@@ -122,16 +122,16 @@ class Assessment:
 
     def _rescore(self, variant: Variant) -> Rescored:
         """Fit the rescorer `variant`, and score the splits under it."""
-        study, system, started = self.study, self.system, time.perf_counter()
+        study, system, started = self.study, self.system, working_clock()
         with self.display.step(f"Scoring {self.title(variant.method)}"):
             rescoring = fit_rescorer(study, variant, system.validation, system.seed)
-            fitted = time.perf_counter()
+            fitted = working_clock()
             rerankings = [one for variants in study.fair.rerankers.values() for one in variants]
             validation = system.validation if study.fair.reads_validation else None
             prepared = prepare(
                 study, system.reported, validation, rerankings, rescoring, self.choice.needs_ranking
             )
-        seconds = {"score": time.perf_counter() - fitted}
+        seconds = {"score": working_clock() - fitted}
         if rescoring is None:
             return Rescored(variant, prepared, {}, seconds)
         seconds["rescore"] = fitted - started

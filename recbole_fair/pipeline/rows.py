@@ -2,7 +2,6 @@
 
 import math
 import re
-import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recbole_fair.compiled import working_clock
 from recbole_fair.core.policy import Policy
 from recbole_fair.core.rules import Verdict
 from recbole_fair.files.writing.recommendations import write_lists
@@ -36,9 +36,9 @@ def make_row(
     assessment: Assessment, rescored: Rescored, variant: Variant, policy: Policy, folder: Path, number: int
 ) -> Row:
     """Rerank, measure, and write the row's files into `folder`, with `number` in their names."""
-    system, started = assessment.system, time.perf_counter()
+    system, started = assessment.system, working_clock()
     reranked = rescored.prepared.rerank(variant, policy)
-    seconds = {**system.about.get("seconds", {}), **rescored.seconds, "rerank": time.perf_counter() - started}
+    seconds = {**system.about.get("seconds", {}), **rescored.seconds, "rerank": working_clock() - started}
     methods = [system.train, *({rescored.variant.method} - {"none"}), variant.method]
     mark = "reads_test_labels" if rerankers[variant.method].reads_test_labels else ""
     name = file_name(f"{number:03d}", system.model, system.dataset, system.seed, *methods, mark)

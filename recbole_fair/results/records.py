@@ -163,7 +163,7 @@ class Row(Identity):
         details: what the reranker chose or found, such as λ or prices. `"feasible": false` flags a miss.
         validation: the trained model's values at its best epoch, without reranking.
         curves: values by epoch, such as "loss" and "inter_loss".
-        seconds: the time taken by "train", "rescore", "score" and "rerank".
+        seconds: the time taken by "train", "rescore", "score" and "rerank", without compiling.
     """
 
     target: str
