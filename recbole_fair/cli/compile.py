@@ -65,7 +65,7 @@ def _serve() -> None:
     history = pd.DataFrame({"user_id": users, "item_id": (users + steps) % _N_ITEMS, "timestamp": steps})
     for prices in (plain, capped, plain.with_lift(Lift.fit(history, candidates=2))):
         server = Controller(prices)
-        server.recommend(["1", "2"], [2, 1], history=["0"], user={"all": "x"})
+        server.recommend([1, 2], [2, 1], history=[0], user={"all": "x"})
         list(rerank_batches([pa.record_batch({"user_id": [1], "item_id": [1], "score": [1]})], server))
 
 
