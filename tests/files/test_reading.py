@@ -2,6 +2,8 @@ import csv
 import gzip
 import io
 import random
+import signal
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +12,7 @@ import pytest
 
 from recbole_fair.errors import InputError
 from recbole_fair.files.reading import text
-from recbole_fair.files.reading.source import Source
+from recbole_fair.files.reading.source import Source, read_ahead
 
 CLEAN = "user_id,item_id,score\nu1,007,0.5\nu1,7,-1\nNA,NA,2e-3\nZoë,1e3,4\n"
 ROWS = [("u1", "007", 0.5), ("u1", "7", -1), ("NA", "NA", 0.002), ("Zoë", "1e3", 4)]
@@ -141,3 +143,17 @@ def test_ids_that_are_numbers_keep_their_spelling(read, odd, repeats):
     ids = [one for one in ["0", "7", "10", odd, "7", "9" * 18] for _ in range(repeats)]
     rows = [(one, other, 1) for one, other in zip(ids, sorted(ids), strict=True)]
     assert read("\n".join([HEADER, *(",".join(map(str, row)) for row in rows)])) == rows
+
+
+def test_ctrl_c_stops_a_first_block_that_takes_a_pass_over_a_whole_file():
+    passed = []
+
+    def blocks():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        passed.append(threading.Event().wait(1))
+        yield "first"
+
+    with pytest.raises(KeyboardInterrupt):
+        next(read_ahead(blocks(), 1))
+    assert not passed
+    assert list(read_ahead(iter(range(5)), 2)) == [0, 1, 2, 3, 4]

@@ -384,7 +384,10 @@ def _spells_lists(column: pa.Array, separator: str | None) -> bool:
 def read_ahead(blocks: Iterator[Block], count: int) -> Iterator[Block]:
     """The same `blocks`. Another thread makes the next `count` while this one works on the last."""
     with ThreadPoolExecutor(1) as worker:
+        # The first may take a pass over a whole file, and Ctrl-C could not stop another thread in that.
+        block = next(blocks, None)
         coming = deque(worker.submit(next, blocks, None) for _ in range(count))
-        while (block := coming.popleft().result()) is not None:
-            coming.append(worker.submit(next, blocks, None))
+        while block is not None:
             yield block
+            block = coming.popleft().result()
+            coming.append(worker.submit(next, blocks, None))
