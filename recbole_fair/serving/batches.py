@@ -144,7 +144,8 @@ def _rows(stream: Stream, batch: pa.RecordBatch) -> pa.RecordBatch:
     scores, seen = _column(batch, SCORE), _column(batch, SEEN)
     if labels:  # a row with no item, no score and no `seen` only describes its user
         has_nothing = pc.equal(items, "").to_numpy(False) & np.isnan(scores) & np.isnan(seen)
-        items = pc.if_else(has_nothing, None, items)
+        # With None in place of the nulls, older pyarrow garbles a slice of a column.
+        items = pc.if_else(has_nothing, pa.nulls(len(items), items.type), items)
     events = {name: as_text(batch[name]) for name in stream.event_columns if name in names}
     return stream.rows(users, items, scores, seen > 0, lambda row: f"User '{users[row]}'", labels, events)
 

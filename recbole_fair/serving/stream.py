@@ -15,7 +15,7 @@ from recbole_fair.core.histories import Histories
 from recbole_fair.core.rules import Verdict
 from recbole_fair.core.slots import Reach
 from recbole_fair.errors import InputError
-from recbole_fair.files.reading.cells import as_times, label_values
+from recbole_fair.files.reading.cells import as_times, label_values, marks_only_hits
 from recbole_fair.files.reading.columns import ITEM, LABEL, RANK, SCORE, TIME, USER
 from recbole_fair.files.reading.formats import BadCell
 from recbole_fair.files.reading.header import shorten
@@ -111,7 +111,7 @@ class Stream:
                 raise InputError(f"{place(int(where.argmax()))}: {message}")
         columns = {USER: users, **self._item_columns(items), SCORE: scores, SEEN: seen}
         for name in self.event_columns:
-            columns[name] = np.full(len(users), np.nan)
+            columns[name] = np.full(len(users), 1.0 if name == LABEL and name not in events else np.nan)
             if name in events:
                 given = np.flatnonzero(seen & ~_empty(events[name]))
                 try:
@@ -140,10 +140,9 @@ class Stream:
         numbers = self._catalogue.numbers(items.fill_null("")).clip(max=n_listed)
         if items.null_count:
             numbers[items.is_null().to_numpy(False)] = NO_ITEM
-        is_unknown = numbers == n_listed
-        unknown_ids = (
-            pc.if_else(is_unknown, items, None) if is_unknown.any() else pa.nulls(len(items), items.type)
-        )
+        is_unknown, unknown_ids = numbers == n_listed, pa.nulls(len(items), items.type)
+        if is_unknown.any():  # with None in place of the nulls, older pyarrow garbles a slice of a column
+            unknown_ids = pc.if_else(is_unknown, items, unknown_ids)
         return {ITEM: numbers, _UNKNOWN_ID: unknown_ids}
 
     def _requests_in(self, table: pa.Table) -> RequestBatch:
@@ -159,7 +158,10 @@ class Stream:
             if not self._keep_seen:  # as in the fit, `lift` finds the seen items hidden
                 pairs = owners.astype(np.int64) * (n_listed + len(unknown_ids)) + items
                 scores = np.where(np.isin(pairs, pairs[past]), -np.inf, scores)
-            past = past[~(table[LABEL].to_numpy()[past] <= 0)]  # a row without a label counts as liked
+            labels = table[LABEL].to_numpy()[past]
+            if not marks_only_hits(labels[~np.isnan(labels)]):  # then a row without a label counts as liked
+                labels = np.nan_to_num(labels, nan=1)
+            past = past[labels > 0]
             past = past[np.argsort(table[TIME].to_numpy()[past], kind="stable")]
 
         # A controller's lists depend on the order of the users, so the order of the rows must not set it.

@@ -270,6 +270,15 @@ def test_streams_apply_the_lift_to_the_history_in_its_order(lifted, run):
     )
 
 
+def test_a_history_that_marks_only_its_hits_is_read_as_in_the_fit(lifted):
+    prices, tables, expected = lifted
+    history = tables["history"].assign(seen=True, label=lambda rows: rows.label.where(rows.label > 0))
+    parts = [tables["scores"], history, tables["users"]]
+    batches = [batch for part in parts for batch in pa.table(part).to_batches(999)]
+    lists = pa.Table.from_batches(rf.rerank_batches(batches, prices, adapt=False))
+    assert as_rows(lists.to_pandas()) == expected
+
+
 def test_prices_open_only_with_their_own_lift(lifted, tmp_path):
     lifted[0].save(tmp_path / "p.json")
     with pytest.raises(rf.InputError, match="Use `recommend`"):

@@ -229,6 +229,11 @@ def label_values(cells: pa.Array) -> np.ndarray:
     return numbers.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
+def marks_only_hits(labels: np.ndarray) -> bool:
+    """Whether the `labels` of a column's filled cells are all 1, so that an empty cell is a miss."""
+    return len(labels) > 0 and bool((labels == 1).all())
+
+
 def as_times(cells: pa.Array) -> np.ndarray:
     """Text `cells` as floats: numbers as they are, and ISO 8601 dates as seconds since 1970."""
     if len(cells) and str(cells[0].as_py()).endswith(" UTC"):  # as BigQuery exports them

@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 from recbole_fair.core.notes import Notes
 from recbole_fair.core.users_and_items import Events, UsersAndItems
 from recbole_fair.errors import InputError, option
-from recbole_fair.files.reading.cells import MISSING, label_values
+from recbole_fair.files.reading.cells import MISSING, label_values, marks_only_hits
 from recbole_fair.files.reading.columns import ITEM, LABEL, NONE, REQUEST, TIME, USER
 from recbole_fair.files.reading.header import shorten
 from recbole_fair.files.reading.source import Source
@@ -172,7 +172,7 @@ def labels_of(table: LoadedTable) -> np.ndarray:
         return np.ones(len(table))
     column = table.text[LABEL]
     values, is_missing = label_values(column.values), column.positions_in(pa.array(MISSING)) >= 0
-    if not is_missing.all() and (values[~is_missing] == 1).all():  # only the hits are marked
+    if marks_only_hits(values[~is_missing]):
         values = np.where(is_missing, 0, values)
     else:
         table.ids(LABEL)  # beside zeros or grades, an empty cell may be a miss or a row that nobody judged
