@@ -99,6 +99,11 @@ def test_a_column_that_may_be_the_time_is_used_as_told(convert, flag, time):
     assert convert(flag, "user_id,item_id,created_at\nu,a,5\n")[1] == ["u", "a", time]
 
 
+@pytest.mark.parametrize("name", ["release_date", "birthDate", "watch_time"])
+def test_durations_and_the_dates_of_users_and_items_are_not_taken_for_the_time(convert, name):
+    assert convert("", f"user_id,item_id,{name}\nu,a,5\n")[1] == ["u", "a", "0"]
+
+
 def test_each_file_has_its_own_names_and_the_bar_in_a_list_is_no_separator(convert):
     flags = "--names=user_id,film,rating --item-column=film --items=m.csv --items-names=item_id,title,genres"
     rows = convert(f"{flags} --item-fields=genres:token_seq", "1::20::4\n", m="20::Up::A|B|C\n21::On::A\n")
@@ -126,6 +131,8 @@ def test_rows_of_lists_and_labels_in_lists(convert):
         ("--where=click=1 --where=click=0", TENREC, "gives 'click' twice"),
         ("--user-column=usr", TENREC, "no column 'usr'"),
         ("", "user_id,item_id,created_at\nu,a,5\n", "--time-column created_at.*--row-order"),
+        ("", "user_id,item_id,unixReviewTime\nu,a,5\n", "--time-column unixReviewTime"),
+        ("", "user_id,item_id,date_added\nu,a,5\n", "--time-column date_added"),
         ("--time-column=when", TENREC, "no column 'when'"),
     ],
 )

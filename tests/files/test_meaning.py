@@ -289,6 +289,22 @@ def test_one_duet_among_many_artists():
         rf.audit(LISTS, items, fair={"rules": ["artist<=30%"]})
 
 
+@pytest.mark.parametrize(
+    ("field", "alike", "others"),
+    [
+        ("category", ["Kitchen", "Home & Kitchen"], "Shelf {}"),
+        ("author", ["Evans, Mary Ann", "Shaffer, Mary Ann"], "Last{0}, First{0}"),
+        ("artist_genre", ["Bass", "Drum & Bass"], "Rhythm{0} & Blues{0}"),
+        ("producer", ["Clear", "Clean & Clear"], "Father{0} & Sons{0}"),
+    ],
+)
+def test_names_that_hold_another_by_chance_are_one_group_each(field, alike, others):
+    names = [*alike, *map(others.format, range(30))]
+    items = pd.DataFrame({"item_id": [*"abcd", *range(28)], "group": list("AB") * 16, field: names})
+    (verdict,) = rf.audit(LISTS, items, fair={"rules": [f"{field}<=50%"]}).rows[0].rules
+    assert verdict.value == pytest.approx((1 + SECOND) / 2 / (1.5 + SECOND))
+
+
 def test_genres_that_never_stand_alone():
     with pytest.raises(rf.InputError, match="--split group=,"):
         rf.audit(LISTS, ITEMS.assign(group=["Drama,War", "Drama,Crime", "Comedy,War", "Crime,War"]))

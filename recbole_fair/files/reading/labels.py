@@ -27,10 +27,13 @@ _RARE_IN_NAMES = ("|", ";", "::", "；", "\n", " feat. ", " Feat. ", " ft. ", " 
 _COMMON_IN_NAMES = (",", "/", "、", "，")
 _JOINING_WORDS = (" & ", " and ", " + ", " x ", " vs. ")
 _MARKS = (*_RARE_IN_NAMES, *_COMMON_IN_NAMES, *_JOINING_WORDS)
-# Searched for in the `words_of` a column's name. Such people often share the credit for an item.
+# These two are searched for in the `words_of` a column's name. Such people often share the credit for an
+# item, whereas a shop's "Home & Kitchen" is one value even beside "Kitchen".
 _CREDIT = re.compile(
-    r"\b(artist|author|writer|creator|director|actor|performer|singer|musician|composer|producer|host)s?\b"
+    r"\b(artist|author|writer|creator|director|actor|performer|singer|musician|composer)s?"
+    r"( (name|id|credit)s?)?( token)?$"
 )
+_SHELF = re.compile(r"category\b|\b(department|aisle)\b")
 _COMMA_BETWEEN_LETTERS = re.compile(r"[^\W\d],[^\W\d]")  # a name has a space after its comma
 # What follows a comma within one name, as in "Acme, Inc." or "Matrix, The".
 _NAME_ENDING = re.compile(r"(?i)(inc|ltd|llc|co|corp|gmbh|ag|s\.?a|plc|limited|jr|sr|the|an?)\.?( \(\d+\))?")
@@ -113,12 +116,14 @@ class LabelTable:
         """Refuse cells of `field` that would each be one group, but join values that other cells have too."""
         cells = self._whole_cells(field).difference(MISSING)  # "N/A" does not hold the grade "A"
         are_credits = bool(_CREDIT.search(words_of(field)))
-        for mark in (*_MARKS, " "):
+        passed_over = _JOINING_WORDS if _SHELF.search(words_of(field)) else ()
+        for mark in (mark for mark in (*_MARKS, " ") if mark not in passed_over):
             joined = {cell: _parts(cell, mark) for cell in sorted(cell for cell in cells if mark in cell)}
             shared = _shared_parts(joined, cells, mark, are_credits)
             # Among thousands of titles or brands, a few hold another one by chance.
             is_common = 4 * len(shared) >= len(joined) and 200 * len(shared) >= len(cells)
-            if shared and (is_common or (are_credits and mark != " ")):
+            is_within_names = mark == " " or (mark == "," and 2 * len(joined) > len(cells))  # "Smith, Ann"
+            if shared and (is_common or (are_credits and not is_within_names)):
                 cell = min(shared)
                 raise self._several_values_error(field, cell, shared[cell], mark)
         values = {value for cell in set(self.labels(field)) for value in cell}

@@ -1,5 +1,6 @@
 """From plain tables to RecBole's atomic files."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -28,6 +29,13 @@ from recbole_fair.files.reading.list_cells import JOINER, LIST_SEPARATOR, are_wr
 from recbole_fair.files.reading.source import Source
 from recbole_fair.files.reading.table import LoadedTable, check_ids_match
 from recbole_fair.files.writing.tables import write_table
+
+# Searched for in the `words_of` a column's name. The second finds durations, and the dates of users or items.
+_ANY_TIME = re.compile(rf"{MOMENT.pattern}|\b(time|date)\b")
+_OTHER_TIME = re.compile(
+    r"\b((watch|play|dwell|run|running|read|reading|cook|prep|screen) time|time (spent|zone|on)"
+    r"|released?|publi(shed|cation)|birth|sign ?up|registration)\b"
+)
 
 
 @dataclass(frozen=True)
@@ -132,7 +140,8 @@ def _check_unread_times(header: Header, read: list[int]) -> None:
     """Refuse to take the rows' order for the time, while a column that is not `read` is named like one."""
     for position in range(len(header.names)):
         title = header.title(position)
-        if position not in read and MOMENT.search(words_of(title)):
+        name = words_of(title)
+        if position not in read and _ANY_TIME.search(name) and not _OTHER_TIME.search(name):
             raise InputError(
                 f"{header.path}: '{shorten(title)}' may be the time of each interaction. If it is, give "
                 f"--time-column {shlex.quote(title)}. If the rows are in the order of time, give --row-order."
