@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from importlib import import_module
 from importlib.abc import MetaPathFinder
+from pathlib import Path
 from typing import Any
 
 from recbole_fair.errors import InputError
@@ -38,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             with garbage_collection_paused():
                 command = getattr(import_module(f"recbole_fair.cli.{module}"), function)
-                if argv is None and module in _WITHOUT_PANDAS and not {"-h", "--help"} & set(arguments):
+                if _is_our_process() and module in _WITHOUT_PANDAS and not {"-h", "--help"} & set(arguments):
                     _keep_arrow_from_loading_pandas()
             return command(arguments) or 0
         except InputError as error:
@@ -52,6 +53,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             message = "interrupted. What was stored is whole, and the same command goes on from there."
         print(f"recbole-fair: {message}", file=sys.stderr)
         return status
+
+
+def _is_our_process() -> bool:
+    """Whether the program is our command, and not a user's script that calls `main`."""
+    program = Path(sys.argv[0])
+    return program.stem == "recbole-fair" or program.parent == Path(__file__).parents[1]
 
 
 def _keep_arrow_from_loading_pandas() -> None:

@@ -138,12 +138,21 @@ def test_neither_command_loads_a_library_that_it_does_not_need(flags):
     SERVED[:2].assign(score=[2, 1]).to_csv("scores.csv")
     compare = ["compare", "--scores=scores.csv", *flags[2:], "--method=pct", "--fair.cost_curve=[]"]
     script = (
-        f"import sys; from recbole_fair.cli.main import main; sys.argv[1:] = {flags}; "
+        f"import sys; from recbole_fair.cli.main import main; sys.argv = {['recbole-fair', *flags]}; "
         f"assert main() == 0 and 'pandas' not in sys.modules; assert main({compare}) == 0; "
         "assert not {'recbole', 'torch'} & set(sys.modules); "
         "import pandas, pyarrow; assert pyarrow.table({'a': [1]}).to_pandas().a[0] == 1"
     )
     subprocess.run([sys.executable, "-c", script], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_a_script_that_calls_main_may_still_hand_pandas_columns_to_arrow():
+    script = (
+        "import sys; from recbole_fair.cli.main import main; sys.argv = ['mine.py', 'report', 'missing']; "
+        "assert main() == 2; import pandas, pyarrow; "
+        "assert pyarrow.array(pandas.Series([1, None])).to_pylist() == [1, None]"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_memory_follows_the_rows_and_not_the_groups_or_the_longest_list():
