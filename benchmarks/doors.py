@@ -32,6 +32,7 @@ MAIN_GROUPS = {"item_groups": {"field": "category"}}
 USER_GROUPS = {"user_groups": [{"top": 0.05}, {"field": "country"}], "traffic": "visits"}
 RULES = {"rules": [{"field": "brand", "max": 0.05}, {"tail": 0.8, "min": 0.6}]}  # the candidates allow 57%
 MILDER_RULES = {"rules": [{"field": "brand", "max": 0.05}, {"tail": 0.8, "min": 0.5}]}
+NO_CURVE: dict[str, list] = {"cost_curve": []}
 
 Tables = dict[str, pd.DataFrame]
 
@@ -103,6 +104,8 @@ def frame_doors(tables: Tables, folder: Path) -> Iterator[Door]:
     yield Door("rf.compare, a target", partial(compare, fair=MAIN_GROUPS | {"target": "equal"}), *floor)
     yield Door("rf.compare, rules, one out of reach", partial(compare, fair=fair), *floor)
     yield Door("rf.compare, rules that hold", partial(compare, fair=fair | MILDER_RULES), *floor)
+    without_curve = partial(compare, fair=fair | MILDER_RULES | NO_CURVE)
+    yield Door("rf.compare, rules that hold, no curve", without_curve, *floor)
     yield Door("rf.compare, lift", partial(compare, fair=MAIN_GROUPS | {"rescore": ["lift"]}), *floor)
 
 
@@ -144,16 +147,17 @@ def model_doors(tables: Tables, folder: Path) -> Iterator[Door]:
     pairs = pd.DataFrame({"user_id:token": history["user_id"], "item_id:token": items}).drop_duplicates()
     pairs.to_csv(data / "dense.inter", sep="\t", index=False)
     settings = {"data_path": str(folder), "epochs": 1, "train_batch_size": 2**16}
-    rf.run("BPR", "dense", config_dict=settings | {"fair": {"cost_curve": []}}, output=data, quiet=True)
+    rf.run("BPR", "dense", config_dict=settings | {"fair": NO_CURVE}, output=data, quiet=True)
     (checkpoint,) = data.glob("models/*.pth")
     factors = torch.randn(n_users, 64), torch.randn(64, len(np.unique(items)))
     fair = {"rerank": ["pct", "optimal"], "target": "equal"}
-    yield Door(
-        "rf.run, a checkpoint",
-        partial(rf.run, config_dict={"fair": fair}, checkpoint=checkpoint, output=data, quiet=True),
-        "scores, torch.topk",
-        lambda: [torch.topk(part @ factors[1], K) for part in factors[0].split(1024)],
-    )
+    for name, block in {"rf.run, a checkpoint": fair, "rf.run, no curve": fair | NO_CURVE}.items():
+        yield Door(
+            name,
+            partial(rf.run, config_dict={"fair": block}, checkpoint=checkpoint, output=data, quiet=True),
+            "scores, torch.topk",
+            lambda: [torch.topk(part @ factors[1], K) for part in factors[0].split(1024)],
+        )
 
     scores = (factors[0] @ factors[1]).numpy()
     groups = np.digitize(scores[0], np.quantile(scores[0], np.linspace(0, 1, CATEGORIES + 1)[1:-1] ** 2))

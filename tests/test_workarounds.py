@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import recbole_fair as rf
 from recbole_fair.plugin.models import RECBOLE
@@ -17,6 +18,7 @@ def test_numpy_has_every_name_that_recbole_uses():
     assert [name for name in sorted(used) if not hasattr(np, name)] == []
 
 
+@pytest.mark.slow
 def test_a_sequential_model_does_not_turn_on_anomaly_detection():
     plan = "from recbole_fair.experiment.plan import plan_jobs; plan_jobs({'model': 'SASRec'})[0].config"
     code = f"{plan}; import torch; print(torch.is_anomaly_enabled())"

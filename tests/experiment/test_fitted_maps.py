@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.experiment.helpers import read, run
+from tests.rescoring.shop import brief_training
 from tests.synthetic import interactions, write_dataset
 
 LAST_IS_TEST = {"split": {"LS": "valid_and_test"}, "order": "TO"}
@@ -16,7 +17,8 @@ def fitted(folder, valid_seed, test_seed):
     for start, seed in ((1000, valid_seed), (2000, test_seed)):
         rng = np.random.default_rng([start, seed])
         rows += [(f"u{user}", rng.choice(liked[user % 3]), start + rng.integers(1000)) for user in range(250)]
-    results = run(write_dataset(folder / "data", rows=rows), folder, "BPR", FAIR, eval_args=LAST_IS_TEST)
+    with brief_training():
+        results = run(write_dataset(folder / "data", rows=rows), folder, "BPR", FAIR, eval_args=LAST_IS_TEST)
     by_steps = {(row.rescore, row.rerank): row for row in results.rows}
     for rescore in ("none", "lift"):
         assert by_steps[rescore, "optimal"].details["aim"] == "hits"

@@ -126,6 +126,7 @@ def test_a_failed_write_leaves_stored_results_whole(
     assert not list(tmp_path.rglob("*.partial*"))
 
 
+@pytest.mark.slow
 def test_a_killed_comparison_resumes_to_the_same_results(data_path, tmp_path):
     flags = [
         "-d",

@@ -8,6 +8,7 @@ import pytest
 import recbole_fair as rf
 from recbole_fair.rescoring.rescorer import Rescorer, rescorers
 from tests.experiment.helpers import read, run
+from tests.rescoring.shop import brief_training
 from tests.synthetic import interactions, write_dataset
 
 LAST_IS_TEST = {"split": {"LS": "valid_and_test"}, "order": "TO"}
@@ -22,7 +23,8 @@ def lifted_run(folder, model, mode, valid_seed, test_seed):
         rows += [(user, rng.choice(items), time) for user in users]
     fair = {"rescore": ["lift"], "rerank": ["pct", "optimal"]}
     settings = {"eval_args": {**LAST_IS_TEST, "mode": mode}, "epochs": 1}
-    results = run(write_dataset(folder / "data", rows=rows), folder, model, fair, **settings)
+    with brief_training():
+        results = run(write_dataset(folder / "data", rows=rows), folder, model, fair, **settings)
     return [row for row in results.rows if row.rescore == "lift"]
 
 
