@@ -6,6 +6,7 @@ torch's OpenMP, and some do not survive a fork.
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, pairwise
 from typing import Any, TypeVar
 
 import numba
@@ -33,10 +34,18 @@ def map_blocks(function: Callable[[slice], T], n_rows: int, row_cost: int) -> li
 def map_each(function: Callable[[Part], T], parts: Sequence[Part]) -> list[T]:
     """`function` of each of `parts`, in order, on `NUMBA_NUM_THREADS` threads."""
     threads = min(getattr(numba.config, "NUMBA_NUM_THREADS"), len(parts))  # noqa: B009 (set at import)
+
+    def work(share: Sequence[Part]) -> list[T]:
+        return [function(part) for part in share]
+
     if threads <= 1:
-        return [function(part) for part in parts]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, parts))
+        return work(parts)
+    # The caller takes a share too. In a call of a few milliseconds, waiting for threads costs a quarter.
+    ends = [len(parts) * done // threads for done in range(threads + 1)]
+    own, *others = (parts[start:end] for start, end in pairwise(ends))
+    with ThreadPoolExecutor(len(others)) as pool:
+        by_others = pool.map(work, others)
+        return [*work(own), *chain.from_iterable(by_others)]
 
 
 def frozen(array: np.ndarray, dtype: Any = None) -> np.ndarray:
