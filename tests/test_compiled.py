@@ -61,6 +61,7 @@ def python(code, folder, **environment):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True)
 
 
+@pytest.mark.slow
 def test_compiling_is_announced_once_and_a_cache_is_read_even_if_it_cannot_be_written(tmp_path):
     installed_copy(tmp_path)
     assert python(CALLS, tmp_path).stderr.count("Compiling") == 1
@@ -89,6 +90,7 @@ def test_kernels_import_and_run_where_no_cache_can_be_written(tmp_path):
     assert "NUMBA_CACHE_DIR" in finished.stderr
 
 
+@pytest.mark.slow
 def test_a_kernel_is_compiled_anew_only_when_what_it_reaches_has_changed(tmp_path):
     copy = installed_copy(tmp_path)
     (copy / "constants.py").write_text("STEP = FIXED = 1\n")

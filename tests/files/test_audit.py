@@ -135,6 +135,7 @@ def test_the_command_writes_everything_and_then_tells_a_miss(flags):
     assert main([*flags, "--target=C>=0.5"]) == 2
 
 
+@pytest.mark.slow
 def test_neither_command_loads_a_library_that_it_does_not_need(flags):
     SERVED[:2].assign(score=[2, 1]).to_csv("scores.csv")
     compare = ["compare", "--scores=scores.csv", *flags[2:], "--method=pct", "--fair.cost_curve=[]"]

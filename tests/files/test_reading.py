@@ -145,7 +145,10 @@ def test_ids_that_are_numbers_keep_their_spelling(read, odd, repeats):
     assert read("\n".join([HEADER, *(",".join(map(str, row)) for row in rows)])) == rows
 
 
-def test_ctrl_c_stops_a_first_block_that_takes_a_pass_over_a_whole_file():
+def test_ctrl_c_stops_a_first_block_that_takes_a_pass_over_a_whole_file(request):
+    # A job that a shell started in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     passed = []
 
     def blocks():

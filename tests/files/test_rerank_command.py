@@ -269,6 +269,7 @@ def test_a_mistake_is_named_and_nothing_is_written(run, flags, files, message):
     assert Path("scores.csv").read_text() == (FILES | files)["scores"]
 
 
+@pytest.mark.slow
 def test_the_command_loads_neither_recbole_nor_torch_nor_matplotlib(run):
     run()
     script = (

@@ -132,6 +132,7 @@ def test_a_faulty_outside_reranker_is_caught(columns, message, monkeypatch):
         rerank(**GOOD, method="mine")
 
 
+@pytest.mark.slow
 def test_reranking_arrays_loads_no_heavy_library():
     script = (
         f"import sys; from recbole_fair.reranking.api import rerank; rerank(**{GOOD});"

@@ -75,6 +75,7 @@ def test_the_gap_bounds_lists_of_all_items_where_one_brand_fills_the_top():
     assert result.fit.score + result.gap >= bound - 1e-5
 
 
+@pytest.mark.slow
 def test_compatible_rules_over_many_combinations_are_no_conflict():
     random, brand = np.random.default_rng(0), np.arange(1200) % 600
     scores = 0.2 * random.normal(size=(300, 1200)) + random.normal(size=1200)

@@ -168,6 +168,7 @@ def test_coverage_is_made_up_from_items_that_may_be_shown():
     assert shown.mean() >= 0.7 and not shown[banned].any()
 
 
+@pytest.mark.slow
 def test_ceilings_out_of_reach_are_levelled_and_a_floor_beside_them_holds():
     scores, groups, history = popular(600, 300)
     scores[:200, 12:] = -np.inf  # these users have three brands only

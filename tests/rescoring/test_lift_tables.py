@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 import sys
 import numpy as np, pandas as pd, recbole_fair as rf
@@ -26,6 +28,7 @@ assert not {"torch", "recbole"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_compare_lifts_only_the_given_candidates_and_loads_neither_torch_nor_recbole():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
