@@ -40,7 +40,7 @@ def map_each(function: Callable[[Part], T], parts: Sequence[Part]) -> list[T]:
 
     if threads <= 1:
         return work(parts)
-    # The caller takes a share too. In a call of a few milliseconds, waiting for threads costs a quarter.
+    # The caller takes a share too, which makes calls of a few milliseconds about a quarter quicker.
     ends = [len(parts) * done // threads for done in range(threads + 1)]
     own, *others = (parts[start:end] for start, end in pairwise(ends))
     with ThreadPoolExecutor(len(others)) as pool:

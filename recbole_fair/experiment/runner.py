@@ -60,7 +60,7 @@ class ModelRunner:
         self._introduce(job, scenarios)
         for scenario in scenarios:
             if scenario is not scenarios[0]:
-                gc.collect()  # the last one's candidates
+                gc.collect()  # frees the previous scenario's candidates
             stored = References({}, stored_reference(record, job, scenario))
             self._assess(replace(saved, scenario=scenario), None if record.train == "base" else stored)
 

@@ -113,7 +113,8 @@ class PreparedSplit:
     ) -> Reranked:
         """The lists of the reranker `variant` under `policy`: by default, the best-scored items.
 
-        Served lists are returned as they are, and held to the target. `wants_details` is that of `Problem`.
+        Served lists are returned as they are, and held to the target. Without `wants_details`, a reranker
+        may skip the details that cost time, such as `optimal`'s gap.
         """
         policy = policy or self.policy
         if self.split.served is not None:

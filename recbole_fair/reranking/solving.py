@@ -185,8 +185,8 @@ def solve(
 ) -> Reranked:
     """The lists that `method` makes for `split` under `policy`, with the `validation` split if it uses one.
 
-    With no target, a method that can only follow a target keeps the model's own lists. `wants_details` is
-    that of `Problem`.
+    With no target, a method that can only follow a target keeps the model's own lists. Without
+    `wants_details`, it may skip the details that cost time, such as `optimal`'s gap.
     """
     check_reranker(method, options, policy, split.audience, validation is not None)
     if lacks_target(method, policy):
